@@ -1,0 +1,16 @@
+# Installs both libraries, the header, the CMake package and tbe.pc. All of it can be moved.
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tbe)
+install(TARGETS tbe tbe_static EXPORT tbe)
+install(DIRECTORY include/tbe TYPE INCLUDE)
+install(EXPORT tbe NAMESPACE tbe:: FILE tbe-targets.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(tbe-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/tbe-config.cmake ${PROJECT_BINARY_DIR}/tbe-config-version.cmake
+        DESTINATION ${package_dir})
+
+# Paths relative to tbe.pc itself, because `cmake --install --prefix` comes after this runs.
+file(RELATIVE_PATH pc_to_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/tbe.pc.in tbe.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/tbe.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,291 @@
+/* densetbe: pooled lookups in many embedding tables at once, and their gradients.
+ *
+ * Conventions that hold for the whole header:
+ *  - A struct begins with `struct_size`, which the caller sets to its sizeof. Any other field left
+ *    zero or NULL takes its default.
+ *  - A call that can fail returns a tbe_status, and tbe_last_error() then names the cause.
+ *  - No call keeps a pointer to its arguments. What a call writes must not overlap what it reads.
+ *  - Any number of threads may call at once, as long as none writes memory that another uses.
+ */
+#ifndef TBE_TBE_H
+#define TBE_TBE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define TBE_VERSION_MAJOR 0
+#define TBE_VERSION_MINOR 1
+#define TBE_VERSION_PATCH 0
+
+#if defined(__GNUC__)
+#define TBE_API __attribute__((visibility("default")))
+#else
+#define TBE_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Status and limits ---------------------------------------------------------------------- */
+
+typedef int32_t tbe_status;
+enum {
+    TBE_OK = 0,
+    TBE_INVALID_ARGUMENT = 1,
+    TBE_BAD_ID = 2,         /* an id is outside its table */
+    TBE_BAD_OFFSETS = 3,    /* offsets decrease, or leave the ids */
+    TBE_VALUE_OVERFLOW = 4, /* a finite value does not fit the target type */
+    TBE_TOO_LARGE = 5,      /* a size passes a limit below, or the address space */
+    TBE_OUT_OF_MEMORY = 6,  /* the system refused memory or a thread */
+    TBE_UNSUPPORTED = 7     /* this version or this machine cannot do it */
+};
+
+enum {
+    TBE_MAX_TABLES = 1 << 20,
+    TBE_MAX_FEATURES = 1 << 20,
+    TBE_MAX_WIDTH = INT32_MAX,
+    TBE_MAX_IDS = INT32_MAX,  /* in one batch */
+    TBE_MAX_BAGS = INT32_MAX, /* in one batch */
+    TBE_MAX_BLOCKS = 1 << 24,
+    TBE_MAX_UNORDERED_BLOCKS = 4096, /* see tbe_batch */
+    TBE_MAX_THREADS = 1024
+};
+
+/* The message of this thread's latest failed call, or "". Valid until its next failure. */
+TBE_API const char *tbe_last_error(void);
+
+/* The linked library's version, as "major.minor.patch". */
+TBE_API const char *tbe_version(void);
+
+/* ---- Layout: the shapes of the tables, and the features that read them ---------------------- */
+
+typedef int32_t tbe_dtype;
+enum { TBE_FP32 = 0, TBE_FP16 = 1, TBE_BF16 = 2 };
+
+typedef int32_t tbe_pooling;
+enum { TBE_POOL_SUM = 0, TBE_POOL_MEAN = 1, TBE_POOL_NONE = 2 };
+
+enum { TBE_HAS_PADDING_ID = 1, TBE_HAS_BYTE_OFFSET = 2 };
+
+typedef struct tbe_table {
+    uint32_t struct_size;
+    uint32_t flags; /* TBE_HAS_*: which of the last two fields are set */
+    int64_t rows;
+    int64_t width;
+    int64_t padding_id;  /* an id to ignore; it need not be a row of the table */
+    int64_t byte_offset; /* of row 0 in the weights; by default, where the previous table ends */
+} tbe_table;
+
+typedef struct tbe_feature {
+    uint32_t struct_size;
+    tbe_pooling pooling; /* sum and mean may be mixed; none is for all features or for none */
+    int64_t table;
+} tbe_feature;
+
+typedef struct tbe_layout_spec {
+    uint32_t struct_size;
+    tbe_dtype dtype; /* of the tables */
+    const tbe_table *tables;
+    int64_t num_tables;
+    const tbe_feature *features; /* NULL: one feature per table, summed */
+    int64_t num_features;
+} tbe_layout_spec;
+
+/* Immutable, and holds no weights: one layout serves any number of weight buffers. */
+typedef struct tbe_layout tbe_layout;
+
+/* Picks the fastest back end, unless the environment variable TBE_ISA names one. */
+TBE_API tbe_status tbe_layout_create(const tbe_layout_spec *spec, tbe_layout **layout);
+TBE_API void tbe_layout_destroy(tbe_layout *layout);
+
+/* "avx2" or "portable". */
+TBE_API const char *tbe_backend_name(const tbe_layout *layout);
+
+/* Columns of the output: the sum of the features' widths or, without pooling, their one width. */
+TBE_API int64_t tbe_output_width(const tbe_layout *layout);
+
+/* Where a table starts: in bytes in the weights, in elements in the gradient. Either may be NULL. */
+TBE_API tbe_status tbe_locate_table(const tbe_layout *layout, int64_t table, int64_t *weights_byte,
+                                    int64_t *gradient_element);
+
+/* A feature's first column in the output. */
+TBE_API tbe_status tbe_locate_feature(const tbe_layout *layout, int64_t feature, int64_t *column);
+
+/* ---- Memory --------------------------------------------------------------------------------- */
+
+TBE_API size_t tbe_weights_bytes(const tbe_layout *layout);
+TBE_API tbe_status tbe_gradient_bytes(const tbe_layout *layout, tbe_dtype dtype, size_t *bytes);
+
+/* Enough for any batch with at most these counts, on any number of threads. */
+TBE_API tbe_status tbe_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
+                                       size_t *bytes);
+
+/* Memory at any alignment. For your own, set `data` and `bytes` and leave `owner` NULL.
+ * It is passed by value and will never grow, so it alone has no struct_size. */
+typedef struct tbe_buffer {
+    void *data;
+    size_t bytes;
+    struct tbe_allocation *owner;
+} tbe_buffer;
+
+/* Zeroed memory for weights, a gradient or a workspace, on huge pages where the system allows.
+ * It may outlive the layout. */
+TBE_API tbe_status tbe_buffer_alloc(const tbe_layout *layout, size_t bytes, tbe_buffer *buffer);
+
+/* Releases memory that the library owns, never the caller's, and empties `buffer`. */
+TBE_API void tbe_buffer_free(tbe_buffer *buffer);
+
+/* Rows that a call writes, at any alignment. Bytes between the rows are left alone. */
+typedef struct tbe_matrix {
+    uint32_t struct_size;
+    tbe_dtype dtype;
+    void *data;
+    size_t bytes;
+    int64_t row_stride; /* in elements; 0 is the rows' width */
+} tbe_matrix;
+
+/* Rows that a call reads. */
+typedef struct tbe_const_matrix {
+    uint32_t struct_size;
+    tbe_dtype dtype;
+    const void *data;
+    size_t bytes;
+    int64_t row_stride;
+} tbe_const_matrix;
+
+/* ---- Threads -------------------------------------------------------------------------------- */
+
+typedef void (*tbe_task_fn)(void *arg, int64_t index);
+
+/* Calls task(arg, i) once for each i in [0, count), on any threads and in any order, and returns
+ * when all have returned. Tasks never wait for each other. */
+typedef void (*tbe_parallel_for_fn)(void *user, int64_t count, tbe_task_fn task, void *arg);
+
+typedef struct tbe_pool tbe_pool;
+
+/* `num_threads` counts the calling thread; 0 is one per processor that the process may use. */
+TBE_API tbe_status tbe_pool_create(int64_t num_threads, tbe_pool **pool);
+TBE_API void tbe_pool_destroy(tbe_pool *pool);
+TBE_API int64_t tbe_pool_num_threads(const tbe_pool *pool);
+
+/* The pool's parallel-for. It runs on the calling thread alone if the pool is NULL, is busy, or was
+ * created before a fork. */
+TBE_API void tbe_pool_run(tbe_pool *pool, int64_t count, tbe_task_fn task, void *arg);
+
+/* ---- Context: how one call runs. NULL is one thread, with bad ids as errors ----------------- */
+
+typedef int32_t tbe_bad_id_policy;
+enum { TBE_BAD_ID_ERROR = 0, TBE_BAD_ID_SKIP = 1 };
+
+/* What a call found in its batch. A field that does not apply is -1. */
+typedef struct tbe_report {
+    uint32_t struct_size;
+    tbe_status status;   /* TBE_OK, TBE_BAD_ID or TBE_BAD_OFFSETS */
+    int64_t skipped_ids; /* bad ids that TBE_BAD_ID_SKIP treated as padding */
+    int64_t feature;
+    int64_t table;
+    int64_t sample;
+    int64_t position; /* the lowest faulty index into the ids, or into the offsets */
+    int64_t value;
+    int64_t valid_min; /* inclusive */
+    int64_t valid_max; /* inclusive */
+} tbe_report;
+
+typedef struct tbe_context {
+    uint32_t struct_size;
+    tbe_bad_id_policy on_bad_id;
+    tbe_report *report;   /* if set, each call that takes a batch overwrites it */
+    tbe_buffer workspace; /* for tbe_backward and tbe_zero_gradient_rows; one call at a time */
+
+    /* Threads: either the library's pool, or your parallel-for with its number of threads. */
+    tbe_pool *pool;
+    tbe_parallel_for_fn parallel_for;
+    void *parallel_for_user;
+    int64_t num_threads;
+} tbe_context;
+
+/* ---- Filling and reading tables. After an error, nothing has been written ------------------- */
+
+enum { TBE_ALL_TABLES = -1 };
+
+/* A value depends on the seed, the table's index and the element's index, and on nothing else. */
+TBE_API tbe_status tbe_init_uniform(const tbe_layout *layout, tbe_buffer weights, int64_t table,
+                                    uint64_t seed, float low, float high,
+                                    const tbe_context *context);
+TBE_API tbe_status tbe_init_normal(const tbe_layout *layout, tbe_buffer weights, int64_t table,
+                                   uint64_t seed, float mean, float stddev,
+                                   const tbe_context *context);
+
+TBE_API tbe_status tbe_import_table(const tbe_layout *layout, tbe_buffer weights, int64_t table,
+                                    const tbe_const_matrix *source, const tbe_context *context);
+TBE_API tbe_status tbe_export_table(const tbe_layout *layout, tbe_buffer weights, int64_t table,
+                                    const tbe_matrix *target, const tbe_context *context);
+
+/* Row i of the matrix is row rows[i] of the table. Where an import repeats a row, the last wins. */
+TBE_API tbe_status tbe_import_rows(const tbe_layout *layout, tbe_buffer weights, int64_t table,
+                                   const int64_t *rows, int64_t num_rows,
+                                   const tbe_const_matrix *source, const tbe_context *context);
+TBE_API tbe_status tbe_export_rows(const tbe_layout *layout, tbe_buffer weights, int64_t table,
+                                   const int64_t *rows, int64_t num_rows, const tbe_matrix *target,
+                                   const tbe_context *context);
+
+/* ---- Forward and backward ------------------------------------------------------------------- */
+
+/* Bag k is ids[offsets[k] .. offsets[k + 1]). With a batch of B samples, feature f of sample b is
+ * bag f * B + b. Set one pointer of each 64/32 pair. */
+typedef struct tbe_batch {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const int64_t *ids64;
+    const int32_t *ids32;
+    int64_t num_ids;
+    const int64_t *offsets64;
+    const int32_t *offsets32;
+    int64_t num_offsets;         /* the number of bags, plus 1 */
+    const float *sample_weights; /* optional; num_ids of them */
+
+    /* Optional variable batch. Each feature has num_blocks / num_features consecutive blocks.
+     * Block k pools the bags from block_bag_starts[k] up to block_bag_starts[k + 1], and writes
+     * them back to back from element block_output_starts[k] of a flat output. Outputs must not
+     * overlap. They may ascend block by block, or through every feature's first block, then every
+     * feature's second, and so on; any other order is limited to TBE_MAX_UNORDERED_BLOCKS. */
+    int64_t num_blocks;
+    const int64_t *block_bag_starts;    /* num_blocks + 1 of them, from 0 to the number of bags */
+    const int64_t *block_output_starts; /* num_blocks of them */
+} tbe_batch;
+
+/* Writes one row of tbe_output_width() per sample or, without pooling, per id. Allocates nothing. */
+TBE_API tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
+                               const tbe_matrix *output, const tbe_context *context);
+
+typedef int32_t tbe_gradient_mode;
+enum { TBE_OVERWRITE = 0, TBE_ACCUMULATE = 1 };
+
+/* What backward computes. Either gradient may be left NULL. */
+typedef struct tbe_gradients {
+    uint32_t struct_size;
+    tbe_dtype dtype;        /* of `tables`: FP32, or the tables' own type */
+    tbe_buffer tables;      /* dense, in table order, with no gaps */
+    tbe_gradient_mode mode; /* of `tables`; accumulating touches only the batch's rows */
+    uint32_t reserved;
+    float *sample_weights; /* one per id; always overwritten */
+    int64_t num_sample_weights;
+} tbe_gradients;
+
+/* `upstream` is the loss's gradient in the forward's output, and has that shape. `weights` is read
+ * only for the sample weights' gradient. After an error, no gradient has been written. */
+TBE_API tbe_status tbe_backward(const tbe_layout *layout, tbe_buffer weights,
+                                const tbe_batch *batch, const tbe_const_matrix *upstream,
+                                const tbe_gradients *gradients, const tbe_context *context);
+
+/* Zeroes the rows of gradients->tables that a backward on this batch touches, and no others. */
+TBE_API tbe_status tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *batch,
+                                          const tbe_gradients *gradients,
+                                          const tbe_context *context);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

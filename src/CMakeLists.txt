@@ -1,0 +1,49 @@
+add_library(tbe_objects OBJECT
+  core/arguments.c
+  core/backend.c
+  core/batch.c
+  core/error.c
+  core/layout.c
+  core/memory.c
+  core/passes.c
+  core/pool.c
+  core/version.c
+  core/weights.c
+  cpu/backends.c
+  cpu/backward.c
+  cpu/faults.c
+  cpu/forward.c
+  cpu/grouping.c
+  cpu/initialise.c
+  cpu/kernels/portable.c
+  cpu/long_sum.c
+  cpu/pages.c
+  cpu/sample_weight_gradient.c
+  cpu/slices.c
+  cpu/sort.c
+  cpu/sum_list.c
+  cpu/table_gradient.c
+  cpu/tasks.c
+  cpu/transfer.c)
+target_include_directories(tbe_objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tbe_objects PRIVATE Threads::Threads)
+set_target_properties(tbe_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+# Only this file may hold AVX2 instructions, so that the library loads on any x86-64 processor.
+if(TBE_TARGET_IS_X86_64)
+  target_sources(tbe_objects PRIVATE cpu/kernels/avx2.c)
+  set_source_files_properties(cpu/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "${TBE_AVX2_FLAGS}")
+  target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX2)
+endif()
+
+add_library(tbe SHARED $<TARGET_OBJECTS:tbe_objects>)
+add_library(tbe_static STATIC $<TARGET_OBJECTS:tbe_objects>)
+set_target_properties(tbe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+foreach(library tbe tbe_static)
+  add_library(tbe::${library} ALIAS ${library})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tbe)
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE Threads::Threads m)
+endforeach()

@@ -1,0 +1,38 @@
+/* Puts a thread in IEEE 754's default mode (round to nearest, subnormals kept, no traps) and back.
+ * Compilers don't order arithmetic against the switch, so do it in a function called in between. */
+#ifndef TBE_CORE_FLOAT_MODE_H
+#define TBE_CORE_FLOAT_MODE_H
+
+#if defined(__x86_64__)
+
+/* fegetenv also saves the x87 state, which is unused here and slow to save. */
+#include <xmmintrin.h>
+
+typedef unsigned int tbe_float_mode;
+
+static inline tbe_float_mode tbe_float_mode_enter(void) {
+    const tbe_float_mode saved = _mm_getcsr();
+    _mm_setcsr(_MM_MASK_MASK | (saved & _MM_EXCEPT_MASK));
+    return saved;
+}
+
+static inline void tbe_float_mode_leave(tbe_float_mode saved) { _mm_setcsr(saved); }
+
+#else
+
+#include <fenv.h>
+
+typedef fenv_t tbe_float_mode;
+
+static inline tbe_float_mode tbe_float_mode_enter(void) {
+    tbe_float_mode saved;
+    (void)fegetenv(&saved);
+    (void)fesetenv(FE_DFL_ENV);
+    return saved;
+}
+
+static inline void tbe_float_mode_leave(tbe_float_mode saved) { (void)fesetenv(&saved); }
+
+#endif
+
+#endif

@@ -1,0 +1,74 @@
+/* The API's memory calls: how many bytes each buffer needs, and buffers that the library owns. */
+#include <stdlib.h>
+
+#include "core/arguments.h"
+#include "core/formats.h"
+#include "core/layout.h"
+
+/* Kept apart from tbe_buffer, whose data and bytes the caller may change. */
+struct tbe_allocation {
+    void (*release)(void *data, size_t bytes);
+    void *data;
+    size_t bytes;
+};
+
+size_t tbe_weights_bytes(const tbe_layout *layout) {
+    return layout ? (size_t)layout->weights_bytes : 0;
+}
+
+tbe_status tbe_gradient_bytes(const tbe_layout *layout, tbe_dtype dtype, size_t *bytes) {
+    TBE_TRY(tbe_check_pointer(layout, "layout"));
+    TBE_TRY(tbe_check_pointer(bytes, "bytes"));
+    TBE_TRY(tbe_check_dtype(dtype, "the gradient"));
+    if (dtype != TBE_FP32 && dtype != layout->dtype) {
+        return TBE_INVALID("the gradient is %s, and must be FP32 or the tables' type, %s",
+                           tbe_dtype_name(dtype), tbe_dtype_name(layout->dtype));
+    }
+    *bytes = (size_t)(layout->gradient_elements * tbe_dtype_bytes(dtype));
+    return TBE_OK;
+}
+
+tbe_status tbe_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
+                               size_t *bytes) {
+    TBE_TRY(tbe_check_pointer(layout, "layout"));
+    TBE_TRY(tbe_check_pointer(bytes, "bytes"));
+    TBE_TRY(tbe_check_count(num_ids, 0, TBE_MAX_IDS, "num_ids"));
+    TBE_TRY(tbe_check_count(num_bags, 0, TBE_MAX_BAGS, "num_bags"));
+    const int64_t needed = layout->backend->workspace_bytes(layout, num_ids, num_bags);
+    TBE_TRY(tbe_check_count(needed, 0, TBE_MAX_BYTES, "the workspace's size"));
+    *bytes = (size_t)needed;
+    return TBE_OK;
+}
+
+tbe_status tbe_buffer_alloc(const tbe_layout *layout, size_t bytes, tbe_buffer *buffer) {
+    TBE_TRY(tbe_check_pointer(buffer, "buffer"));
+    *buffer = (tbe_buffer){0};
+    TBE_TRY(tbe_check_pointer(layout, "layout"));
+    if (bytes > (size_t)TBE_MAX_BYTES) {
+        return TBE_FAIL(TBE_TOO_LARGE, "a buffer of %zu bytes is past the limit of %" PRId64, bytes,
+                        TBE_MAX_BYTES);
+    }
+    if (bytes == 0) {
+        return TBE_OK;
+    }
+    struct tbe_allocation *owner = calloc(1, sizeof *owner);
+    void *data = owner ? layout->backend->allocate(bytes) : NULL;
+    if (!data) {
+        free(owner);
+        return TBE_FAIL(TBE_OUT_OF_MEMORY, "out of memory for a buffer of %zu bytes", bytes);
+    }
+    *owner = (struct tbe_allocation){layout->backend->release, data, bytes};
+    *buffer = (tbe_buffer){data, bytes, owner};
+    return TBE_OK;
+}
+
+void tbe_buffer_free(tbe_buffer *buffer) {
+    if (!buffer) {
+        return;
+    }
+    if (buffer->owner) {
+        buffer->owner->release(buffer->owner->data, buffer->owner->bytes);
+        free(buffer->owner);
+    }
+    *buffer = (tbe_buffer){0};
+}

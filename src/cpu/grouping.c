@@ -1,0 +1,171 @@
+#include "cpu/grouping.h"
+
+#include "cpu/faults.h"
+#include "cpu/operations.h"
+#include "cpu/slices.h"
+
+enum { ALIGNMENT = 64, SORT_ENTRY_COST = 64 };
+
+/* Where each array lies in the workspace, in bytes from its first aligned address. */
+typedef struct workspace_map {
+    int64_t tables;
+    int64_t feature_starts;
+    int64_t entries;
+    int64_t spare;
+    int64_t sort_counters;
+    int64_t bag_outputs;
+    int64_t mean_ids;
+    int64_t end;
+} workspace_map;
+
+static int64_t take(int64_t *end, int64_t count, size_t element_bytes) {
+    const int64_t start = *end;
+    *end += tbe_ceil_div(count * (int64_t)element_bytes, ALIGNMENT) * ALIGNMENT;
+    return start;
+}
+
+static workspace_map map_workspace(const tbe_layout *layout, int64_t num_ids, int64_t num_bags) {
+    workspace_map map = {0};
+    map.tables = take(&map.end, layout->num_tables, sizeof(tbe_table_entries));
+    map.feature_starts = take(&map.end, layout->num_features, sizeof(int64_t));
+    map.entries = take(&map.end, num_ids, sizeof(tbe_entry));
+    map.spare = take(&map.end, num_ids, sizeof(tbe_entry));
+    map.sort_counters = take(&map.end, tbe_sort_counter_bytes(num_ids), 1);
+    map.bag_outputs = take(&map.end, layout->is_pooled ? num_bags : 0, sizeof(int64_t));
+    map.mean_ids = take(&map.end, layout->has_mean ? num_bags : 0, sizeof(int32_t));
+    return map;
+}
+
+int64_t tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags) {
+    return map_workspace(layout, num_ids, num_bags).end + ALIGNMENT - 1;
+}
+
+static int64_t feature_first_position(const tbe_lookup *lookup, int64_t feature) {
+    return tbe_bag_start(lookup, tbe_feature_first_bag(lookup, feature));
+}
+
+/* Gives each table a stretch of entries, and each feature a place in it, in input order. */
+static void place_entries(tbe_grouping *grouping, tbe_entry *entries, tbe_entry *spare) {
+    const tbe_layout *layout = grouping->call->layout;
+    const tbe_lookup *lookup = grouping->lookup;
+    memset(grouping->tables, 0, (size_t)layout->num_tables * sizeof *grouping->tables);
+    for (int64_t f = 0; f < layout->num_features; f++) {
+        tbe_table_entries *table = &grouping->tables[layout->features[f].table];
+        grouping->feature_starts[f] = table->count;
+        table->count += feature_first_position(lookup, f + 1) - feature_first_position(lookup, f);
+    }
+    for (int64_t t = 0, start = 0; t < layout->num_tables; t++) {
+        grouping->tables[t].entries = entries + start;
+        grouping->tables[t].spare = spare + start;
+        start += grouping->tables[t].count;
+    }
+}
+
+static void lay_out(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup) {
+    const tbe_layout *layout = call->layout;
+    const workspace_map map = map_workspace(layout, lookup->num_ids, lookup->num_bags);
+    char *base = call->workspace.data;
+    base += (ALIGNMENT - (uintptr_t)base % ALIGNMENT) % ALIGNMENT;
+    *grouping = (tbe_grouping){
+        .call = call,
+        .lookup = lookup,
+        .tables = (void *)(base + map.tables),
+        .feature_starts = (void *)(base + map.feature_starts),
+        .bag_outputs = layout->is_pooled ? (void *)(base + map.bag_outputs) : NULL,
+        .mean_ids = layout->has_mean ? (void *)(base + map.mean_ids) : NULL,
+        .sort_counters = (void *)(base + map.sort_counters),
+    };
+    memset(base + map.mean_ids, 0, (size_t)(map.end - map.mean_ids));
+    place_entries(grouping, (void *)(base + map.entries), (void *)(base + map.spare));
+}
+
+/* An ignored id gets the row past the table's last. Every id so keeps a fixed place, which lets
+ * tasks fill entries independently, and the sort moves the ignored ones to the end. */
+static void list_slice(void *arg, const tbe_slice *slice) {
+    tbe_grouping *grouping = arg;
+    const tbe_lookup lookup = *grouping->lookup;
+    const tbe_block block = slice->block;
+    const tbe_table_desc table = *block.table;
+    tbe_entry *entry = grouping->tables[lookup.features[block.feature].table].entries +
+                       grouping->feature_starts[block.feature] +
+                       (slice->first_position - feature_first_position(&lookup, block.feature));
+    int64_t bad = 0;
+    for (int64_t bag = slice->first_position_bag; bag < slice->end_bag; bag++) {
+        const tbe_range range = tbe_slice_positions(&lookup, slice, bag);
+        int32_t used = 0;
+        for (int64_t position = range.begin; position < range.end; position++) {
+            const int64_t id = tbe_index_at(lookup.ids, position);
+            const tbe_id_kind kind = tbe_classify_id(&table, id);
+            *entry++ = (tbe_entry){kind == TBE_ID_USED ? id : table.rows,
+                                   tbe_slot_of(block.pooling, bag, position),
+                                   tbe_sample_weight(&lookup, position)};
+            used += kind == TBE_ID_USED;
+            bad += kind == TBE_ID_BAD;
+        }
+        if (block.pooling == TBE_POOL_MEAN) { /* atomic, as tasks can share a bag */
+            atomic_fetch_add_explicit(&grouping->mean_ids[bag], used, memory_order_relaxed);
+        }
+        if (block.pooling != TBE_POOL_NONE && bag >= slice->first_bag) {
+            grouping->bag_outputs[bag] = tbe_bag_output(&block, bag);
+        }
+    }
+    if (bad > 0) {
+        grouping->bad_ids += bad;
+    }
+}
+
+tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call,
+                            const tbe_lookup *lookup) {
+    const tbe_report report = tbe_check_offsets(&call->threads, lookup);
+    if (report.status != TBE_OK) {
+        return report;
+    }
+    lay_out(grouping, call, lookup);
+    tbe_run_slices(&call->threads, lookup, list_slice, grouping);
+    return tbe_judge_ids(call, lookup, grouping->bad_ids);
+}
+
+typedef struct sort_job {
+    tbe_grouping *grouping;
+    tbe_plan plan;
+} sort_job;
+
+static void sort_table(tbe_grouping *grouping, int64_t t, const tbe_threads *threads) {
+    tbe_table_entries *table = &grouping->tables[t];
+    const int64_t rows = grouping->lookup->tables[t].rows;
+    table->entries = tbe_sort_entries(table->entries, table->spare, table->count, rows, threads,
+                                      grouping->sort_counters);
+    table->count = tbe_first_entry_above(table->entries, 0, table->count, rows - 1);
+    table->is_sorted = true;
+}
+
+static tbe_segment measure_table(const void *arg, int64_t t) {
+    const tbe_table_entries *table = &((const tbe_grouping *)arg)->tables[t];
+    return (tbe_segment){table->is_sorted ? 0 : table->count, SORT_ENTRY_COST};
+}
+
+/* A table falls to the task in which it begins. */
+static void sort_task(void *arg, int64_t task) {
+    sort_job *job = arg;
+    tbe_span span;
+    for (int64_t i = 0; tbe_task_span(&job->plan, task, i, &span); i++) {
+        if (span.begin == 0 && !job->grouping->tables[span.segment].is_sorted) {
+            sort_table(job->grouping, span.segment, &tbe_this_thread);
+        }
+    }
+}
+
+void tbe_sort_tables(tbe_grouping *grouping) {
+    const tbe_threads *threads = &grouping->call->threads;
+    const int64_t num_tables = grouping->call->layout->num_tables;
+    /* One thread sorts a table in its own cache, so threads share only a table that dominates. */
+    const int64_t dominant = grouping->lookup->num_ids / (2 * threads->count);
+    for (int64_t t = 0; t < num_tables; t++) {
+        if (grouping->tables[t].count > dominant && tbe_sort_can_share(grouping->tables[t].count)) {
+            sort_table(grouping, t, threads);
+        }
+    }
+    sort_job job = {.grouping = grouping};
+    tbe_make_plan(&job.plan, threads, num_tables, measure_table, grouping);
+    tbe_run_tasks(threads, job.plan.num_tasks, sort_task, &job);
+}

@@ -1,0 +1,247 @@
+/* The AVX2, FMA and F16C kernels. Each is written once; the dispatchers at the end pass element
+ * type and tile shape as constants, so that a tile's accumulators stay in registers. */
+#include "cpu/kernels/avx2_vector.h"
+#include "cpu/kernels/kernels.h"
+
+/* Eight accumulators cover FMA's latency of 4 on two ports, and leave registers to convert in. */
+enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
+enum { CACHE_LINE = 64, PREFETCH_TERMS = 16, PREFETCH_SUMS = 8 };
+
+/* Without the pragma, GCC keeps an array of accumulators on the stack. */
+#define UNROLLED _Pragma("GCC unroll 8")
+
+/* Up to TILE_COLUMNS columns of a row. `vectors` and `is_ragged` are constants where it is used. */
+typedef struct tile_shape {
+    int vectors;
+    bool is_ragged; /* the last vector holds only `last_columns` */
+    int last_columns;
+} tile_shape;
+
+TBE_INLINE bool is_partial(tile_shape shape, int vector) {
+    return shape.is_ragged && vector == shape.vectors - 1;
+}
+
+TBE_INLINE __m256 load_from_tile(const char *tile, tile_shape shape, int vector, tbe_dtype dtype) {
+    const char *at = tile + tbe_dtype_bytes(dtype) * LANES * vector;
+    return is_partial(shape, vector) ? load_partial(at, dtype, shape.last_columns)
+                                     : load_vector(at, dtype);
+}
+
+/* Rows are not padded, so one can reach into a line more than its length suggests. */
+TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtype) {
+    const int64_t vector_bytes = LANES * tbe_dtype_bytes(dtype);
+    UNROLLED
+    for (int64_t byte = 0; byte < shape.vectors * vector_bytes; byte += CACHE_LINE) {
+        __builtin_prefetch(tile + byte);
+    }
+    const int64_t last_columns = shape.is_ragged ? shape.last_columns : LANES;
+    __builtin_prefetch(tile + (shape.vectors - 1) * vector_bytes +
+                       last_columns * tbe_dtype_bytes(dtype) - 1);
+}
+
+TBE_INLINE void store_tile(const tbe_sum *sum, int64_t column, tile_shape shape, tbe_dtype dtype,
+                           bool accumulate, __m256 *acc) {
+    const int64_t skip = column * tbe_dtype_bytes(dtype);
+    char *tile = sum->target + skip;
+    prefetch_tile(sum[PREFETCH_SUMS].target + skip, shape, dtype);
+    if (accumulate) {
+        UNROLLED
+        for (int v = 0; v < shape.vectors; v++) {
+            acc[v] = _mm256_add_ps(acc[v], load_from_tile(tile, shape, v, dtype));
+        }
+    }
+    UNROLLED
+    for (int v = 0; v < shape.vectors; v++) {
+        char *at = tile + tbe_dtype_bytes(dtype) * LANES * v;
+        if (is_partial(shape, v)) {
+            store_partial(at, dtype, shape.last_columns, acc[v]);
+        } else {
+            store_vector(at, dtype, acc[v]);
+        }
+    }
+}
+
+TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t first_term,
+                         int64_t column, tile_shape shape, tbe_dtype source) {
+    const int64_t skip = column * tbe_dtype_bytes(source);
+    __m256 acc[TILE_VECTORS];
+    UNROLLED
+    for (int v = 0; v < shape.vectors; v++) {
+        acc[v] = _mm256_set1_ps(job->format.start);
+    }
+    for (int64_t term = first_term; term < sum->end_term; term++) {
+        prefetch_tile(job->rows[term + PREFETCH_TERMS] + skip, shape, source);
+        const char *tile = job->rows[term] + skip;
+        const __m256 weight = _mm256_set1_ps(job->weights[term]);
+        UNROLLED
+        for (int v = 0; v < shape.vectors; v++) {
+            acc[v] = _mm256_fmadd_ps(weight, load_from_tile(tile, shape, v, source), acc[v]);
+        }
+    }
+    if (tbe_float_bits(sum->divisor) != tbe_float_bits(1.0F)) {
+        UNROLLED
+        for (int v = 0; v < shape.vectors; v++) {
+            acc[v] = _mm256_div_ps(acc[v], _mm256_set1_ps(sum->divisor));
+        }
+    }
+    if (job->format.target == TBE_FP32) {
+        store_tile(sum, column, shape, TBE_FP32, job->format.accumulate, acc);
+    } else if (job->format.target == TBE_FP16) {
+        store_tile(sum, column, shape, TBE_FP16, job->format.accumulate, acc);
+    } else {
+        store_tile(sum, column, shape, TBE_BF16, job->format.accumulate, acc);
+    }
+}
+
+/* One tile of every sum. The job comes by value, or each store would force a reload of it. */
+TBE_INLINE void sum_strip(tbe_sum_job job, int64_t column, tile_shape shape, tbe_dtype source) {
+    int64_t first_term = job.first_term;
+    for (const tbe_sum *sum = job.sums; sum < job.sums + job.num_sums; sum++) {
+        sum_tile(&job, sum, first_term, column, shape, source);
+        first_term = sum->end_term;
+    }
+}
+
+TBE_INLINE void sum_strip_of(const tbe_sum_job *job, int64_t column, int vectors,
+                             tbe_dtype source) {
+    const int last_columns = (int)(job->width % LANES);
+    if (last_columns == 0) {
+        sum_strip(*job, column, (tile_shape){vectors, false, 0}, source);
+    } else {
+        sum_strip(*job, column, (tile_shape){vectors, true, last_columns}, source);
+    }
+}
+
+TBE_INLINE void sum_last_strip_as(const tbe_sum_job *job, int64_t column, tbe_dtype source) {
+    /* clang-format off */
+    switch (tbe_ceil_div(job->width - column, LANES)) {
+    case 1: sum_strip_of(job, column, 1, source); break;
+    case 2: sum_strip_of(job, column, 2, source); break;
+    case 3: sum_strip_of(job, column, 3, source); break;
+    case 4: sum_strip_of(job, column, 4, source); break;
+    case 5: sum_strip_of(job, column, 5, source); break;
+    case 6: sum_strip_of(job, column, 6, source); break;
+    case 7: sum_strip_of(job, column, 7, source); break;
+    default: sum_strip_of(job, column, 8, source); break;
+    }
+    /* clang-format on */
+}
+
+/* The columns from `column` to the rows' end, at most a tile. */
+typedef void (*last_strip_fn)(const tbe_sum_job *job, int64_t column);
+
+__attribute__((noinline)) static void sum_last_strip_fp32(const tbe_sum_job *job, int64_t column) {
+    sum_last_strip_as(job, column, TBE_FP32);
+}
+
+__attribute__((noinline)) static void sum_last_strip_fp16(const tbe_sum_job *job, int64_t column) {
+    sum_last_strip_as(job, column, TBE_FP16);
+}
+
+__attribute__((noinline)) static void sum_last_strip_bf16(const tbe_sum_job *job, int64_t column) {
+    sum_last_strip_as(job, column, TBE_BF16);
+}
+
+/* Wide rows go sum by sum, not strip by strip, so that a row's lines are fetched close in time. */
+TBE_INLINE void sum_rows_as(const tbe_sum_job *shared, tbe_dtype source, last_strip_fn last_strip) {
+    if (shared->width <= TILE_COLUMNS) {
+        last_strip(shared, 0);
+        return;
+    }
+    const tbe_sum_job job = *shared;
+    tbe_sum_job single = job;
+    single.num_sums = 1;
+    const int64_t whole = job.width - job.width % TILE_COLUMNS;
+    int32_t first_term = job.first_term;
+    for (const tbe_sum *sum = job.sums; sum < job.sums + job.num_sums; sum++) {
+        for (int64_t column = 0; column < whole; column += TILE_COLUMNS) {
+            sum_tile(&job, sum, first_term, column, (tile_shape){TILE_VECTORS, false, 0}, source);
+        }
+        if (whole < job.width) {
+            single.sums = sum;
+            single.first_term = first_term;
+            last_strip(&single, whole);
+        }
+        first_term = sum->end_term;
+    }
+}
+
+static void sum_rows(const tbe_sum_job *job) {
+    if (job->format.source == TBE_FP16) {
+        sum_rows_as(job, TBE_FP16, sum_last_strip_fp16);
+    } else if (job->format.source == TBE_BF16) {
+        sum_rows_as(job, TBE_BF16, sum_last_strip_bf16);
+    } else {
+        sum_rows_as(job, TBE_FP32, sum_last_strip_fp32);
+    }
+}
+
+enum { DOT_VECTORS = TBE_DOT_LANES / LANES };
+
+TBE_INLINE float add_lanes(const __m256 acc[DOT_VECTORS]) {
+    _Static_assert(DOT_VECTORS == 4, "the tree below is written out");
+    const __m256 eight = _mm256_add_ps(_mm256_add_ps(acc[0], acc[2]), _mm256_add_ps(acc[1], acc[3]));
+    const __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+TBE_INLINE float dot(const char *row, const char *upstream, const char *later_row, int64_t width,
+                     tbe_dtype row_dtype, tbe_dtype upstream_dtype) {
+    const int64_t row_step = tbe_dtype_bytes(row_dtype);
+    const int64_t upstream_step = tbe_dtype_bytes(upstream_dtype);
+    const __m256i lane_numbers = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    __m256 acc[DOT_VECTORS] = {0};
+    for (int64_t first = 0; first < width; first += TBE_DOT_LANES) {
+        prefetch_tile(later_row + first * row_step, (tile_shape){DOT_VECTORS, false, 0}, row_dtype);
+        UNROLLED
+        for (int64_t v = 0; v < DOT_VECTORS; v++) {
+            const int64_t column = first + v * LANES;
+            const int64_t left = width - column;
+            if (left >= LANES) {
+                acc[v] = _mm256_fmadd_ps(
+                    load_vector(row + column * row_step, row_dtype),
+                    load_vector(upstream + column * upstream_step, upstream_dtype), acc[v]);
+            } else if (left > 0) {
+                const __m256 updated = _mm256_fmadd_ps(
+                    load_partial(row + column * row_step, row_dtype, (int)left),
+                    load_partial(upstream + column * upstream_step, upstream_dtype, (int)left),
+                    acc[v]);
+                /* Lanes past the row keep their value: adding +0 would turn a -0 into +0. */
+                const __m256i is_live =
+                    _mm256_cmpgt_epi32(_mm256_set1_epi32((int)left), lane_numbers);
+                acc[v] = _mm256_blendv_ps(acc[v], updated, _mm256_castsi256_ps(is_live));
+            }
+        }
+    }
+    return add_lanes(acc);
+}
+
+TBE_INLINE void dot_rows_as(tbe_dot_job job, tbe_dtype row_dtype, tbe_dtype upstream_dtype) {
+    for (int32_t i = 0; i < job.count; i++) {
+        job.results[i] = dot(job.rows[i], job.upstream[i], job.rows[i + PREFETCH_TERMS], job.width,
+                             row_dtype, upstream_dtype);
+    }
+}
+
+TBE_INLINE void dot_rows_of(const tbe_dot_job *job, tbe_dtype row_dtype) {
+    if (job->upstream_dtype == TBE_FP16) {
+        dot_rows_as(*job, row_dtype, TBE_FP16);
+    } else if (job->upstream_dtype == TBE_BF16) {
+        dot_rows_as(*job, row_dtype, TBE_BF16);
+    } else {
+        dot_rows_as(*job, row_dtype, TBE_FP32);
+    }
+}
+
+static void dot_rows(const tbe_dot_job *job) {
+    if (job->row_dtype == TBE_FP16) {
+        dot_rows_of(job, TBE_FP16);
+    } else if (job->row_dtype == TBE_BF16) {
+        dot_rows_of(job, TBE_BF16);
+    } else {
+        dot_rows_of(job, TBE_FP32);
+    }
+}
+
+const tbe_kernels tbe_avx2_kernels = {sum_rows, dot_rows};

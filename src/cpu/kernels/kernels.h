@@ -1,0 +1,61 @@
+/* The contract between the CPU back end and its kernels, one set per instruction set.
+ *
+ * Kernels do all the arithmetic and know nothing of tables, ids or threads: they get addresses.
+ * They take any alignment, touch no byte outside a row, run in the default floating-point mode,
+ * and give the same bits as the portable set. */
+#ifndef TBE_CPU_KERNELS_KERNELS_H
+#define TBE_CPU_KERNELS_KERNELS_H
+
+#include "core/indexing.h"
+
+/* To prefetch without a bounds check, a kernel may read this many entries past the last of the
+ * arrays marked "padded". Those hold addresses that it must only prefetch. */
+enum { TBE_LOOKAHEAD = 32 };
+
+typedef struct tbe_sum_format {
+    tbe_dtype source;
+    tbe_dtype target;
+    /* +0 for a sum. From -0, a single term comes out as the plain product, zero's sign included. */
+    float start;
+    bool accumulate;
+} tbe_sum_format;
+
+typedef struct tbe_sum {
+    char *target;
+    int32_t end_term; /* its terms begin where the previous sum's end */
+    float divisor;
+} tbe_sum;
+
+/* For each sum and column: acc = start; acc = fmaf(weight, row[column], acc) down its terms;
+ * acc /= divisor; acc += target[column] when accumulating; then one rounding into the target. */
+typedef struct tbe_sum_job {
+    const char *const *rows; /* by term; padded */
+    const float *weights;    /* by term */
+    const tbe_sum *sums;     /* padded */
+    int32_t num_sums;
+    int32_t first_term;
+    int64_t width;
+    tbe_sum_format format;
+} tbe_sum_job;
+
+/* results[i] = rows[i] . upstream[i]. Lane j takes columns j, j + TBE_DOT_LANES, ... by fmaf from
+ * +0. Then the upper half of the lanes is added to the lower half until one lane is left. */
+typedef struct tbe_dot_job {
+    const char *const *rows; /* padded */
+    const char *const *upstream;
+    float *results;
+    int32_t count;
+    int64_t width;
+    tbe_dtype row_dtype;
+    tbe_dtype upstream_dtype;
+} tbe_dot_job;
+
+typedef struct tbe_kernels {
+    void (*sum_rows)(const tbe_sum_job *job);
+    void (*dot_rows)(const tbe_dot_job *job);
+} tbe_kernels;
+
+extern const tbe_kernels tbe_portable_kernels;
+extern const tbe_kernels tbe_avx2_kernels;
+
+#endif

@@ -1,0 +1,122 @@
+/* The reference kernels, in plain C whose column loops compilers can vectorise. */
+#include <math.h>
+
+#include "core/formats.h"
+#include "cpu/kernels/kernels.h"
+
+enum { TILE_COLUMNS = 128, PREFETCH_TERMS = 8 };
+
+TBE_INLINE void load_as(const char *row, int64_t count, tbe_dtype dtype, float *restrict values) {
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = tbe_load(row, i, dtype);
+    }
+}
+
+TBE_INLINE void store_as(char *row, int64_t count, tbe_dtype dtype, const float *restrict values) {
+    for (int64_t i = 0; i < count; i++) {
+        tbe_store(row, i, dtype, values[i]);
+    }
+}
+
+static void load_tile(const char *row, int64_t column, int64_t count, tbe_dtype dtype,
+                      float *values) {
+    row += column * tbe_dtype_bytes(dtype);
+    if (dtype == TBE_FP16) {
+        load_as(row, count, TBE_FP16, values);
+    } else if (dtype == TBE_BF16) {
+        load_as(row, count, TBE_BF16, values);
+    } else {
+        load_as(row, count, TBE_FP32, values);
+    }
+}
+
+static void store_tile(char *row, int64_t column, int64_t count, tbe_dtype dtype,
+                       const float *values) {
+    row += column * tbe_dtype_bytes(dtype);
+    if (dtype == TBE_FP16) {
+        store_as(row, count, TBE_FP16, values);
+    } else if (dtype == TBE_BF16) {
+        store_as(row, count, TBE_BF16, values);
+    } else {
+        store_as(row, count, TBE_FP32, values);
+    }
+}
+
+static void add_scaled(float *restrict sums, float weight, const float *restrict values,
+                       int64_t count) {
+    /* The same bits either way, and fmaf is a library call where the target has no FMA. */
+    if (weight == 1.0F) {
+        for (int64_t i = 0; i < count; i++) {
+            sums[i] += values[i];
+        }
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            sums[i] = fmaf(weight, values[i], sums[i]);
+        }
+    }
+}
+
+static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_term, int64_t column,
+                     int64_t count) {
+    const tbe_sum_format format = job->format;
+    float sums[TILE_COLUMNS];
+    float values[TILE_COLUMNS];
+    for (int64_t i = 0; i < count; i++) {
+        sums[i] = format.start;
+    }
+    for (int32_t term = first_term; term < sum->end_term; term++) {
+        __builtin_prefetch(job->rows[term + PREFETCH_TERMS] +
+                           column * tbe_dtype_bytes(format.source));
+        load_tile(job->rows[term], column, count, format.source, values);
+        add_scaled(sums, job->weights[term], values, count);
+    }
+    if (sum->divisor != 1.0F) {
+        for (int64_t i = 0; i < count; i++) {
+            sums[i] /= sum->divisor;
+        }
+    }
+    if (format.accumulate) {
+        load_tile(sum->target, column, count, format.target, values);
+        add_scaled(sums, 1.0F, values, count);
+    }
+    store_tile(sum->target, column, count, format.target, sums);
+}
+
+static void sum_rows(const tbe_sum_job *job) {
+    int32_t first_term = job->first_term;
+    for (const tbe_sum *sum = job->sums; sum < job->sums + job->num_sums; sum++) {
+        for (int64_t column = 0; column < job->width; column += TILE_COLUMNS) {
+            sum_tile(job, sum, first_term, column, tbe_min(TILE_COLUMNS, job->width - column));
+        }
+        first_term = sum->end_term;
+    }
+}
+
+static float dot(const tbe_dot_job *job, const char *row, const char *upstream) {
+    float lanes[TBE_DOT_LANES] = {0};
+    float left[TBE_DOT_LANES];
+    float right[TBE_DOT_LANES];
+    for (int64_t column = 0; column < job->width; column += TBE_DOT_LANES) {
+        const int64_t count = tbe_min(TBE_DOT_LANES, job->width - column);
+        load_tile(row, column, count, job->row_dtype, left);
+        load_tile(upstream, column, count, job->upstream_dtype, right);
+        for (int64_t i = 0; i < count; i++) {
+            lanes[i] = fmaf(left[i], right[i], lanes[i]);
+        }
+    }
+    for (int half = TBE_DOT_LANES / 2; half > 0; half /= 2) {
+        for (int i = 0; i < half; i++) {
+            lanes[i] += lanes[i + half];
+        }
+    }
+    return lanes[0];
+}
+
+static void dot_rows(const tbe_dot_job *job) {
+    for (int32_t i = 0; i < job->count; i++) {
+        __builtin_prefetch(job->rows[i + PREFETCH_TERMS]);
+        job->results[i] = dot(job, job->rows[i], job->upstream[i]);
+    }
+}
+
+const tbe_kernels tbe_portable_kernels = {sum_rows, dot_rows};

@@ -1,0 +1,22 @@
+/* The CPU's entries in the table of core/backend.h. All instruction sets share them. */
+#ifndef TBE_CPU_OPERATIONS_H
+#define TBE_CPU_OPERATIONS_H
+
+#include "core/layout.h"
+
+void *tbe_cpu_allocate(size_t bytes);
+void tbe_cpu_release(void *data, size_t bytes);
+int64_t tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags);
+
+void tbe_cpu_initialise(const tbe_call *call, char *weights, int64_t table,
+                        const tbe_distribution *distribution);
+tbe_overflow tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer);
+
+tbe_report tbe_cpu_forward(const tbe_call *call, const tbe_lookup *lookup, const char *weights,
+                           const tbe_matrix *output);
+tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, const char *weights,
+                            const tbe_matrix *upstream, const tbe_gradients *gradients);
+tbe_report tbe_cpu_zero_gradient_rows(const tbe_call *call, const tbe_lookup *lookup,
+                                      const tbe_gradients *gradients);
+
+#endif

@@ -1,0 +1,35 @@
+/* Host memory for tables. Random rows miss the TLB on nearly every lookup with 4 KiB pages. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cpu/operations.h"
+
+enum { HUGE_PAGE_BYTES = 2 * 1024 * 1024 };
+
+static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
+
+void *tbe_cpu_allocate(size_t bytes) {
+    /* Only aligned stretches get huge pages, so map some slack and give it back. The end stays on
+     * small pages, and the buffer never takes more memory than its size. */
+    const size_t length = round_up(bytes, (size_t)sysconf(_SC_PAGESIZE));
+    const size_t slack = length >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+    char *mapped =
+        mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) {
+        return NULL;
+    }
+    if (slack == 0) {
+        return mapped;
+    }
+    const size_t head = round_up((uintptr_t)mapped, HUGE_PAGE_BYTES) - (uintptr_t)mapped;
+    if (head > 0) {
+        (void)munmap(mapped, head);
+    }
+    (void)munmap(mapped + head + length, slack - head);
+#ifdef MADV_HUGEPAGE
+    (void)madvise(mapped + head, length, MADV_HUGEPAGE); /* ordinary pages will do if it fails */
+#endif
+    return mapped + head;
+}
+
+void tbe_cpu_release(void *data, size_t bytes) { (void)munmap(data, bytes); }

@@ -1,0 +1,80 @@
+#include "cpu/slices.h"
+
+/* In a plan, a bag is this many units for its output, followed by one unit for each id. */
+enum { BAG_UNITS = 2 };
+
+static int64_t units_before(const tbe_lookup *lookup, const tbe_block *block, int64_t bag) {
+    return tbe_bag_start(lookup, bag) - tbe_bag_start(lookup, block->first_bag) +
+           BAG_UNITS * (bag - block->first_bag);
+}
+
+static tbe_segment measure_block(const void *lookup, int64_t index) {
+    const tbe_block block = tbe_block_at(lookup, index);
+    return (tbe_segment){units_before(lookup, &block, block.end_bag),
+                         tbe_row_cost(block.table->width)};
+}
+
+void tbe_plan_slices(tbe_plan *plan, const tbe_threads *threads, const tbe_lookup *lookup) {
+    tbe_make_plan(plan, threads, lookup->num_blocks, measure_block, lookup);
+}
+
+/* Finds the first bag and the first id that begin at or after a unit. */
+static void locate(const tbe_lookup *lookup, const tbe_block *block, int64_t unit, int64_t *bag,
+                   int64_t *position) {
+    if (unit == 0 || unit == INT64_MAX) {
+        *bag = unit == 0 ? block->first_bag : block->end_bag;
+        *position = tbe_bag_start(lookup, *bag);
+        return;
+    }
+    int64_t before = block->first_bag;
+    int64_t after = block->end_bag;
+    while (after - before > 1) {
+        const int64_t middle = before + (after - before) / 2;
+        if (units_before(lookup, block, middle) < unit) {
+            before = middle;
+        } else {
+            after = middle;
+        }
+    }
+    *bag = after;
+    *position = tbe_bag_start(lookup, before) +
+                tbe_max(0, unit - units_before(lookup, block, before) - BAG_UNITS);
+}
+
+bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task, int64_t index,
+                    tbe_slice *slice) {
+    tbe_span span;
+    if (!tbe_task_span(plan, task, index, &span)) {
+        return false;
+    }
+    slice->block_index = span.segment;
+    slice->block = tbe_block_at(lookup, span.segment);
+    locate(lookup, &slice->block, span.begin, &slice->first_bag, &slice->first_position);
+    locate(lookup, &slice->block, span.end, &slice->end_bag, &slice->end_position);
+    slice->first_position_bag =
+        slice->first_bag - (slice->first_position < tbe_bag_start(lookup, slice->first_bag));
+    return true;
+}
+
+typedef struct slice_job {
+    const tbe_lookup *lookup;
+    const tbe_plan *plan;
+    tbe_slice_fn body;
+    void *arg;
+} slice_job;
+
+static void run_slices_of_task(void *arg, int64_t task) {
+    const slice_job *job = arg;
+    tbe_slice slice;
+    for (int64_t i = 0; tbe_task_slice(job->plan, job->lookup, task, i, &slice); i++) {
+        job->body(job->arg, &slice);
+    }
+}
+
+void tbe_run_slices(const tbe_threads *threads, const tbe_lookup *lookup, tbe_slice_fn body,
+                    void *arg) {
+    tbe_plan plan;
+    tbe_plan_slices(&plan, threads, lookup);
+    slice_job job = {lookup, &plan, body, arg};
+    tbe_run_tasks(threads, plan.num_tasks, run_slices_of_task, &job);
+}

@@ -1,0 +1,104 @@
+/* Turns each touched row's entries into a sum of upstream rows. One task owns a row, so nothing
+ * is added atomically and the order never varies. */
+#include "cpu/gradients.h"
+#include "cpu/long_sum.h"
+#include "cpu/sum_list.h"
+
+typedef struct reduce_pass {
+    const tbe_grouping *grouping;
+    const char *upstream; /* NULL: every sum is empty */
+    char *gradient;
+    tbe_summation summation;
+} reduce_pass;
+
+TBE_INLINE tbe_tally gather_entries(const void *source, int64_t table, int64_t begin, int64_t end,
+                                    const char **rows, float *factors) {
+    const reduce_pass *pass = source;
+    const tbe_grouping *grouping = pass->grouping;
+    const tbe_entry *entries = grouping->tables[table].entries;
+    const int64_t element_bytes = tbe_dtype_bytes(pass->summation.format.source);
+    for (int64_t i = begin; i < end; i++) {
+        const tbe_entry entry = entries[i];
+        rows[i - begin] = pass->upstream + tbe_slot_output(grouping, entry.slot) * element_bytes;
+        factors[i - begin] = tbe_slot_share(grouping, entry.slot, entry.weight);
+    }
+    return (tbe_tally){(int32_t)(end - begin), 0};
+}
+
+/* Most rows have few entries; a hot row's end is searched for. */
+static int64_t end_of_row(const tbe_table_entries *table, int64_t begin) {
+    const int64_t row = table->entries[begin].row;
+    const int64_t scanned = tbe_min(begin + TBE_CHUNK_TERMS, table->count);
+    for (int64_t i = begin + 1; i < scanned; i++) {
+        if (table->entries[i].row != row) {
+            return i;
+        }
+    }
+    return tbe_first_entry_above(table->entries, scanned, table->count, row);
+}
+
+/* Queues the rows whose first entry lies in the span. */
+static void queue_rows(reduce_pass *pass, const tbe_span *span, tbe_sum_list *list) {
+    const tbe_table_entries table = pass->grouping->tables[span->segment];
+    const tbe_table_desc desc = pass->grouping->lookup->tables[span->segment];
+    const int64_t element_bytes = tbe_dtype_bytes(list->format.target);
+    const int64_t stop = tbe_min(span->end, table.count);
+    tbe_list_set_width(list, desc.width);
+    for (int64_t begin = span->begin > 0 ? end_of_row(&table, span->begin - 1) : 0; begin < stop;) {
+        const int64_t end = end_of_row(&table, begin);
+        const int64_t terms = pass->upstream ? end - begin : 0;
+        char *target =
+            pass->gradient + tbe_row_gradient(&desc, table.entries[begin].row) * element_bytes;
+        if (terms > TBE_CHUNK_TERMS) {
+            const tbe_long_sum sum = {.target = target,
+                                      .segment = (int32_t)span->segment,
+                                      .width = (int32_t)desc.width,
+                                      .begin = (int32_t)begin,
+                                      .end = (int32_t)end,
+                                      .pooling = TBE_POOL_SUM};
+            tbe_add_long_sum(&pass->summation, &sum);
+        } else {
+            tbe_list_reserve(list, terms);
+            gather_entries(pass, span->segment, begin, begin + terms, list->rows + list->num_terms,
+                           list->weights + list->num_terms);
+            tbe_list_commit(list, (int32_t)terms, target, 1.0F);
+        }
+        begin = end;
+    }
+}
+
+static void reduce_task(void *arg, int64_t task) {
+    reduce_pass *pass = arg;
+    tbe_sum_list list;
+    tbe_list_init(&list, pass->summation.kernels, pass->summation.format);
+    tbe_span span;
+    for (int64_t i = 0; tbe_task_span(&pass->summation.plan, task, i, &span); i++) {
+        queue_rows(pass, &span, &list);
+    }
+    tbe_list_flush(&list);
+}
+
+static tbe_segment measure_table(const void *arg, int64_t table) {
+    const tbe_grouping *grouping = arg;
+    return (tbe_segment){grouping->tables[table].count,
+                         tbe_row_cost(grouping->lookup->tables[table].width)};
+}
+
+void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
+                     const tbe_gradients *gradients) {
+    const tbe_call *call = grouping->call;
+    reduce_pass pass = {
+        .grouping = grouping,
+        .upstream = upstream ? upstream->data : NULL,
+        .gradient = gradients->tables.data,
+        .summation = {.kernels = call->layout->backend->kernels,
+                      .format = {.source = upstream ? upstream->dtype : TBE_FP32,
+                                 .target = gradients->dtype,
+                                 .accumulate = upstream && gradients->mode == TBE_ACCUMULATE},
+                      .gather = gather_entries,
+                      .source = &pass},
+    };
+    tbe_make_plan(&pass.summation.plan, &call->threads, call->layout->num_tables, measure_table,
+                  grouping);
+    tbe_run_summation(&pass.summation, &call->threads, reduce_task, &pass);
+}

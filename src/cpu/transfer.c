@@ -1,0 +1,120 @@
+/* Import and export: one pass that looks for overflow, then one that converts row by row. */
+#include <stdatomic.h>
+
+#include "cpu/operations.h"
+#include "cpu/sum_list.h"
+#include "cpu/tasks.h"
+
+typedef struct transfer_job {
+    const tbe_transfer *transfer;
+    const tbe_kernels *kernels;
+    tbe_sum_format format;
+    atomic_bool overflows;
+} transfer_job;
+
+typedef struct row_pair {
+    const char *source;
+    char *target;
+} row_pair;
+
+static int64_t table_row(const tbe_transfer *transfer, int64_t i) {
+    return transfer->rows ? transfer->rows[i] : i;
+}
+
+static row_pair rows_at(const tbe_transfer *transfer, int64_t i) {
+    const tbe_matrix *matrix = &transfer->matrix;
+    char *inside = transfer->weights + tbe_row_byte(transfer->table, table_row(transfer, i));
+    char *outside = (char *)matrix->data + i * matrix->row_stride * tbe_dtype_bytes(matrix->dtype);
+    return transfer->is_import ? (row_pair){outside, inside} : (row_pair){inside, outside};
+}
+
+TBE_INLINE bool overflows(float value, tbe_dtype target) {
+    return tbe_fits(value, TBE_FP32) & !tbe_fits(value, target);
+}
+
+TBE_INLINE bool row_overflows(const char *row, int64_t width, tbe_dtype source, tbe_dtype target) {
+    int found = 0;
+    for (int64_t column = 0; column < width; column++) {
+        found |= overflows(tbe_load(row, column, source), target);
+    }
+    return found;
+}
+
+/* FP16 has the smallest range, so it is never the source here. */
+static void look_for_overflow(void *arg, int64_t begin, int64_t end) {
+    transfer_job *job = arg;
+    const int64_t width = job->transfer->table->width;
+    for (int64_t i = begin; i < end; i++) {
+        const char *row = rows_at(job->transfer, i).source;
+        if (job->format.source == TBE_FP32
+                ? row_overflows(row, width, TBE_FP32, job->format.target)
+                : row_overflows(row, width, TBE_BF16, job->format.target)) {
+            job->overflows = true;
+            return;
+        }
+    }
+}
+
+static tbe_overflow first_overflow(const transfer_job *job) {
+    const tbe_transfer *transfer = job->transfer;
+    for (int64_t i = 0; i < transfer->num_rows && job->overflows; i++) {
+        const char *row = rows_at(transfer, i).source;
+        for (int64_t column = 0; column < transfer->table->width; column++) {
+            const float value = tbe_load(row, column, job->format.source);
+            if (overflows(value, job->format.target)) {
+                return (tbe_overflow){table_row(transfer, i), column, value};
+            }
+        }
+    }
+    return (tbe_overflow){.row = -1};
+}
+
+/* Within one type the bytes are copied, so even NaN payloads survive. */
+static void copy_rows(void *arg, int64_t begin, int64_t end) {
+    const tbe_transfer *transfer = ((const transfer_job *)arg)->transfer;
+    for (int64_t i = begin; i < end; i++) {
+        const row_pair pair = rows_at(transfer, i);
+        memcpy(pair.target, pair.source, (size_t)transfer->table->row_bytes);
+    }
+}
+
+static void convert_rows(void *arg, int64_t begin, int64_t end) {
+    const transfer_job *job = arg;
+    tbe_sum_list list;
+    tbe_list_init(&list, job->kernels, job->format);
+    tbe_list_set_width(&list, job->transfer->table->width);
+    for (int64_t i = begin; i < end; i++) {
+        const row_pair pair = rows_at(job->transfer, i);
+        tbe_list_add_row(&list, pair.source, 1.0F, pair.target, 1.0F);
+    }
+    tbe_list_flush(&list);
+}
+
+/* Rows that ascend cannot repeat. A repeated row needs its writes in order. */
+static bool targets_are_distinct(const tbe_transfer *transfer) {
+    for (int64_t i = 1; i < transfer->num_rows && transfer->is_import && transfer->rows; i++) {
+        if (transfer->rows[i] <= transfer->rows[i - 1]) {
+            return false;
+        }
+    }
+    return true;
+}
+
+tbe_overflow tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer) {
+    const tbe_dtype inside = call->layout->dtype;
+    const tbe_dtype outside = transfer->matrix.dtype;
+    const tbe_sum_format format =
+        transfer->is_import ? tbe_conversion(outside, inside) : tbe_conversion(inside, outside);
+    transfer_job job = {transfer, call->layout->backend->kernels, format, false};
+    const int64_t cost = tbe_row_cost(transfer->table->width);
+
+    if (tbe_overflow_bits(format.target) < tbe_overflow_bits(format.source)) {
+        tbe_run_range(&call->threads, transfer->num_rows, cost, look_for_overflow, &job);
+    }
+    const tbe_overflow overflow = first_overflow(&job);
+    if (overflow.row < 0) {
+        tbe_run_range(targets_are_distinct(transfer) ? &call->threads : &tbe_this_thread,
+                      transfer->num_rows, cost, inside == outside ? copy_rows : convert_rows, &job);
+    }
+    return overflow;
+}

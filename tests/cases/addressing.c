@@ -1,0 +1,160 @@
+/* Where rows are read and written: huge tables, odd addresses, strides and variable batches. */
+#include <string.h>
+
+#include "support/fixture.h"
+
+static void case_17_table_of_more_than_2_to_the_32_elements(void) {
+    enum { LAST_ROW = 1 << 25, WIDTH = 128 };
+    problem p = {.dtype = TBE_FP16, .gradient_dtype = TBE_FP16, .value = counting_value};
+    add_table(&p, 1, WIDTH, TBE_POOL_SUM);
+    add_table(&p, 1, WIDTH, TBE_POOL_SUM);
+    p.mode = TBE_ACCUMULATE;
+    p.ids = LIST(LAST_ROW, 0);
+    p.offsets = LIST(0, 1, 2);
+    p.ids_32bit = true;
+    fixture *f = open_fixture(&p);
+
+    p.tables[0].rows = LAST_ROW + 1;
+    f->layout = open_layout(&p);
+    const int64_t bytes = weights_bytes(&p);
+    f->weights = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
+    f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
+    const int64_t last = (int64_t)LAST_ROW * WIDTH; /* the second table follows this row */
+    for (int64_t i = 0; i < 2 * (int64_t)WIDTH; i++) {
+        set_element(f->weights.data, TBE_FP16, last + i, (double)i + 1);
+        set_element(f->gradients.tables.data, TBE_FP16, last + i, 10);
+    }
+    run_both(f);
+    for (int64_t i = 0; i < 2 * (int64_t)WIDTH; i++) {
+        EXPECT_EQUAL(get_element(f->output.data, TBE_FP32, i), i + 1);
+        EXPECT_EQUAL(get_element(f->gradients.tables.data, TBE_FP16, last + i), 11);
+        EXPECT_EQUAL(get_element(f->gradients.tables.data, TBE_FP16, i), 0);
+    }
+    EXPECT_EQUAL(f->gradients.sample_weights[0], 128 * 129 / 2.0);
+
+    memset(f->output.data, 0, f->output.bytes);
+    EXPECT_OK(tbe_export_rows(f->layout, f->weights, 0, p.ids.at, 1, &f->output, NULL));
+    EXPECT_EQUAL(get_element(f->output.data, TBE_FP32, WIDTH - 1), WIDTH);
+}
+
+static problem three_widths(tbe_dtype dtype) {
+    problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
+    add_table(&p, 9, 16, TBE_POOL_SUM);
+    add_table(&p, 7, 128, TBE_POOL_MEAN);
+    add_table(&p, 5, 21, TBE_POOL_SUM);
+    fill_batch(&p, 6, 4);
+    fill_sample_weights(&p);
+    return p;
+}
+
+static void case_18_alignment_changes_no_bit(void) {
+    FOR_EACH_DTYPE(dtype) {
+        problem p = three_widths(dtype);
+        p.starts_at_page = true;
+        const fixture *aligned = verify(&p);
+        for (p.misalignment = 1; p.misalignment < 8; p.misalignment += 3) {
+            expect_same_results(verify(&p), aligned);
+        }
+    }
+}
+
+static void tables_lie_at_any_byte_in_any_order(void) {
+    FOR_EACH_DTYPE(dtype) {
+        problem p = three_widths(dtype);
+        const fixture *packed = verify(&p);
+        p.tables[0].flags = p.tables[1].flags = TBE_HAS_BYTE_OFFSET;
+        p.tables[0].byte_offset = 5001;
+        p.tables[1].byte_offset = 3;
+        const fixture *scattered = verify(&p);
+        expect_same_results(scattered, packed);
+
+        int64_t byte = 0;
+        int64_t element = 0;
+        EXPECT_OK(tbe_locate_table(scattered->layout, 2, &byte, &element));
+        EXPECT_EQUAL(byte, 3 + element_bytes(dtype) * 7 * 128);
+        EXPECT_EQUAL(element, 9 * 16 + 7 * 128);
+        EXPECT_EQUAL(tbe_weights_bytes(scattered->layout), 5001 + element_bytes(dtype) * 9 * 16);
+    }
+}
+
+static void stride_leaves_the_other_columns_alone(void) {
+    problem p = three_widths(TBE_FP16);
+    p.stride_slack = 3;
+    const fixture *f = verify(&p);
+    EXPECT_EQUAL(f->output.row_stride, 16 + 128 + 21 + 3);
+    int64_t column = 0;
+    EXPECT_OK(tbe_locate_feature(f->layout, 2, &column));
+    EXPECT_EQUAL(column, 16 + 128);
+    EXPECT_ERROR(tbe_locate_feature(f->layout, 3, &column), TBE_INVALID_ARGUMENT, "feature is 3");
+}
+
+/* FBGEMM's order: input by feature, rank, sample; output by rank, feature, sample. The batch sizes
+ * are {{1, 2}, {2, 1}}. */
+static void variable_batch_in_rank_order(void) {
+    problem p = {.value = counting_value};
+    add_table(&p, 9, 1, TBE_POOL_SUM);
+    add_table(&p, 9, 2, TBE_POOL_MEAN);
+    p.ids = LIST(0, 1, 2, 3, 4, 5, 7);
+    p.offsets = LIST(0, 1, 2, 3, 4, 5, 7);
+    p.block_bag_starts = LIST(0, 1, 3, 5, 6);
+    p.block_output_starts = LIST(0, 5, 1, 7);
+    const fixture *f = verify(&p);
+    static const double expected[] = {1, 4, 4, 5, 5, 2, 3, 7, 7};
+    EXPECT_EQUAL(f->output.bytes, COUNT(expected) * 4);
+    for (int64_t i = 0; i < COUNT(expected); i++) {
+        EXPECT_EQUAL(get_element(f->output.data, TBE_FP32, i), expected[i]);
+    }
+}
+
+static void zeroing_clears_the_named_rows_alone(void) {
+    enum { ROWS = 3000, WIDTH = 19, PADDING = 5 };
+    FOR_EACH_DTYPE(dtype) {
+        problem p = {.dtype = dtype, .gradient_dtype = dtype, .mode = TBE_ACCUMULATE};
+        add_table(&p, ROWS, WIDTH, TBE_POOL_MEAN);
+        set_padding(&p, 0, PADDING);
+        fill_batch(&p, 500, 10);
+        int64_t *ids = fill_ids(&p, 5000);
+        for (int64_t i = 0; i < 1000; i++) {
+            ids[i * 5] = i % 2 ? PADDING : 17; /* a hot row, and ids that name no row */
+        }
+        fixture *f = open_fixture(&p);
+        const int64_t row_bytes = WIDTH * element_bytes(dtype);
+        char *expected = guarded_copy(f->old_gradient, ROWS * row_bytes);
+        for (int64_t i = 0; i < p.ids.count; i++) {
+            memset(expected + ids[i] * row_bytes, 0, ids[i] == PADDING ? 0 : (size_t)row_bytes);
+        }
+        f->context.pool = open_pool(7);
+        EXPECT_OK(tbe_zero_gradient_rows(f->layout, &f->batch, &f->gradients, &f->context));
+        EXPECT(memcmp(f->gradients.tables.data, expected, f->gradients.tables.bytes) == 0);
+    }
+}
+
+static void each_gradient_is_computed_only_when_asked_for(void) {
+    const problem p = three_widths(TBE_FP16);
+    const fixture *both = verify(&p);
+    fixture *f = clone_fixture(both);
+    EXPECT_OK(run_forward(f));
+
+    fixture frozen = *f;
+    frozen.gradients.tables = (tbe_buffer){0};
+    EXPECT_OK(run_backward(&frozen));
+    EXPECT(memcmp(f->gradients.tables.data, f->old_gradient, f->gradients.tables.bytes) == 0);
+
+    fixture tables_only = *f;
+    tables_only.gradients.sample_weights = NULL;
+    tables_only.gradients.num_sample_weights = 0;
+    tables_only.weights = (tbe_buffer){0};
+    EXPECT_OK(run_backward(&tables_only));
+    expect_same_results(f, both);
+}
+
+const test_case addressing_cases[] = {
+    CASE(case_17_table_of_more_than_2_to_the_32_elements),
+    CASE(case_18_alignment_changes_no_bit),
+    CASE(tables_lie_at_any_byte_in_any_order),
+    CASE(stride_leaves_the_other_columns_alone),
+    CASE(variable_batch_in_rank_order),
+    CASE(zeroing_clears_the_named_rows_alone),
+    CASE(each_gradient_is_computed_only_when_asked_for),
+    {0},
+};

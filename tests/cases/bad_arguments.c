@@ -1,0 +1,228 @@
+/* Wrong arguments, sizes past a limit, and structs of other versions. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/failing_system.h"
+#include "support/fixture.h"
+
+/* Makes one change to a valid spec, and expects it to be refused. */
+#define EXPECT_SPEC_ERROR(change, status, text)                                                    \
+    do {                                                                                           \
+        problem p = two_tables();                                                                  \
+        tbe_layout_spec spec = {sizeof spec, TBE_FP16, p.tables, 2, p.features, 2};                \
+        change;                                                                                    \
+        tbe_layout *layout = NULL;                                                                 \
+        fail_request(FAIL_NONE);                                                                   \
+        EXPECT_ERROR(tbe_layout_create(&spec, &layout), status, text);                             \
+        EXPECT(layout == NULL);                                                                    \
+    } while (0)
+
+/* Likewise for a valid call. */
+#define EXPECT_CALL_ERROR(valid, run, change, status, text)                                        \
+    do {                                                                                           \
+        fixture f = *(valid);                                                                      \
+        change;                                                                                    \
+        EXPECT_ERROR(run(&f), status, text);                                                       \
+    } while (0)
+
+enum { INVALID = TBE_INVALID_ARGUMENT };
+
+static problem two_tables(void) {
+    problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    add_table(&p, 5, 3, TBE_POOL_SUM);
+    return p;
+}
+
+static fixture *valid_call(void) {
+    problem p = two_tables();
+    fill_batch(&p, 2, 3);
+    return verify(&p);
+}
+
+static void place_at(tbe_table *table, int64_t byte) {
+    table->flags = TBE_HAS_BYTE_OFFSET;
+    table->byte_offset = byte;
+}
+
+static void bad_tables_are_refused(void) {
+    EXPECT_SPEC_ERROR(spec.struct_size = 0, INVALID, "spec.struct_size is 0");
+    EXPECT_SPEC_ERROR(spec.dtype = 3, INVALID, "dtype 3");
+    EXPECT_SPEC_ERROR(spec.tables = NULL, INVALID, "spec.tables is NULL");
+    EXPECT_SPEC_ERROR(spec.num_tables = 0, INVALID, "spec.num_tables is 0");
+    EXPECT_SPEC_ERROR(p.tables[1].struct_size = 0, INVALID, "tables[1]: table.struct_size");
+    EXPECT_SPEC_ERROR(p.tables[1].struct_size += 8, INVALID, "differs from the first");
+    EXPECT_SPEC_ERROR(p.tables[1].rows = -1, INVALID, "tables[1]: rows is -1");
+    EXPECT_SPEC_ERROR(p.tables[0].width = 0, INVALID, "tables[0]: width is 0");
+    EXPECT_SPEC_ERROR(p.tables[0].flags = 4, TBE_UNSUPPORTED, "unknown bit");
+    EXPECT_SPEC_ERROR(p.tables[0].padding_id = 2, INVALID, "TBE_HAS_PADDING_ID");
+    EXPECT_SPEC_ERROR(p.tables[0].byte_offset = 2, INVALID, "TBE_HAS_BYTE_OFFSET");
+    EXPECT_SPEC_ERROR(place_at(&p.tables[0], -1), INVALID, "byte_offset is -1");
+    EXPECT_SPEC_ERROR(place_at(&p.tables[1], 31), INVALID, "tables 0 and 1 overlap at byte 31");
+}
+
+static void bad_features_are_refused(void) {
+    EXPECT_SPEC_ERROR(spec.features = NULL, INVALID, "spec.features is NULL");
+    EXPECT_SPEC_ERROR(spec.num_features = 0, INVALID, "spec.num_features is 0");
+    EXPECT_SPEC_ERROR(p.features[1].table = 2, INVALID, "features[1]: table is 2, outside [0, 2)");
+    EXPECT_SPEC_ERROR(p.features[0].pooling = 3, INVALID, "features[0]: pooling is 3");
+    EXPECT_SPEC_ERROR(p.features[1].pooling = TBE_POOL_NONE, INVALID, "cannot be mixed");
+    EXPECT_SPEC_ERROR(p.features[0].pooling = p.features[1].pooling = TBE_POOL_NONE, INVALID,
+                      "needs one width");
+}
+
+static void sizes_past_a_limit_are_refused_before_allocating(void) {
+    EXPECT_SPEC_ERROR(spec.num_tables = TBE_MAX_TABLES + 1, TBE_TOO_LARGE, "limit of 1048576");
+    EXPECT_SPEC_ERROR(spec.num_features = TBE_MAX_FEATURES + 1, TBE_TOO_LARGE, "num_features");
+    EXPECT_SPEC_ERROR(p.tables[0].width = INT64_C(1) << 31, TBE_TOO_LARGE, "width");
+    EXPECT_SPEC_ERROR(p.tables[1].rows = INT64_MAX, TBE_TOO_LARGE, "tables[1]");
+    EXPECT_SPEC_ERROR(place_at(&p.tables[1], INT64_MAX / 2), TBE_TOO_LARGE, "tables[1]");
+    EXPECT_SPEC_ERROR(p.tables[1].rows = INT64_C(1) << 61, TBE_TOO_LARGE, "tables[1]");
+    EXPECT_EQUAL(requests_seen(), 0);
+
+    const fixture *valid = valid_call();
+    size_t bytes = 0;
+    tbe_buffer buffer;
+    EXPECT_ERROR(tbe_workspace_bytes(valid->layout, INT64_C(1) << 31, 1, &bytes), TBE_TOO_LARGE,
+                 "num_ids");
+    EXPECT_ERROR(tbe_buffer_alloc(valid->layout, SIZE_MAX, &buffer), TBE_TOO_LARGE, "limit");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.num_ids = INT64_C(1) << 31, TBE_TOO_LARGE,
+                      "num_ids");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.num_offsets = INT64_MAX, TBE_TOO_LARGE,
+                      "num_offsets");
+    EXPECT_CALL_ERROR(valid, run_forward, f.output.row_stride = INT64_MAX, TBE_TOO_LARGE, "output");
+}
+
+static void unknown_instruction_set_is_refused(void) {
+    EXPECT(setenv("TBE_ISA", "sse9", 1) == 0);
+    EXPECT_SPEC_ERROR((void)0, INVALID, "TBE_ISA is \"sse9\"");
+}
+
+static void bad_forward_arguments_are_refused(void) {
+    const fixture *valid = valid_call();
+    const int32_t narrow[1] = {0};
+    EXPECT_CALL_ERROR(valid, run_forward, f.layout = NULL, INVALID, "layout is NULL");
+    EXPECT_CALL_ERROR(valid, run_forward, f.weights.bytes--, INVALID,
+                      "weights has 61 bytes, and needs 62");
+    EXPECT_CALL_ERROR(valid, run_forward, f.weights.data = NULL, INVALID, "weights has no data");
+    EXPECT_CALL_ERROR(valid, run_forward, f.output.bytes--, INVALID,
+                      "output has 55 bytes, and needs 56");
+    EXPECT_CALL_ERROR(valid, run_forward, f.output.dtype = -1, INVALID, "output has dtype -1");
+    EXPECT_CALL_ERROR(valid, run_forward, f.output.row_stride = 6, INVALID, "row_stride is 6");
+    EXPECT_CALL_ERROR(valid, run_forward, f.output.row_stride = -7, INVALID, "row_stride is -7");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.ids32 = narrow, INVALID, "both set");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.ids64 = NULL, INVALID, "ids32 are both NULL");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.offsets64 = NULL, INVALID, "offsets32 are both");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.ids64 = (void *)((char *)f.weights.data + 1),
+                      INVALID, "not aligned");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.num_ids = -1, INVALID, "num_ids is -1");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.num_offsets = 0, INVALID, "num_offsets is 0");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.num_offsets = 4, INVALID, "the 2 features");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.reserved = 1, TBE_UNSUPPORTED, "reserved");
+    EXPECT_CALL_ERROR(valid, run_forward, f.context.on_bad_id = 2, INVALID, "on_bad_id is 2");
+    EXPECT_CALL_ERROR(valid, run_forward, f.context.num_threads = 4, INVALID, "context.pool");
+    EXPECT_CALL_ERROR(valid, run_forward, f.context.report = &(tbe_report){0}, INVALID,
+                      "context.report.struct_size");
+    EXPECT_ERROR(tbe_forward(valid->layout, valid->weights, NULL, &valid->output, NULL), INVALID,
+                 "batch is NULL");
+}
+
+static void bad_backward_arguments_are_refused(void) {
+    const fixture *valid = valid_call();
+    EXPECT_CALL_ERROR(valid, run_backward, f.upstream.bytes--, INVALID, "upstream has 55 bytes");
+    EXPECT_CALL_ERROR(valid, run_backward, f.gradients.tables.bytes--, INVALID, "gradients.tables");
+    EXPECT_CALL_ERROR(valid, run_backward, f.gradients.tables.data = NULL, INVALID, "no data");
+    EXPECT_CALL_ERROR(valid, run_backward, f.gradients.dtype = TBE_BF16, INVALID, "tables' type");
+    EXPECT_CALL_ERROR(valid, run_backward, f.gradients.mode = 2, INVALID, "mode is 2");
+    EXPECT_CALL_ERROR(valid, run_backward, f.gradients.reserved = 1, TBE_UNSUPPORTED, "reserved");
+    EXPECT_CALL_ERROR(valid, run_backward, f.gradients.num_sample_weights--, INVALID,
+                      "num_sample_weights is 11, and must be at least 12");
+    EXPECT_CALL_ERROR(valid, run_backward, f.weights.bytes = 0, INVALID, "weights has 0 bytes");
+    EXPECT_CALL_ERROR(valid, run_backward, f.context.workspace.bytes--, INVALID, "workspace");
+}
+
+#define STARTS(...) ((const int64_t[]){__VA_ARGS__})
+
+static void bad_blocks_are_refused(void) {
+    problem p = two_tables();
+    fill_batch(&p, 2, 3);
+    p.block_bag_starts = LIST(0, 2, 4);
+    p.block_output_starts = LIST(6, 0);
+    const fixture *valid = verify(&p);
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.num_blocks = 0, INVALID, "num_blocks is 0");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.num_blocks = 1, INVALID, "multiple of the 2");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.block_output_starts = NULL, INVALID, "is NULL");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.block_bag_starts = STARTS(1, 2, 4), INVALID,
+                      "block_bag_starts[0] is 1");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.block_bag_starts = STARTS(0, -1, 4), INVALID,
+                      "block_bag_starts[1] is -1");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.block_bag_starts = STARTS(0, 2, 3), INVALID,
+                      "block_bag_starts[2] is 3");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.block_output_starts = STARTS(5, 0), INVALID,
+                      "blocks 1 and 0 overlap at element 5");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.block_output_starts = STARTS(6, -1), INVALID,
+                      "block_output_starts[1] is -1");
+    EXPECT_CALL_ERROR(valid, run_forward, f.batch.block_output_starts = STARTS(INT64_MAX, 0),
+                      TBE_TOO_LARGE, "block_output_starts[0]");
+    EXPECT_CALL_ERROR(valid, run_backward, f.batch.block_output_starts = STARTS(7, 0), INVALID,
+                      "upstream has 56 bytes, and needs 60");
+    EXPECT_CALL_ERROR(valid, run_forward, f.output.row_stride = 14, INVALID, "flat");
+    const problem unpooled = small_problem(TBE_FP16, TBE_POOL_NONE);
+    EXPECT_CALL_ERROR(valid, run_forward, f.layout = open_layout(&unpooled), INVALID, "sum or mean");
+}
+
+static void unordered_blocks_have_a_limit(void) {
+    for (int64_t count = TBE_MAX_UNORDERED_BLOCKS; count <= TBE_MAX_UNORDERED_BLOCKS + 1; count++) {
+        problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+        fill_batch(&p, count, 1);
+        int64_t *descending = guarded_alloc(count * 8);
+        for (int64_t k = 0; k < count; k++) {
+            descending[k] = (count - 1 - k) * 4;
+        }
+        p.block_bag_starts = p.offsets;
+        p.block_output_starts = (int_list){descending, count};
+        fixture *f = open_forward_fixture(&p);
+        if (count == TBE_MAX_UNORDERED_BLOCKS) {
+            EXPECT_OK(run_forward(f));
+        } else {
+            EXPECT_ERROR(run_forward(f), TBE_TOO_LARGE, "limited to 4096 blocks");
+        }
+    }
+}
+
+static void newer_structs_work_unless_they_set_a_new_field(void) {
+    struct {
+        tbe_table known;
+        int64_t added;
+    } tables[2] = {{{sizeof tables[0], .rows = 4, .width = 4}, 0},
+                   {{sizeof tables[0], .rows = 5, .width = 3}, 0}};
+    const tbe_layout_spec spec = {sizeof spec, TBE_FP16, .tables = &tables[0].known, .num_tables = 2};
+    const fixture *valid = valid_call();
+    fixture *f = clone_fixture(valid);
+    struct {
+        tbe_report known;
+        int64_t added;
+    } report = {{.struct_size = sizeof report}, 42};
+    f->context.report = &report.known;
+    EXPECT_OK(tbe_layout_create(&spec, &f->layout));
+    run_both(f);
+    expect_same_results(f, valid);
+    EXPECT(report.known.struct_size == sizeof report && report.added == 42);
+    tbe_layout_destroy(f->layout);
+
+    tables[1].added = 1;
+    EXPECT_ERROR(tbe_layout_create(&spec, &f->layout), TBE_UNSUPPORTED,
+                 "tables[1]: table sets a field at byte 40");
+}
+
+const test_case bad_arguments_cases[] = {
+    CASE(bad_tables_are_refused),
+    CASE(bad_features_are_refused),
+    CASE(sizes_past_a_limit_are_refused_before_allocating),
+    CASE(unknown_instruction_set_is_refused),
+    CASE(bad_forward_arguments_are_refused),
+    CASE(bad_backward_arguments_are_refused),
+    CASE(bad_blocks_are_refused),
+    CASE(unordered_blocks_have_a_limit),
+    CASE(newer_structs_work_unless_they_set_a_new_field),
+    {0},
+};

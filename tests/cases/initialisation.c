@@ -1,0 +1,109 @@
+/* Seeded initialisation. */
+#include <math.h>
+#include <string.h>
+
+#include "core/random.h"
+#include "support/fixture.h"
+
+enum { ROWS = 3001, WIDTH = 67, ELEMENTS = ROWS * WIDTH, SEED = 12345 };
+
+static problem two_equal_tables(tbe_dtype dtype) {
+    problem p = {.dtype = dtype};
+    add_table(&p, ROWS, WIDTH, TBE_POOL_SUM);
+    add_table(&p, ROWS, WIDTH, TBE_POOL_SUM);
+    return p;
+}
+
+static tbe_buffer weights_for(const problem *p) {
+    return (tbe_buffer){guarded_alloc(weights_bytes(p)), (size_t)weights_bytes(p), NULL};
+}
+
+/* The known answers that Philox's authors publish with Random123. */
+static void philox_gives_the_published_words(void) {
+    static const uint32_t expected[][4] = {{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8},
+                                           {0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd},
+                                           {0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1}};
+    const tbe_philox_block actual[] = {
+        tbe_philox(0, 0, 0), tbe_philox(UINT64_MAX, UINT64_MAX, UINT64_MAX),
+        tbe_philox(0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88)};
+    EXPECT(memcmp(actual, expected, sizeof expected) == 0);
+}
+
+static uint32_t word_for(int64_t table, int64_t element) {
+    return tbe_philox(SEED, (uint64_t)table, (uint64_t)element / 4).word[element % 4];
+}
+
+static void uniform_values_follow_the_documented_formula(void) {
+    FOR_EACH_DTYPE(dtype) {
+        const problem p = two_equal_tables(dtype);
+        const tbe_buffer weights = weights_for(&p);
+        const tbe_context context = {sizeof context, .pool = open_pool(7)};
+        EXPECT_OK(tbe_init_uniform(open_layout(&p), weights, TBE_ALL_TABLES, SEED, -1, 2, &context));
+        for (int64_t i = 0; i < 2 * (int64_t)ELEMENTS; i++) {
+            const double unit = ldexp(word_for(i / ELEMENTS, i % ELEMENTS) >> 8, -24);
+            const double value = round_to(TBE_FP32, round_to(TBE_FP32, 3 * unit) - 1);
+            EXPECT_EQUAL(get_element(weights.data, dtype, i), round_to(dtype, value));
+        }
+    }
+}
+
+static void normal_values_match_box_muller_in_fp64(void) {
+    const problem p = two_equal_tables(TBE_FP32);
+    const tbe_buffer weights = weights_for(&p);
+    EXPECT_OK(tbe_init_normal(open_layout(&p), weights, 0, SEED, 0, 1, NULL));
+    double moments[5] = {0};
+    for (int64_t i = 0; i < ELEMENTS; i++) {
+        const uint32_t angle_word = word_for(0, i | 1);
+        const double radius = sqrt(-2 * log(1 - ldexp(word_for(0, i & ~1) >> 8, -24)));
+        const double within = ldexp(angle_word << 2 >> 8, -24) - 0.5;
+        const double angle = (within + (angle_word >> 30)) * M_PI / 2;
+        const double actual = get_element(weights.data, TBE_FP32, i);
+        const double exact = radius * (i % 2 ? sin(angle) : cos(angle));
+        /* The series' truncation and about a dozen FP32 roundings. */
+        EXPECT_THAT(fabs(actual - exact) <= 16 * 0x1p-24 * radius, "value %" PRId64 " is %g, not %g",
+                    i, actual, exact);
+        for (int power = 1; power < 5; power++) {
+            moments[power] += pow(actual, power) / ELEMENTS;
+        }
+    }
+    /* Within five standard errors; x, x^2 and x^4 have variances 1, 2 and 96. */
+    EXPECT(fabs(moments[1]) < 5 * sqrt(1.0 / ELEMENTS));
+    EXPECT(fabs(moments[2] - 1) < 5 * sqrt(2.0 / ELEMENTS));
+    EXPECT(fabs(moments[4] - 3) < 5 * sqrt(96.0 / ELEMENTS));
+    EXPECT_EQUAL(((unsigned char *)weights.data)[table_start_byte(&p, 1)], GUARDED_FILL);
+}
+
+static void normal_values_do_not_depend_on_path_or_threads(void) {
+    const problem p = two_equal_tables(TBE_FP16);
+    const tbe_buffer together = weights_for(&p);
+    const tbe_buffer apart = weights_for(&p);
+    const tbe_context context = {sizeof context, .pool = open_pool(7)};
+    EXPECT_OK(tbe_init_normal(open_layout(&p), together, TBE_ALL_TABLES, SEED, 3, 0.5F, &context));
+    EXPECT_OK(tbe_init_normal(open_portable_layout(&p), apart, 1, SEED, 3, 0.5F, NULL));
+    EXPECT_OK(tbe_init_normal(open_portable_layout(&p), apart, 0, SEED, 3, 0.5F, NULL));
+    EXPECT(memcmp(together.data, apart.data, apart.bytes) == 0);
+    EXPECT_OK(tbe_init_normal(open_layout(&p), apart, 0, SEED + 1, 3, 0.5F, NULL));
+    EXPECT(memcmp(together.data, apart.data, apart.bytes) != 0);
+}
+
+static void impossible_distributions_are_refused(void) {
+    const problem p = two_equal_tables(TBE_FP16);
+    const tbe_layout *layout = open_layout(&p);
+    const tbe_buffer w = weights_for(&p);
+    guarded_make_read_only(w.data, (int64_t)w.bytes);
+    EXPECT_ERROR(tbe_init_uniform(layout, w, 0, 1, 2, 1, NULL), TBE_INVALID_ARGUMENT, "ascending");
+    EXPECT_ERROR(tbe_init_uniform(layout, w, 0, 1, NAN, 1, NULL), TBE_INVALID_ARGUMENT, "finite");
+    EXPECT_ERROR(tbe_init_uniform(layout, w, 0, 1, 0, 1e5F, NULL), TBE_VALUE_OVERFLOW, "FP16");
+    EXPECT_ERROR(tbe_init_uniform(layout, w, 2, 1, 0, 1, NULL), TBE_INVALID_ARGUMENT, "table is 2");
+    EXPECT_ERROR(tbe_init_normal(layout, w, 0, 1, 0, -1, NULL), TBE_INVALID_ARGUMENT, "negative");
+    EXPECT_ERROR(tbe_init_normal(layout, w, 0, 1, 0, 2e4F, NULL), TBE_VALUE_OVERFLOW, "FP16");
+}
+
+const test_case initialisation_cases[] = {
+    CASE(philox_gives_the_published_words),
+    CASE(uniform_values_follow_the_documented_formula),
+    CASE(normal_values_match_box_muller_in_fp64),
+    CASE(normal_values_do_not_depend_on_path_or_threads),
+    CASE(impossible_distributions_are_refused),
+    {0},
+};

@@ -1,0 +1,189 @@
+/* The pool, the caller's parallel-for, and calls from many threads at once. */
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "support/fixture.h"
+
+static fixture *large_enough_for_threads(void) {
+    problem p = {.dtype = TBE_FP16};
+    add_table(&p, 500, 32, TBE_POOL_SUM);
+    add_table(&p, 3, 20, TBE_POOL_MEAN);
+    fill_batch(&p, 300, 10);
+    return verify(&p);
+}
+
+static void case_19_pool_works_in_a_forked_child(void) {
+    const fixture *expected = large_enough_for_threads();
+    fixture *parent = clone_fixture(expected);
+    fixture *f = clone_fixture(expected);
+    f->context.pool = parent->context.pool = open_pool(4);
+    run_both(parent);
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        run_both(f);
+        expect_same_results(f, expected);
+        release_test_resources();
+        _exit(0);
+    }
+    int status = -1;
+    EXPECT(child > 0 && waitpid(child, &status, 0) == child);
+    EXPECT_EQUAL(status, 0);
+    run_both(f);
+    expect_same_results(f, expected);
+}
+
+typedef struct loop_log {
+    int64_t calls;
+    int64_t widest;
+} loop_log;
+
+static void run_backwards(void *user, int64_t count, tbe_task_fn task, void *arg) {
+    loop_log *log = user;
+    log->calls++;
+    log->widest = count > log->widest ? count : log->widest;
+    while (count > 0) {
+        task(arg, --count);
+    }
+}
+
+static loop_log log_of(tbe_status (*run)(fixture *), fixture *f, int64_t num_threads) {
+    loop_log log = {0};
+    f->context.parallel_for = run_backwards;
+    f->context.parallel_for_user = &log;
+    f->context.num_threads = num_threads;
+    EXPECT_OK(run(f));
+    f->context.parallel_for_user = NULL;
+    return log;
+}
+
+static void callers_parallel_for_gives_the_same_bits(void) {
+    const fixture *expected = large_enough_for_threads();
+    fixture *f = clone_fixture(expected);
+    EXPECT_EQUAL(log_of(run_forward, f, 3).widest, 3);
+    EXPECT_EQUAL(log_of(run_backward, f, 3).widest, 3);
+    expect_same_results(f, expected);
+
+    f->context.pool = open_pool(2);
+    EXPECT_ERROR(run_forward(f), TBE_INVALID_ARGUMENT, "both a pool and a parallel_for");
+    f->context.pool = NULL;
+    f->context.num_threads = 0;
+    EXPECT_ERROR(run_forward(f), TBE_INVALID_ARGUMENT, "num_threads is 0");
+}
+
+static void small_calls_run_inline(void) {
+    problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    fill_batch(&p, 8, 20);
+    fixture *f = open_fixture(&p);
+    EXPECT_EQUAL(log_of(run_forward, f, 8).calls, 0);
+    EXPECT_EQUAL(log_of(run_backward, f, 8).calls, 0);
+}
+
+/* One loop goes over the bags or rows; any more are the threads sharing this one sum's chunks. */
+static void one_giant_bag_on_one_row_is_shared_out(void) {
+    problem p = {.dtype = TBE_FP16, .mode = TBE_ACCUMULATE};
+    add_table(&p, 1, 32, TBE_POOL_MEAN);
+    fill_batch(&p, 1, 16000);
+    const fixture *expected = verify(&p);
+    fixture *f = clone_fixture(expected);
+    EXPECT(log_of(run_forward, f, TBE_MAX_THREADS).calls > 1);
+    const int64_t for_the_row = log_of(run_backward, f, TBE_MAX_THREADS).calls;
+    expect_same_results(f, expected);
+
+    p.tables[0].rows = 1000;
+    fill_batch(&p, 1, 16000);
+    EXPECT(for_the_row > log_of(run_backward, open_fixture(&p), TBE_MAX_THREADS).calls);
+}
+
+typedef struct caller {
+    fixture *f;
+    int64_t bad_id;
+    bool succeeded;
+} caller;
+
+static void *call_repeatedly(void *arg) {
+    caller *self = arg;
+    const tbe_batch bad = {sizeof bad, .ids64 = &self->bad_id, .num_ids = 1,
+                           .offsets64 = (const int64_t[]){0, 1, 1}, .num_offsets = 3};
+    char own_message[32];
+    (void)snprintf(own_message, sizeof own_message, "bad id %" PRId64, self->bad_id);
+    fixture *f = self->f;
+    self->succeeded = true;
+    for (int round = 0; round < 20; round++) {
+        self->succeeded &= tbe_forward(f->layout, f->weights, &bad, &f->output, NULL) == TBE_BAD_ID &&
+                           run_forward(f) == TBE_OK && run_backward(f) == TBE_OK &&
+                           strstr(tbe_last_error(), own_message) != NULL;
+    }
+    return NULL;
+}
+
+static void concurrent_callers_share_layout_weights_and_pool(void) {
+    const fixture *expected = large_enough_for_threads();
+    caller callers[6];
+    pthread_t threads[COUNT(callers)];
+    for (int64_t i = 0; i < COUNT(callers); i++) {
+        callers[i] = (caller){clone_fixture(expected), 1000 + i, false};
+        callers[i].f->context.pool = i % 3 ? open_pool(3) : NULL;
+        EXPECT(pthread_create(&threads[i], NULL, call_repeatedly, &callers[i]) == 0);
+    }
+    for (int64_t i = 0; i < COUNT(callers); i++) {
+        EXPECT(pthread_join(threads[i], NULL) == 0);
+        EXPECT(callers[i].succeeded);
+        expect_same_results(callers[i].f, expected);
+    }
+}
+
+static void count_visit(void *visits, int64_t index) { ((int *)visits)[index]++; }
+
+static void run_nested(void *visits, int64_t index) {
+    tbe_pool_run(open_pool(4), 8, count_visit, (int *)visits + index * 8);
+}
+
+static void pool_runs_each_task_once(void) {
+    tbe_pool *pool = open_pool(4);
+    EXPECT_EQUAL(tbe_pool_num_threads(pool), 4);
+    for (int64_t round = 0; round < 2000; round++) {
+        int visits[64] = {0};
+        const int64_t count = round % 9;
+        if (round % 200 == 0) {
+            usleep(2000); /* long enough for the workers to fall asleep */
+        }
+        tbe_pool_run(pool, count, run_nested, visits);
+        for (int64_t i = 0; i < COUNT(visits); i++) {
+            EXPECT_EQUAL(visits[i], i < count * 8);
+        }
+    }
+    EXPECT(tbe_pool_num_threads(open_pool(0)) >= 1);
+    EXPECT_ERROR(tbe_pool_create(-1, &pool), TBE_INVALID_ARGUMENT, "num_threads is -1");
+    EXPECT_ERROR(tbe_pool_create(TBE_MAX_THREADS + 1, &pool), TBE_TOO_LARGE, "limit of 1024");
+}
+
+static void meet(void *barrier, int64_t index) {
+    (void)index;
+    (void)pthread_barrier_wait(barrier);
+}
+
+/* The tasks finish only if three threads hold one each, so sleeping workers must have woken. */
+static void pool_wakes_all_its_threads(void) {
+    pthread_barrier_t barrier;
+    EXPECT(pthread_barrier_init(&barrier, NULL, 3) == 0);
+    for (int round = 0; round < 10; round++) {
+        tbe_pool_run(open_pool(3), 3, meet, &barrier);
+        usleep(1000);
+    }
+    EXPECT(pthread_barrier_destroy(&barrier) == 0);
+}
+
+const test_case threads_cases[] = {
+    CASE(case_19_pool_works_in_a_forked_child),
+    CASE(callers_parallel_for_gives_the_same_bits),
+    CASE(small_calls_run_inline),
+    CASE(one_giant_bag_on_one_row_is_shared_out),
+    CASE(concurrent_callers_share_layout_weights_and_pool),
+    CASE(pool_runs_each_task_once),
+    CASE(pool_wakes_all_its_threads),
+    {0},
+};

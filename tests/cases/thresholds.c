@@ -1,0 +1,109 @@
+/* Case 20: sizes on both sides of each point at which a kernel or a strategy changes. */
+#include "support/fixture.h"
+
+typedef struct shape {
+    int64_t rows;
+    int64_t width;
+    int64_t batch;
+    int64_t length;
+} shape;
+
+static void verify_shape(shape s, problem p, tbe_pooling pooling) {
+    test_note("%" PRId64 " rows, width %" PRId64 ", batch %" PRId64 ", length %" PRId64
+              ", dtypes %d to %d",
+              s.rows, s.width, s.batch, s.length, p.dtype, p.output_dtype);
+    p.seed = (uint64_t)(s.rows + s.width + s.batch + s.length);
+    add_table(&p, s.rows, s.width, pooling);
+    fill_batch(&p, s.batch, s.length);
+    fill_sample_weights(&p);
+    verify(&p);
+    release_fixtures();
+}
+
+/* Each shape, with one of its sizes also one lower and one higher. */
+static void verify_around(const shape *shapes, int64_t count, shape step) {
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t d = -1; d <= 1; d++) {
+            const shape s = {shapes[i].rows + d * step.rows, shapes[i].width + d * step.width,
+                             shapes[i].batch + d * step.batch, shapes[i].length + d * step.length};
+            verify_shape(s, (problem){.dtype = TBE_FP16, .mode = (tbe_gradient_mode)(i % 2)},
+                         d ? TBE_POOL_MEAN : TBE_POOL_SUM);
+        }
+    }
+}
+
+/* Every tile shape, as the only tile and as the last, between every pair of types. */
+static void case_20_widths(void) {
+    for (int64_t width = 1; width <= 130; width++) {
+        FOR_EACH_DTYPE(dtype) {
+            FOR_EACH_DTYPE(output) {
+                const problem p = {.dtype = dtype,
+                                   .output_dtype = output,
+                                   .gradient_dtype = width % 16 < 8 ? dtype : TBE_FP32,
+                                   .mode = (output + width / 16) % 2 ? TBE_ACCUMULATE : TBE_OVERWRITE};
+                verify_shape((shape){3, width, 2, 3}, p, (tbe_pooling)(width % 3));
+            }
+        }
+    }
+    /* Panels of a long sum, and the switch to sharing them among threads. */
+    static const shape shapes[] = {{2, 128, 1, 700}, {2, 256, 1, 700}, {1, 1024, 1, 300}};
+    verify_around(shapes, COUNT(shapes), (shape){.width = 1});
+}
+
+/* A chunk, a full list, a round of chunks, and the second level. With one row, the bag's length is
+ * also the number of terms in the row's gradient. */
+static void case_20_sum_lengths(void) {
+    static const shape shapes[] = {{1, 9, 1, 256},    {5, 9, 3, 256},   {1, 9, 1, 512},
+                                   {1, 128, 1, 8192}, {1, 3, 1, 65536}, {2, 1, 1, 65792}};
+    verify_around(shapes, COUNT(shapes), (shape){.length = 1});
+}
+
+/* Lists that fill with sums or with terms, one task or two, and the parallel check of offsets. */
+static void case_20_batch_sizes(void) {
+    static const shape shapes[] = {{900, 8, 256, 1}, {900, 8, 128, 4},  {900, 8, 256, 0},
+                                   {900, 32, 512, 2}, {900, 32, 2048, 1}, {900, 1, 32768, 1}};
+    verify_around(shapes, COUNT(shapes), (shape){.batch = 1});
+}
+
+/* Insertion or radix sort, one to three digits, and one thread or several. */
+static void case_20_sort_sizes(void) {
+    static const shape by_count[] = {{20, 2, 32, 1}, {5000, 2, 1024, 1}, {5000, 2, 16384, 1}};
+    verify_around(by_count, COUNT(by_count), (shape){.batch = 1});
+    static const shape by_rows[] = {{2, 2, 40, 1}, {64, 2, 40, 1}, {2048, 2, 20000, 1},
+                                    {4096, 2, 40, 1}};
+    verify_around(by_rows, COUNT(by_rows), (shape){.rows = 1});
+}
+
+/* A list holds a limited number of changes of width. */
+static void case_20_width_changes(void) {
+    for (int64_t tables = 31; tables <= 66; tables++) {
+        problem p = {.dtype = TBE_FP16};
+        for (int64_t t = 0; t < tables; t++) {
+            add_table(&p, 3, 1 + t % 11, TBE_POOL_SUM);
+        }
+        fill_batch(&p, 1, 2);
+        verify(&p);
+        release_fixtures();
+    }
+}
+
+const test_case thresholds_cases[] = {
+    CASE(case_20_widths),     CASE(case_20_sum_lengths),   CASE(case_20_batch_sizes),
+    CASE(case_20_sort_sizes), CASE(case_20_width_changes), {0},
+};
+
+static void case_20_third_level_of_chunks(void) {
+    static const shape shapes[] = {{1, 1, 1, 1 << 24}, {1, 1, 1, (1 << 24) + 70000}};
+    verify_around(shapes, COUNT(shapes), (shape){.length = 1});
+}
+
+static void case_20_third_digit_of_a_large_sort(void) {
+    static const shape shapes[] = {{1 << 22, 1, 20000, 1}};
+    verify_around(shapes, COUNT(shapes), (shape){.rows = 1});
+}
+
+const test_case slow_thresholds_cases[] = {
+    CASE(case_20_third_level_of_chunks),
+    CASE(case_20_third_digit_of_a_large_sort),
+    {0},
+};

@@ -1,0 +1,47 @@
+/* A problem as the library's arguments. Every buffer is guarded and has exactly its needed size,
+ * and the inputs are read-only. Tests may tamper with the fields before a call. */
+#ifndef TESTS_SUPPORT_FIXTURE_H
+#define TESTS_SUPPORT_FIXTURE_H
+
+#include "support/guarded.h"
+#include "support/problem.h"
+
+typedef struct fixture {
+    problem problem;
+    tbe_layout *layout;
+    tbe_buffer weights;
+    tbe_batch batch;
+    tbe_matrix output;
+    tbe_const_matrix upstream;
+    tbe_gradients gradients;
+    tbe_context context;
+    tbe_report report;
+    const void *old_gradient; /* what the table gradient holds before a backward */
+} fixture;
+
+/* These last until release_test_resources, which the runner calls after each case. */
+tbe_layout *open_layout(const problem *p);
+tbe_layout *open_portable_layout(const problem *p);
+tbe_pool *open_pool(int64_t num_threads);
+fixture *open_fixture(const problem *p);
+fixture *open_forward_fixture(const problem *p); /* without backward's buffers */
+
+/* Ends the fixtures and guarded memory. Call it between the rounds of a long loop. */
+void release_fixtures(void);
+void release_test_resources(void);
+
+/* Shares the inputs, and has fresh outputs and a workspace of its own. */
+fixture *clone_fixture(const fixture *original);
+
+tbe_status run_forward(fixture *f);
+tbe_status run_backward(fixture *f);
+void run_both(fixture *f);
+
+/* Output and both gradients are bit-identical, NaN payloads aside. */
+void expect_same_results(const fixture *a, const fixture *b);
+
+/* Runs both passes, holds them against the reference, and expects the same bits from the portable
+ * path and at 2 and 7 threads. */
+fixture *verify(const problem *p);
+
+#endif

@@ -1,0 +1,20 @@
+/* Test memory between two inaccessible pages, so that a stray access faults in any build. */
+#ifndef TESTS_SUPPORT_GUARDED_H
+#define TESTS_SUPPORT_GUARDED_H
+
+#include <stdint.h>
+
+enum { GUARDED_FILL = 0xAB, AT_PAGE_END = -1 };
+
+/* Filled with GUARDED_FILL. It starts `start` bytes after one guard, or ends at the other. */
+void *guarded_alloc_at(int64_t bytes, int64_t start);
+void *guarded_alloc(int64_t bytes);
+void *guarded_copy(const void *data, int64_t bytes);
+
+/* Zeros that take memory only where they are touched. */
+void *guarded_sparse(int64_t bytes);
+
+void guarded_make_read_only(const void *data, int64_t bytes);
+void guarded_free_all(void);
+
+#endif

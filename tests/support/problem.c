@@ -1,0 +1,149 @@
+#include "support/problem.h"
+
+#include <math.h>
+
+#include "support/guarded.h"
+
+double counting_value(const problem *p, int64_t table, int64_t index) {
+    const int64_t row = table < 0 ? 0 : index / p->tables[table].width;
+    return (double)(row + 1);
+}
+
+double random_value(const problem *p, int64_t table, int64_t index) {
+    const uint64_t bits = random_hash(random_hash(p->seed * 128 + (uint64_t)table) + (uint64_t)index);
+    return ldexp((double)(bits >> 32) - 0x1p31, p->exponent_shift - 30 - (int)(bits % 8));
+}
+
+void add_feature(problem *p, int64_t table, tbe_pooling pooling) {
+    EXPECT(p->num_features < MAX_TABLES);
+    p->features[p->num_features++] = (tbe_feature){sizeof(tbe_feature), pooling, table};
+}
+
+void add_table(problem *p, int64_t rows, int64_t width, tbe_pooling pooling) {
+    add_feature(p, p->num_tables, pooling);
+    p->tables[p->num_tables++] = (tbe_table){sizeof(tbe_table), .rows = rows, .width = width};
+}
+
+void set_padding(problem *p, int64_t table, int64_t id) {
+    p->tables[table].flags |= TBE_HAS_PADDING_ID;
+    p->tables[table].padding_id = id;
+}
+
+problem small_problem(tbe_dtype dtype, tbe_pooling pooling) {
+    problem p = {.dtype = dtype, .value = counting_value};
+    add_table(&p, 4, 4, pooling);
+    return p;
+}
+
+int64_t *fill_ids(problem *p, int64_t num_ids) {
+    int64_t *ids = guarded_alloc(num_ids * 8);
+    uint64_t state = p->seed;
+    for (int64_t bag = 0; bag < num_bags(p); bag++) {
+        const int64_t rows = p->tables[locate_bag(p, bag).table].rows;
+        for (int64_t i = p->offsets.at[bag]; i < p->offsets.at[bag + 1]; i++) {
+            ids[i] = random_below(&state, rows);
+        }
+    }
+    p->ids = (int_list){ids, num_ids};
+    return ids;
+}
+
+void fill_batch(problem *p, int64_t batch, int64_t length) {
+    const int64_t bags = batch * p->num_features;
+    int64_t *offsets = guarded_alloc((bags + 1) * 8);
+    for (int64_t bag = 0; bag <= bags; bag++) {
+        offsets[bag] = bag * length;
+    }
+    p->offsets = (int_list){offsets, bags + 1};
+    p->value = p->value ? p->value : random_value;
+    fill_ids(p, bags * length);
+}
+
+void fill_sample_weights(problem *p) {
+    const problem unscaled = {.seed = p->seed};
+    float *weights = guarded_alloc(p->ids.count * 4);
+    for (int64_t i = 0; i < p->ids.count; i++) {
+        weights[i] = (float)random_value(&unscaled, -2, i);
+    }
+    p->sample_weights = weights;
+}
+
+bool is_pooled(const problem *p) { return p->features[0].pooling != TBE_POOL_NONE; }
+
+int64_t num_bags(const problem *p) { return p->offsets.count - 1; }
+
+static int64_t table_elements(const problem *p, int64_t table) {
+    return p->tables[table].rows * p->tables[table].width;
+}
+
+int64_t table_start_byte(const problem *p, int64_t table) {
+    int64_t before = 0;
+    while (table > 0 && !(p->tables[table].flags & TBE_HAS_BYTE_OFFSET)) {
+        before += table_elements(p, --table) * element_bytes(p->dtype);
+    }
+    return p->tables[table].byte_offset + before;
+}
+
+int64_t table_start_element(const problem *p, int64_t table) {
+    int64_t start = 0;
+    for (int64_t t = 0; t < table; t++) {
+        start += table_elements(p, t);
+    }
+    return start;
+}
+
+int64_t weights_bytes(const problem *p) {
+    int64_t bytes = 0;
+    for (int64_t t = 0; t < p->num_tables; t++) {
+        const int64_t end = table_start_byte(p, t) + table_elements(p, t) * element_bytes(p->dtype);
+        bytes = end > bytes ? end : bytes;
+    }
+    return bytes;
+}
+
+static int64_t width_of_features(const problem *p, int64_t count) {
+    int64_t width = 0;
+    for (int64_t f = 0; f < count; f++) {
+        width += p->tables[p->features[f].table].width;
+    }
+    return width;
+}
+
+int64_t output_stride(const problem *p) {
+    if (p->block_bag_starts.at) {
+        return 0;
+    }
+    return width_of_features(p, is_pooled(p) ? p->num_features : 1) + p->stride_slack;
+}
+
+bag_place locate_bag(const problem *p, int64_t bag) {
+    const int64_t *starts = p->block_bag_starts.at;
+    if (!starts) {
+        const int64_t batch = num_bags(p) / p->num_features;
+        const tbe_feature *feature = &p->features[bag / batch];
+        return (bag_place){feature->table, feature->pooling,
+                           bag % batch * output_stride(p) + width_of_features(p, bag / batch)};
+    }
+    int64_t block = 0;
+    while (starts[block + 1] <= bag) {
+        block++;
+    }
+    const tbe_feature *feature = &p->features[block * p->num_features / p->block_output_starts.count];
+    return (bag_place){feature->table, feature->pooling,
+                       p->block_output_starts.at[block] +
+                           (bag - starts[block]) * p->tables[feature->table].width};
+}
+
+int64_t output_elements(const problem *p) {
+    if (!p->block_bag_starts.at) {
+        const int64_t rows = is_pooled(p) ? num_bags(p) / p->num_features : p->ids.count;
+        return rows > 0 ? rows * output_stride(p) - p->stride_slack : 0;
+    }
+    int64_t elements = 0;
+    for (int64_t bag = 0; bag < num_bags(p); bag++) {
+        const bag_place place = locate_bag(p, bag);
+        const int64_t end = place.output + p->tables[place.table].width;
+        elements = end > elements ? end : elements;
+    }
+    return elements;
+}

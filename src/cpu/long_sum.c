@@ -30,7 +30,7 @@ static void sum_chunks(void *arg, int64_t first, int64_t end) {
     const tbe_summation *summation = p->summation;
     const tbe_dtype source = summation->format.source;
     tbe_sum_list list;
-    tbe_list_init(&list, summation->kernels, (tbe_sum_format){source, TBE_FP32, 0.0F, false});
+    tbe_list_init(&list, summation->kernels, (tbe_sum_format){.source = source, .target = TBE_FP32});
     tbe_list_set_width(&list, p->width);
     tbe_tally total = {0, 0};
     for (int64_t chunk = first; chunk < end; chunk++) {

@@ -3,11 +3,13 @@
 
 #include <string.h>
 
+#include "cpu/kernels/kernels.h"
 #include "cpu/tasks.h"
 
 /* With 2^11 buckets the counters stay in the first-level cache. */
 enum { MAX_DIGIT_BITS = 11, MAX_BUCKETS = 1 << MAX_DIGIT_BITS };
 enum { INSERTION_LIMIT = 32, MIN_PART_ENTRIES = 8192, MAX_PARTS = 64 };
+enum { ENTRIES_PER_LINE = TBE_CACHE_LINE / sizeof(tbe_entry), READ_AHEAD_ENTRIES = 128 };
 
 typedef struct radix_pass {
     tbe_entry *from;
@@ -39,6 +41,7 @@ static void count_part(void *arg, int64_t part) {
     memset(counts, 0, (size_t)pass.buckets * sizeof *counts);
     const int64_t end = tbe_piece_start(pass.count, pass.parts, part + 1);
     for (int64_t i = tbe_piece_start(pass.count, pass.parts, part); i < end; i++) {
+        __builtin_prefetch(pass.from + i + READ_AHEAD_ENTRIES);
         counts[bucket_of(&pass, &pass.from[i])]++;
     }
 }
@@ -60,7 +63,9 @@ static void scatter_part(void *arg, int64_t part) {
     int32_t *next = pass.counters + part * MAX_BUCKETS;
     const int64_t end = tbe_piece_start(pass.count, pass.parts, part + 1);
     for (int64_t i = tbe_piece_start(pass.count, pass.parts, part); i < end; i++) {
-        pass.to[next[bucket_of(&pass, &pass.from[i])]++] = pass.from[i];
+        tbe_entry *to = pass.to + next[bucket_of(&pass, &pass.from[i])]++;
+        __builtin_prefetch(to + ENTRIES_PER_LINE); /* more streams than the hardware follows */
+        *to = pass.from[i];
     }
 }
 

@@ -2,7 +2,7 @@
 
 #include "core/formats.h"
 
-enum { CACHE_LINE = 64, PRIMED_TERMS = 16, PRIMED_ROW_BYTES = 512 };
+enum { PRIMED_ROW_BYTES = 512 };
 
 void tbe_list_init(tbe_sum_list *list, const tbe_kernels *kernels, tbe_sum_format format) {
     list->kernels = kernels;
@@ -31,8 +31,8 @@ void tbe_list_set_width(tbe_sum_list *list, int64_t width) {
 static void prefetch_first_rows(const tbe_sum_list *list) {
     const int64_t bytes =
         tbe_min(list->runs[0].width * tbe_dtype_bytes(list->format.source), PRIMED_ROW_BYTES);
-    for (int32_t term = 0; term < tbe_min(list->num_terms, PRIMED_TERMS); term++) {
-        for (int64_t byte = 0; byte < bytes; byte += CACHE_LINE) {
+    for (int32_t term = 0; term < tbe_min(list->num_terms, TBE_LOOKAHEAD); term++) {
+        for (int64_t byte = 0; byte < bytes; byte += TBE_CACHE_LINE) {
             __builtin_prefetch(list->rows[term] + byte);
         }
     }

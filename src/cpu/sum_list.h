@@ -55,7 +55,7 @@ TBE_INLINE void tbe_list_add_row(tbe_sum_list *list, const void *row, float weig
 
 /* The format in which a sum of one row with weight 1 is that row, converted. */
 static inline tbe_sum_format tbe_conversion(tbe_dtype source, tbe_dtype target) {
-    return (tbe_sum_format){source, target, -0.0F, false};
+    return (tbe_sum_format){.source = source, .target = target, .start = -0.0F};
 }
 
 #endif

@@ -87,6 +87,8 @@ static tbe_segment measure_table(const void *arg, int64_t table) {
 void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
                      const tbe_gradients *gradients) {
     const tbe_call *call = grouping->call;
+    const bool accumulate = upstream && gradients->mode == TBE_ACCUMULATE;
+    const int64_t bytes = call->layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
     reduce_pass pass = {
         .grouping = grouping,
         .upstream = upstream ? upstream->data : NULL,
@@ -94,7 +96,8 @@ void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
         .summation = {.kernels = call->layout->backend->kernels,
                       .format = {.source = upstream ? upstream->dtype : TBE_FP32,
                                  .target = gradients->dtype,
-                                 .accumulate = upstream && gradients->mode == TBE_ACCUMULATE},
+                                 .accumulate = accumulate,
+ .bypass_cache = !accumulate && bytes >= TBE_BYPASS_BYTES},
                       .gather = gather_entries,
                       .source = &pass},
     };

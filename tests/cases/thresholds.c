@@ -87,9 +87,27 @@ static void case_20_width_changes(void) {
     }
 }
 
+/* From 2 MiB, whole aligned lines of an output or a gradient bypass the cache. */
+static void case_20_streamed_stores(void) {
+    FOR_EACH_DTYPE(dtype) {
+        problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
+        p.starts_at_page = true;
+        const int64_t rows = (2 << 20) / (128 * element_bytes(dtype));
+        verify_shape((shape){rows - 1, 128, 50, 2}, p, TBE_POOL_SUM);
+        verify_shape((shape){rows, 128, 50, 2}, p, TBE_POOL_SUM);
+        verify_shape((shape){9, 128, rows, 1}, p, TBE_POOL_NONE);
+        /* Every width of whole lines, in rows of which only some are aligned. */
+        for (int64_t width = 16; width <= 112; width += 16) {
+            add_table(&p, 5, width, TBE_POOL_MEAN);
+        }
+        p.stride_slack = 8;
+        verify_shape((shape){rows, 136, rows / 4, 1}, p, TBE_POOL_SUM);
+    }
+}
+
 const test_case thresholds_cases[] = {
     CASE(case_20_widths),     CASE(case_20_sum_lengths),   CASE(case_20_batch_sizes),
-    CASE(case_20_sort_sizes), CASE(case_20_width_changes), {0},
+    CASE(case_20_sort_sizes), CASE(case_20_width_changes), CASE(case_20_streamed_stores), {0},
 };
 
 static void case_20_third_level_of_chunks(void) {

@@ -5,7 +5,7 @@
 
 /* Eight accumulators cover FMA's latency of 4 on two ports, and leave registers to convert in. */
 enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
-enum { CACHE_LINE = 64, PREFETCH_TERMS = 16, PREFETCH_SUMS = 8 };
+enum { PREFETCH_TERMS = TBE_LOOKAHEAD, PREFETCH_SUMS = 8 };
 
 /* Without the pragma, GCC keeps an array of accumulators on the stack. */
 #define UNROLLED _Pragma("GCC unroll 8")
@@ -27,24 +27,44 @@ TBE_INLINE __m256 load_from_tile(const char *tile, tile_shape shape, int vector,
                                      : load_vector(at, dtype);
 }
 
-/* Rows are not padded, so one can reach into a line more than its length suggests. */
-TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtype) {
-    const int64_t vector_bytes = LANES * tbe_dtype_bytes(dtype);
-    UNROLLED
-    for (int64_t byte = 0; byte < shape.vectors * vector_bytes; byte += CACHE_LINE) {
-        __builtin_prefetch(tile + byte);
-    }
-    const int64_t last_columns = shape.is_ragged ? shape.last_columns : LANES;
-    __builtin_prefetch(tile + (shape.vectors - 1) * vector_bytes +
-                       last_columns * tbe_dtype_bytes(dtype) - 1);
+TBE_INLINE int64_t tile_bytes(tile_shape shape, tbe_dtype dtype) {
+    const int64_t missing = shape.is_ragged ? LANES - shape.last_columns : 0;
+    return ((int64_t)shape.vectors * LANES - missing) * tbe_dtype_bytes(dtype);
 }
 
-TBE_INLINE void store_tile(const tbe_sum *sum, int64_t column, tile_shape shape, tbe_dtype dtype,
-                           bool accumulate, __m256 *acc) {
+/* Whether rows like this one can reach into one more cache line than their length suggests. A
+ * wrong guess costs only speed. */
+TBE_INLINE bool may_straddle(const char *row, int64_t row_bytes) {
+    const uintptr_t unit = (uintptr_t)tbe_min(row_bytes, TBE_CACHE_LINE);
+    return (((uintptr_t)row | (uintptr_t)row_bytes) & (unit - 1)) != 0;
+}
+
+TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtype, bool straddles) {
+    UNROLLED
+    for (int64_t byte = 0; byte < tbe_dtype_bytes(dtype) * LANES * shape.vectors;
+         byte += TBE_CACHE_LINE) {
+        __builtin_prefetch(tile + byte);
+    }
+    if (straddles) {
+        __builtin_prefetch(tile + tile_bytes(shape, dtype) - 1);
+    }
+}
+
+TBE_INLINE void store_tile(const tbe_sum_format *format, const tbe_sum *sum, int64_t column,
+                           tile_shape shape, tbe_dtype dtype, __m256 *acc) {
     const int64_t skip = column * tbe_dtype_bytes(dtype);
     char *tile = sum->target + skip;
-    prefetch_tile(sum[PREFETCH_SUMS].target + skip, shape, dtype);
-    if (accumulate) {
+    /* Streaming pays only for whole lines: memory has to merge a partial one. */
+    if (!shape.is_ragged && tile_bytes(shape, dtype) % TBE_CACHE_LINE == 0 && format->bypass_cache &&
+        (uintptr_t)tile % TBE_CACHE_LINE == 0) {
+        UNROLLED
+        for (int v = 0; v < shape.vectors; v++) {
+            stream_vector(tile + tbe_dtype_bytes(dtype) * LANES * v, dtype, acc[v]);
+        }
+        return;
+    }
+    prefetch_tile(sum[PREFETCH_SUMS].target + skip, shape, dtype, true);
+    if (format->accumulate) {
         UNROLLED
         for (int v = 0; v < shape.vectors; v++) {
             acc[v] = _mm256_add_ps(acc[v], load_from_tile(tile, shape, v, dtype));
@@ -62,7 +82,7 @@ TBE_INLINE void store_tile(const tbe_sum *sum, int64_t column, tile_shape shape,
 }
 
 TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t first_term,
-                         int64_t column, tile_shape shape, tbe_dtype source) {
+                         int64_t column, tile_shape shape, tbe_dtype source, bool straddles) {
     const int64_t skip = column * tbe_dtype_bytes(source);
     __m256 acc[TILE_VECTORS];
     UNROLLED
@@ -70,7 +90,7 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
         acc[v] = _mm256_set1_ps(job->format.start);
     }
     for (int64_t term = first_term; term < sum->end_term; term++) {
-        prefetch_tile(job->rows[term + PREFETCH_TERMS] + skip, shape, source);
+        prefetch_tile(job->rows[term + PREFETCH_TERMS] + skip, shape, source, straddles);
         const char *tile = job->rows[term] + skip;
         const __m256 weight = _mm256_set1_ps(job->weights[term]);
         UNROLLED
@@ -85,19 +105,20 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
         }
     }
     if (job->format.target == TBE_FP32) {
-        store_tile(sum, column, shape, TBE_FP32, job->format.accumulate, acc);
+        store_tile(&job->format, sum, column, shape, TBE_FP32, acc);
     } else if (job->format.target == TBE_FP16) {
-        store_tile(sum, column, shape, TBE_FP16, job->format.accumulate, acc);
+        store_tile(&job->format, sum, column, shape, TBE_FP16, acc);
     } else {
-        store_tile(sum, column, shape, TBE_BF16, job->format.accumulate, acc);
+        store_tile(&job->format, sum, column, shape, TBE_BF16, acc);
     }
 }
 
 /* One tile of every sum. The job comes by value, or each store would force a reload of it. */
 TBE_INLINE void sum_strip(tbe_sum_job job, int64_t column, tile_shape shape, tbe_dtype source) {
     int64_t first_term = job.first_term;
+    const bool straddles = may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));
     for (const tbe_sum *sum = job.sums; sum < job.sums + job.num_sums; sum++) {
-        sum_tile(&job, sum, first_term, column, shape, source);
+        sum_tile(&job, sum, first_term, column, shape, source, straddles);
         first_term = sum->end_term;
     }
 }
@@ -153,9 +174,10 @@ TBE_INLINE void sum_rows_as(const tbe_sum_job *shared, tbe_dtype source, last_st
     single.num_sums = 1;
     const int64_t whole = job.width - job.width % TILE_COLUMNS;
     int32_t first_term = job.first_term;
+    const bool straddles = may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));
     for (const tbe_sum *sum = job.sums; sum < job.sums + job.num_sums; sum++) {
         for (int64_t column = 0; column < whole; column += TILE_COLUMNS) {
-            sum_tile(&job, sum, first_term, column, (tile_shape){TILE_VECTORS, false, 0}, source);
+            sum_tile(&job, sum, first_term, column, (tile_shape){TILE_VECTORS, false, 0}, source, straddles);
         }
         if (whole < job.width) {
             single.sums = sum;
@@ -173,6 +195,9 @@ static void sum_rows(const tbe_sum_job *job) {
         sum_rows_as(job, TBE_BF16, sum_last_strip_bf16);
     } else {
         sum_rows_as(job, TBE_FP32, sum_last_strip_fp32);
+    }
+    if (job->format.bypass_cache) {
+        _mm_sfence(); /* streamed stores are not otherwise ordered before the task's end */
     }
 }
 
@@ -193,7 +218,7 @@ TBE_INLINE float dot(const char *row, const char *upstream, const char *later_ro
     const __m256i lane_numbers = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
     __m256 acc[DOT_VECTORS] = {0};
     for (int64_t first = 0; first < width; first += TBE_DOT_LANES) {
-        prefetch_tile(later_row + first * row_step, (tile_shape){DOT_VECTORS, false, 0}, row_dtype);
+        prefetch_tile(later_row + first * row_step, (tile_shape){DOT_VECTORS, false, 0}, row_dtype, true);
         UNROLLED
         for (int64_t v = 0; v < DOT_VECTORS; v++) {
             const int64_t column = first + v * LANES;

@@ -45,6 +45,15 @@ TBE_INLINE void store_vector(char *at, tbe_dtype dtype, __m256 values) {
     }
 }
 
+/* A non-temporal store, to an address aligned to its size. */
+TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, __m256 values) {
+    if (dtype == TBE_FP32) {
+        _mm256_stream_ps((float *)at, values);
+    } else {
+        _mm_stream_si128((__m128i *)at, narrow(values, dtype));
+    }
+}
+
 /* An even number of bytes below 16, in pieces of 8, 4 and 2. AVX2 has no 16-bit masked move, and
  * its 32-bit masked store is slow on AMD. These branches go one way for a whole table. */
 TBE_INLINE __m128i load_bytes(const char *at, int bytes) {

@@ -12,13 +12,19 @@
  * arrays marked "padded". Those hold addresses that it must only prefetch. */
 enum { TBE_LOOKAHEAD = 32 };
 
+enum { TBE_CACHE_LINE = 64 };
+
 typedef struct tbe_sum_format {
     tbe_dtype source;
     tbe_dtype target;
     /* +0 for a sum. From -0, a single term comes out as the plain product, zero's sign included. */
     float start;
     bool accumulate;
+    bool bypass_cache; /* a hint, never with accumulate: write lines without reading them first */
 } tbe_sum_format;
+
+/* A target of this size would not stay in a core's own cache until it is read. */
+enum { TBE_BYPASS_BYTES = 2 * 1024 * 1024 };
 
 typedef struct tbe_sum {
     char *target;

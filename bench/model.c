@@ -1,0 +1,151 @@
+#include "model.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "sampling.h"
+
+static _Noreturn void die(const char *cause) {
+    (void)fprintf(stderr, "error: %s\n", cause);
+    exit(EXIT_FAILURE);
+}
+
+void require(tbe_status status) {
+    if (status != TBE_OK) {
+        die(tbe_last_error());
+    }
+}
+
+model describe_model(const workload *shape, const options *chosen, tbe_dtype dtype) {
+    tbe_table *tables = calloc((size_t)shape->tables, sizeof *tables);
+    tbe_feature *features = calloc((size_t)shape->tables, sizeof *features);
+    if (!tables || !features) {
+        die("out of memory");
+    }
+    for (int64_t t = 0; t < shape->tables; t++) {
+        tables[t] = (tbe_table){sizeof *tables, .rows = table_rows(shape, t),
+                                .width = in_turn(&shape->dims, t)};
+        features[t] = (tbe_feature){sizeof *features, chosen->pooling, t};
+    }
+    const tbe_layout_spec spec = {sizeof spec, dtype, tables, shape->tables, features, shape->tables};
+    model m = {shape, chosen, dtype,
+               .gradients = {sizeof m.gradients, .dtype = chosen->fp32_gradient ? TBE_FP32 : dtype}};
+    require(tbe_layout_create(&spec, &m.layout));
+    free(tables);
+    free(features);
+    return m;
+}
+
+void add_weights(model *m, tbe_pool *pool) {
+    const tbe_context context = {sizeof context, .pool = pool};
+    require(tbe_buffer_alloc(m->layout, tbe_weights_bytes(m->layout), &m->weights));
+    require(tbe_init_uniform(m->layout, m->weights, TBE_ALL_TABLES, 1, -1, 1, &context));
+}
+
+size_t gradient_bytes(const model *m) {
+    size_t bytes = 0;
+    require(tbe_gradient_bytes(m->layout, m->gradients.dtype, &bytes));
+    return bytes;
+}
+
+void add_gradient(model *m) {
+    require(tbe_buffer_alloc(m->layout, gradient_bytes(m), &m->gradients.tables));
+}
+
+void free_model(model *m) {
+    tbe_buffer_free(&m->weights);
+    tbe_buffer_free(&m->gradients.tables);
+    tbe_layout_destroy(m->layout);
+}
+
+feed describe_feed(const model *m, int64_t batch_size, bool training) {
+    const workload *shape = m->shape;
+    double ids = 0;
+    for (int64_t t = 0; t < shape->tables; t++) {
+        ids += (double)batch_size * (double)in_turn(&shape->lengths, t);
+    }
+    ids += shape->poisson ? 8 * sqrt(ids) : 0; /* eight standard deviations */
+    feed f = {m, batch_size, .id_capacity = (int64_t)fmin(ids, 0x1p62), .state = 1};
+    const int64_t bags = shape->tables * batch_size;
+    size_t workspace = 0;
+    require(tbe_workspace_bytes(m->layout, f.id_capacity, bags, &workspace)); /* checks the limits */
+    f.ids.bytes = (size_t)f.id_capacity * sizeof(int64_t);
+    f.offsets.bytes = (size_t)(bags + 1) * sizeof(int64_t);
+    f.sample_weights.bytes = shape->weighted ? (size_t)f.id_capacity * sizeof(float) : 0;
+    f.output.bytes =
+        (size_t)(batch_size * tbe_output_width(m->layout) * dtype_bytes(m->options->output_dtype));
+    f.upstream.bytes = training ? f.output.bytes : 0;
+    f.workspace.bytes = training ? workspace : 0;
+    return f;
+}
+
+#define BUFFERS_OF(f)                                                                              \
+    {                                                                                              \
+        &(f)->ids, &(f)->offsets, &(f)->sample_weights, &(f)->output, &(f)->upstream,              \
+            &(f)->workspace                                                                        \
+    }
+
+void allocate_feed(feed *f) {
+    tbe_buffer *const buffers[] = BUFFERS_OF(f);
+    for (size_t i = 0; i < sizeof buffers / sizeof(tbe_buffer *); i++) {
+        require(tbe_buffer_alloc(f->model->layout, buffers[i]->bytes, buffers[i]));
+    }
+    if (f->upstream.data) {
+        memset(f->upstream.data, 0x2c, f->upstream.bytes); /* small and normal in all three types */
+    }
+}
+
+void free_feed(feed *f) {
+    tbe_buffer *const buffers[] = BUFFERS_OF(f);
+    for (size_t i = 0; i < sizeof buffers / sizeof(tbe_buffer *); i++) {
+        tbe_buffer_free(buffers[i]);
+    }
+}
+
+void refill(feed *f) {
+    const workload *shape = f->model->shape;
+    int64_t *ids = f->ids.data;
+    int64_t *offsets = f->offsets.data;
+    float *weights = f->sample_weights.data;
+    int64_t count = 0;
+    for (int64_t t = 0; t < shape->tables; t++) {
+        const id_sampler sampler = make_id_sampler(table_rows(shape, t), shape->alpha);
+        const int64_t usual = in_turn(&shape->lengths, t);
+        for (int64_t sample = 0; sample < f->batch_size; sample++) {
+            int64_t length = shape->poisson ? draw_poisson(&f->state, (double)usual) : usual;
+            for (; length > 0 && count < f->id_capacity; length--) {
+                ids[count++] = draw_id(&sampler, &f->state);
+            }
+            offsets[t * f->batch_size + sample + 1] = count;
+        }
+    }
+    for (int64_t i = 0; i < count && weights; i++) {
+        weights[i] = (float)draw_unit(&f->state);
+    }
+    f->batch = (tbe_batch){sizeof f->batch,
+                           .ids64 = ids,
+                           .num_ids = count,
+                           .offsets64 = offsets,
+                           .num_offsets = shape->tables * f->batch_size + 1,
+                           .sample_weights = weights};
+}
+
+void run_forward(const feed *f, tbe_pool *pool) {
+    const model *m = f->model;
+    const tbe_context context = {sizeof context, .pool = pool};
+    const tbe_matrix output = {sizeof output, m->options->output_dtype, f->output.data,
+                               f->output.bytes, 0};
+    require(tbe_forward(m->layout, m->weights, &f->batch, &output, &context));
+}
+
+void run_backward(const feed *f, tbe_gradient_mode mode, tbe_pool *pool) {
+    const model *m = f->model;
+    const tbe_context context = {sizeof context, .workspace = f->workspace, .pool = pool};
+    const tbe_const_matrix upstream = {sizeof upstream, m->options->output_dtype, f->upstream.data,
+                                       f->upstream.bytes, 0};
+    tbe_gradients gradients = m->gradients;
+    gradients.mode = mode;
+    require(tbe_backward(m->layout, m->weights, &f->batch, &upstream, &gradients, &context));
+}

@@ -1,0 +1,52 @@
+/* A workload's tables, and a source of batches against them. A failure ends the program. */
+#ifndef BENCH_MODEL_H
+#define BENCH_MODEL_H
+
+#include "options.h"
+
+typedef struct model {
+    const workload *shape;
+    const options *options;
+    tbe_dtype dtype;
+    tbe_layout *layout;
+    tbe_buffer weights;
+    tbe_gradients gradients;
+} model;
+
+void require(tbe_status status);
+
+static inline int64_t dtype_bytes(tbe_dtype dtype) { return dtype == TBE_FP32 ? 4 : 2; }
+
+/* The layout alone; the next two calls allocate. */
+model describe_model(const workload *shape, const options *chosen, tbe_dtype dtype);
+void add_weights(model *m, tbe_pool *pool);
+void add_gradient(model *m);
+size_t gradient_bytes(const model *m);
+void free_model(model *m);
+
+typedef struct feed {
+    const model *model;
+    int64_t batch_size;
+    int64_t id_capacity;
+    uint64_t state;
+    tbe_buffer ids;
+    tbe_buffer offsets;
+    tbe_buffer sample_weights;
+    tbe_buffer output;
+    tbe_buffer upstream; /* with the workspace, for training alone */
+    tbe_buffer workspace;
+    tbe_batch batch;
+} feed;
+
+/* Sets each buffer's size and allocates none. */
+feed describe_feed(const model *m, int64_t batch_size, bool training);
+void allocate_feed(feed *f);
+void free_feed(feed *f);
+
+/* Draws a fresh batch. */
+void refill(feed *f);
+
+void run_forward(const feed *f, tbe_pool *pool);
+void run_backward(const feed *f, tbe_gradient_mode mode, tbe_pool *pool);
+
+#endif

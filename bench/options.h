@@ -1,0 +1,30 @@
+/* The command line of both benchmarks. */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include "tbe/tbe.h"
+#include "workloads.h"
+
+enum { MAX_THREAD_COUNTS = 8, MAX_ROUNDS = 1000 };
+
+typedef enum benchmark { SPEED, FOOTPRINT } benchmark;
+
+typedef struct options {
+    int num_workloads;
+    workload workloads[NUM_WORKLOADS];
+    number_list threads;
+    int64_t rounds;
+    tbe_dtype dtype;
+    tbe_dtype output_dtype;
+    tbe_pooling pooling;
+    bool fp32_gradient;
+    bool no_scaling;
+    bool json;
+} options;
+
+/* Exits with 0 after --help, and with 2 on a bad argument. */
+void read_options(benchmark which, int argc, char **argv, options *chosen);
+
+const char *dtype_name(tbe_dtype dtype);
+
+#endif

@@ -1,0 +1,73 @@
+#include "timing.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+/* Short calls are repeated within a round, until they add up to this much. */
+enum { ROUND_MICROSECONDS = 1000, MAX_REPEATS = 64 };
+
+/* A call this long moves far more than the caches hold, and needs no warm-up. */
+enum { LONG_CALL_MICROSECONDS = 20000 };
+
+static double now_microseconds(void) {
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+}
+
+static double time_once(const contender *c) {
+    refill(c->feed);
+    const double start = now_microseconds();
+    if (c->operation == FORWARD) {
+        run_forward(c->feed, c->pool);
+    } else if (c->operation == CEILING) {
+        run_ceiling(c->feed, c->tables, c->variant, c->pool);
+    } else {
+        run_backward(c->feed, c->operation == ACCUMULATE ? TBE_ACCUMULATE : TBE_OVERWRITE, c->pool);
+    }
+    return now_microseconds() - start;
+}
+
+static int compare_times(const void *left, const void *right) {
+    const double a = *(const double *)left;
+    const double b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double time_round(const contender *c) {
+    /* A warm-up, so that the caches hold what this contender leaves and not the last one. */
+    const double first = time_once(c);
+    if (first > LONG_CALL_MICROSECONDS) {
+        return first;
+    }
+    double times[MAX_REPEATS];
+    size_t count = 0;
+    double total = 0;
+    while (count < MAX_REPEATS && total < ROUND_MICROSECONDS) {
+        times[count] = time_once(c);
+        total += times[count++];
+    }
+    qsort(times, count, sizeof *times, compare_times);
+    return times[count / 2];
+}
+
+void race(contender *contenders, int count, int64_t rounds) {
+    double(*times)[MAX_ROUNDS] = calloc((size_t)count, sizeof *times);
+    if (!times) {
+        perror("error");
+        exit(EXIT_FAILURE);
+    }
+    for (int64_t round = 0; round < rounds; round++) {
+        for (int i = 0; i < count; i++) {
+            times[i][round] = time_round(&contenders[i]);
+        }
+    }
+    for (int i = 0; i < count; i++) {
+        qsort(times[i], (size_t)rounds, sizeof(double), compare_times);
+        contenders[i].lower_quartile = times[i][rounds / 4];
+        contenders[i].median = times[i][rounds / 2];
+        contenders[i].upper_quartile = times[i][rounds * 3 / 4];
+    }
+    free(times);
+}

@@ -1,0 +1,23 @@
+/* Interleaved timing, so that drift in the machine's speed falls on all contenders alike. */
+#ifndef BENCH_TIMING_H
+#define BENCH_TIMING_H
+
+#include "ceiling.h"
+
+typedef enum operation { FORWARD, CEILING, BACKWARD, ACCUMULATE } operation;
+
+typedef struct contender {
+    operation operation;
+    feed *feed;
+    tbe_pool *pool;
+    const ceiling_table *tables;
+    int variant;
+    /* Results, in microseconds. */
+    double median;
+    double lower_quartile;
+    double upper_quartile;
+} contender;
+
+void race(contender *contenders, int count, int64_t rounds);
+
+#endif

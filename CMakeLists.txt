@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 
 # The header is the one place that states the version.
 file(STRINGS include/tbe/tbe.h version_lines REGEX "^#define TBE_VERSION_")

@@ -75,18 +75,20 @@ INLINE void touch_bags(ceiling_job job, int64_t t, int64_t first, int64_t end, i
     const int64_t *offsets = job.feed->batch.offsets64 + t * job.feed->batch_size;
     const int64_t prefetch_end = job.distance > 0 ? offsets[end] - job.distance : 0;
     char *output = (char *)job.feed->output.data + job.tables[t].output_byte;
-    const bool stream = job.stores == STREAMED &&
-                        ((uintptr_t)output | (uintptr_t)job.output_step) % VECTOR == 0;
+    const bool stream =
+        job.stores == STREAMED && ((uintptr_t)output | (uintptr_t)job.output_step) % VECTOR == 0;
     for (int64_t sample = first, position = offsets[first]; sample < end; sample++) {
         uint64_t seen = 0;
         for (const int64_t stop = offsets[sample + 1]; position < stop; position++) {
             if (position < prefetch_end) {
-                touch_row(rows + ids[position + job.distance] * row_bytes, row_bytes, straddles, true);
+                touch_row(rows + ids[position + job.distance] * row_bytes, row_bytes, straddles,
+                          true);
             }
             seen += touch_row(rows + ids[position] * row_bytes, row_bytes, straddles, false);
         }
         if (job.stores == PREFETCHED && sample + OUTPUT_AHEAD < end) {
-            touch_row(output + (sample + OUTPUT_AHEAD) * job.output_step, output_bytes, false, true);
+            touch_row(output + (sample + OUTPUT_AHEAD) * job.output_step, output_bytes, false,
+                      true);
         }
         fill_row(output + sample * job.output_step, output_bytes, seen, stream);
     }

@@ -12,7 +12,8 @@
 enum { STEPS = 3, IMPORT_FLOATS = 1 << 16, IMPORT_ROWS = 1024 };
 
 static const char legend[] =
-    "Sizes are in MB (10^6 bytes). Each row is a process of its own, which creates and initialises\n"
+    "Sizes are in MB (10^6 bytes). Each row is a process of its own, which creates and "
+    "initialises\n"
     "the tables, imports every row from FP32 in small pieces, and runs three steps.\n"
     "batch      ids, offsets, sample weights, the output and, in training, its gradient\n"
     "measured   peak resident memory above the process's baseline\n";
@@ -111,22 +112,24 @@ static void compare_types(report *r, const workload *shape, const options *chose
         const double gradient = training ? (double)gradient_bytes(&m) / 1e6 : 0;
         const double workspace = (double)f.workspace.bytes / 1e6;
         const double batch = (double)(f.ids.bytes + f.offsets.bytes + f.sample_weights.bytes +
-                                      f.output.bytes + f.upstream.bytes) / 1e6;
+                                      f.output.bytes + f.upstream.bytes) /
+                             1e6;
         const double predicted = weights + gradient + workspace + batch;
         const double peak = measure_in_child(&m, &f, training) / 1e6;
         fp32_peak = dtype == TBE_FP32 ? peak : fp32_peak;
-        print_row(r, (const cell[]){{"shape", .text = shape->name},
-                                    {"mode", .text = training ? "training" : "inference"},
-                                    {"dtype", .text = dtype_name(dtype)},
-                                    {"weights", .number = weights, .decimals = 1},
-                                    {"gradient", .number = gradient, .decimals = 1},
-                                    {"workspace", .number = workspace, .decimals = 1},
-                                    {"batch", .number = batch, .decimals = 1},
-                                    {"predicted", .number = predicted, .decimals = 1},
-                                    {"measured", .number = peak, .decimals = 1},
-                                    {"difference", .number = peak - predicted, .decimals = 1},
-                                    {"pct_of_fp32", .number = 100 * peak / fp32_peak, .decimals = 1},
-                                    {0}});
+        print_row(r,
+                  (const cell[]){{"shape", .text = shape->name},
+                                 {"mode", .text = training ? "training" : "inference"},
+                                 {"dtype", .text = dtype_name(dtype)},
+                                 {"weights", .number = weights, .decimals = 1},
+                                 {"gradient", .number = gradient, .decimals = 1},
+                                 {"workspace", .number = workspace, .decimals = 1},
+                                 {"batch", .number = batch, .decimals = 1},
+                                 {"predicted", .number = predicted, .decimals = 1},
+                                 {"measured", .number = peak, .decimals = 1},
+                                 {"difference", .number = peak - predicted, .decimals = 1},
+                                 {"pct_of_fp32", .number = 100 * peak / fp32_peak, .decimals = 1},
+                                 {0}});
         free_model(&m);
     }
 }

@@ -29,9 +29,11 @@ model describe_model(const workload *shape, const options *chosen, tbe_dtype dty
                                 .width = in_turn(&shape->dims, t)};
         features[t] = (tbe_feature){sizeof *features, chosen->pooling, t};
     }
-    const tbe_layout_spec spec = {sizeof spec, dtype, tables, shape->tables, features, shape->tables};
-    model m = {shape, chosen, dtype,
-               .gradients = {sizeof m.gradients, .dtype = chosen->fp32_gradient ? TBE_FP32 : dtype}};
+    const tbe_layout_spec spec = {sizeof spec,   dtype,    tables,
+                                  shape->tables, features, shape->tables};
+    model m = {
+        shape, chosen, dtype,
+        .gradients = {sizeof m.gradients, .dtype = chosen->fp32_gradient ? TBE_FP32 : dtype}};
     require(tbe_layout_create(&spec, &m.layout));
     free(tables);
     free(features);
@@ -70,7 +72,8 @@ feed describe_feed(const model *m, int64_t batch_size, bool training) {
     feed f = {m, batch_size, .id_capacity = (int64_t)fmin(ids, 0x1p62), .state = 1};
     const int64_t bags = shape->tables * batch_size;
     size_t workspace = 0;
-    require(tbe_workspace_bytes(m->layout, f.id_capacity, bags, &workspace)); /* checks the limits */
+    require(
+        tbe_workspace_bytes(m->layout, f.id_capacity, bags, &workspace)); /* checks the limits */
     f.ids.bytes = (size_t)f.id_capacity * sizeof(int64_t);
     f.offsets.bytes = (size_t)(bags + 1) * sizeof(int64_t);
     f.sample_weights.bytes = shape->weighted ? (size_t)f.id_capacity * sizeof(float) : 0;

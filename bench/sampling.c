@@ -43,7 +43,10 @@ id_sampler make_id_sampler(int64_t rows, double alpha) {
     while (common_divisor(scatter, (uint64_t)rows) != 1) {
         scatter++;
     }
-    return (id_sampler){(uint64_t)rows, scatter, alpha, area_to(1.5, alpha) - 1,
+    return (id_sampler){(uint64_t)rows,
+                        scatter,
+                        alpha,
+                        area_to(1.5, alpha) - 1,
                         area_to((double)rows + 0.5, alpha),
                         2 - point_at(area_to(2.5, alpha) - pow(2, -alpha), alpha)};
 }
@@ -56,7 +59,8 @@ static double draw_rank(const id_sampler *s, uint64_t *state) {
         const double x = point_at(area, s->alpha);
         const double nearest = x < 1 ? 1 : (double)(int64_t)(x + 0.5);
         const double rank = x < (double)s->rows ? nearest : (double)s->rows;
-        if (rank - x <= s->always_kept || area >= area_to(rank + 0.5, s->alpha) - pow(rank, -s->alpha)) {
+        if (rank - x <= s->always_kept ||
+            area >= area_to(rank + 0.5, s->alpha) - pow(rank, -s->alpha)) {
             return rank;
         }
     }

@@ -90,25 +90,26 @@ static void print_heat(report *r, const heat *h, const heat *first, double works
         ceiling = fmin(ceiling, median_of(h->ceilings[i]));
     }
     print_row(
-        r, (const cell[]){
-               {"shape", .text = m->shape->name},
-               {"path", .text = tbe_backend_name(m->layout)},
-               {"dtype", .text = dtype_name(m->dtype), .json_only = true},
-               {"batch", .number = (double)m->shape->batch, .json_only = true},
-               {"threads", .number = (double)tbe_pool_num_threads(forward->pool)},
-               {"forward_us", .number = forward->median, .decimals = 1},
-               {"forward_q1_us", .number = forward->lower_quartile, .decimals = 1, .json_only = true},
-               {"forward_q3_us", .number = forward->upper_quartile, .decimals = 1, .json_only = true},
-               {"ceiling_us", .number = ceiling, .decimals = 1},
-               {"ceiling_pct", .number = 100 * ceiling / forward->median},
-               {"speedup", .number = first->forward->median / forward->median, .decimals = 2},
-               {"backward_us", .number = median_of(h->backward)},
-               {"accumulate_us", .number = median_of(h->accumulate)},
-               {"x10_fwd", .number = median_of(h->scaled_forward) / forward->median, .decimals = 1},
-               {"x10_acc", .number = median_of(h->scaled_accumulate) / median_of(h->accumulate),
-                .decimals = 1},
-               {"x10_space", .number = workspace_growth, .decimals = 1},
-               {0}});
+        r,
+        (const cell[]){
+            {"shape", .text = m->shape->name},
+            {"path", .text = tbe_backend_name(m->layout)},
+            {"dtype", .text = dtype_name(m->dtype), .json_only = true},
+            {"batch", .number = (double)m->shape->batch, .json_only = true},
+            {"threads", .number = (double)tbe_pool_num_threads(forward->pool)},
+            {"forward_us", .number = forward->median, .decimals = 1},
+            {"forward_q1_us", .number = forward->lower_quartile, .decimals = 1, .json_only = true},
+            {"forward_q3_us", .number = forward->upper_quartile, .decimals = 1, .json_only = true},
+            {"ceiling_us", .number = ceiling, .decimals = 1},
+            {"ceiling_pct", .number = 100 * ceiling / forward->median},
+            {"speedup", .number = first->forward->median / forward->median, .decimals = 2},
+            {"backward_us", .number = median_of(h->backward)},
+            {"accumulate_us", .number = median_of(h->accumulate)},
+            {"x10_fwd", .number = median_of(h->scaled_forward) / forward->median, .decimals = 1},
+            {"x10_acc", .number = median_of(h->scaled_accumulate) / median_of(h->accumulate),
+             .decimals = 1},
+            {"x10_space", .number = workspace_growth, .decimals = 1},
+            {0}});
 }
 
 static void measure(report *r, const workload *shape, const options *chosen, tbe_pool **pools) {

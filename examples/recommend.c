@@ -99,7 +99,8 @@ static void free_bag_list(bag_list *bags) {
 
 static void add_bag(bag_list *bags, const dataset *data, int feature, example sample) {
     if (feature == LIKED) {
-        /* The latest ones in training, without the sample's own movie: that would leak its label. */
+        /* The latest ones in training, without the sample's own movie: that would leak its label.
+         */
         const user_history *user = &data->users[sample.user];
         const int32_t full = bags->num_ids + MAX_LIKED;
         for (int64_t i = user->held_out - 1; i >= user->first && bags->num_ids < full; i--) {
@@ -223,14 +224,16 @@ static model convert_to_fp16(const model *trained, const dataset *data) {
     for (int t = 0; t < NUM_TABLES; t++) {
         int64_t byte = 0;
         require(tbe_locate_table(trained->layout, t, &byte, NULL));
-        const tbe_const_matrix table = {sizeof table, TBE_FP32, (char *)trained->weights.data + byte,
+        const tbe_const_matrix table = {sizeof table, TBE_FP32,
+                                        (char *)trained->weights.data + byte,
                                         trained->weights.bytes - (size_t)byte, 0};
         require(tbe_import_table(half.layout, half.weights, t, &table, NULL));
     }
     return half;
 }
 
-/* One request, as a variable batch: the user's features once, and the movie's for each candidate. */
+/* One request, as a variable batch: the user's features once, and the movie's for each candidate.
+ */
 static void score_candidates(const model *m, const dataset *data, const example *candidates,
                              int64_t count, float *scores) {
     const example request = {.user = candidates[0].user, .movie = -1};

@@ -20,6 +20,7 @@ add_library(tbe_objects OBJECT
   cpu/pages.c
   cpu/sample_weight_gradient.c
   cpu/slices.c
+  cpu/small_tables.c
   cpu/sort.c
   cpu/sum_list.c
   cpu/table_gradient.c

@@ -48,3 +48,14 @@ foreach(backend ${backends})
       ENVIRONMENT TBE_ISA=${backend} SKIP_RETURN_CODE 77)
   endforeach()
 endforeach()
+
+if(TBE_BUILD_PROGRAMS AND NOT CMAKE_CROSSCOMPILING)
+  set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+  add_test(NAME recommender COMMAND bash ${programs}/recommender.sh $<TARGET_FILE:recommend>)
+  add_test(NAME benchmarks COMMAND bash ${programs}/benchmarks.sh $<TARGET_FILE:speed>
+           $<TARGET_FILE:footprint>)
+  if(NOT TBE_SANITIZE)
+    add_test(NAME installed COMMAND bash ${programs}/installed.sh ${PROJECT_SOURCE_DIR}
+             ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+  endif()
+endif()

@@ -99,7 +99,8 @@ static bool read_record(csv_reader *reader, int c) {
     bool quoted = false;
     for (int previous = 0;; previous = c, c = next_character(reader)) {
         if (c == '\0') {
-            return fail(reader, "a zero byte: this is not a text file; unzip it, or save it as CSV");
+            return fail(reader,
+                        "a zero byte: this is not a text file; unzip it, or save it as CSV");
         }
         if (end == reader->text + sizeof reader->text || reader->num_fields == CSV_MAX_FIELDS) {
             return fail(reader, quoted ? "a quote that is not closed within 65,535 bytes"

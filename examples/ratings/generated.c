@@ -42,8 +42,9 @@ rating_list generate_ratings(void) {
                 stars += own.tastes[i] * movies[movie].tastes[i];
             }
             list.at = make_room(list.at, list.count, sizeof *list.at);
-            list.at[list.count++] = (rating){user + 1, movie + 1, (int64_t)(random_unit(&state) * 1e9),
-                                             fmin(fmax(round(stars * 2) / 2, 0.5), 5)};
+            list.at[list.count++] =
+                (rating){user + 1, movie + 1, (int64_t)(random_unit(&state) * 1e9),
+                         fmin(fmax(round(stars * 2) / 2, 0.5), 5)};
         }
     }
     return list;

@@ -60,7 +60,8 @@ static bool read_header(ratings_file *file) {
     }
     for (int column = 0; column < NUM_COLUMNS && found > 0; column++) {
         if (field_of[column] < 0) {
-            DIE_AT(file, "the header has no %s column; it needs userId, movieId, rating and timestamp",
+            DIE_AT(file,
+                   "the header has no %s column; it needs userId, movieId, rating and timestamp",
                    column_names[column]);
         }
         file->field_of[column] = field_of[column];

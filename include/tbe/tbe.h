@@ -105,7 +105,8 @@ TBE_API const char *tbe_backend_name(const tbe_layout *layout);
 /* Columns of the output: the sum of the features' widths or, without pooling, their one width. */
 TBE_API int64_t tbe_output_width(const tbe_layout *layout);
 
-/* Where a table starts: in bytes in the weights, in elements in the gradient. Either may be NULL. */
+/* Where a table starts: in bytes in the weights, in elements in the gradient. Either may be NULL.
+ */
 TBE_API tbe_status tbe_locate_table(const tbe_layout *layout, int64_t table, int64_t *weights_byte,
                                     int64_t *gradient_element);
 
@@ -255,7 +256,8 @@ typedef struct tbe_batch {
     const int64_t *block_output_starts; /* num_blocks of them */
 } tbe_batch;
 
-/* Writes one row of tbe_output_width() per sample or, without pooling, per id. Allocates nothing. */
+/* Writes one row of tbe_output_width() per sample or, without pooling, per id. Allocates nothing.
+ */
 TBE_API tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
                                const tbe_matrix *output, const tbe_context *context);
 

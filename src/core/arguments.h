@@ -9,7 +9,8 @@
 #define TBE_MAX_BYTES ((int64_t)(PTRDIFF_MAX / 2))
 
 /* A struct's size in the first release: the smallest that a caller may pass. */
-#define TBE_SIZE_THROUGH(type, field) (offsetof(type, field) + sizeof(__typeof__(((type *)0)->field)))
+#define TBE_SIZE_THROUGH(type, field)                                                              \
+    (offsetof(type, field) + sizeof(__typeof__(((type *)0)->field)))
 
 tbe_status tbe_check_struct_size(const void *source, size_t oldest_size, const char *name);
 

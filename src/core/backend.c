@@ -18,7 +18,8 @@ tbe_status tbe_choose_backend(const tbe_backend **backend) {
     } else if (avx2) {
         *backend = avx2;
     } else {
-        return TBE_FAIL(TBE_UNSUPPORTED, "TBE_ISA is avx2, and this machine lacks AVX2, FMA or F16C");
+        return TBE_FAIL(TBE_UNSUPPORTED,
+                        "TBE_ISA is avx2, and this machine lacks AVX2, FMA or F16C");
     }
     return TBE_OK;
 }

@@ -16,10 +16,10 @@ static tbe_status read_indices(const int64_t *wide, const int32_t *narrow, int64
 
 static tbe_status read_fixed_batch(const tbe_layout *layout, tbe_lookup *lookup) {
     if (lookup->num_bags % layout->num_features != 0) {
-        return TBE_INVALID(
-                        "batch.num_offsets is %" PRId64 ", and must be 1 more than a multiple of "
-                        "the %" PRId64 " features",
-                        lookup->num_bags + 1, layout->num_features);
+        return TBE_INVALID("batch.num_offsets is %" PRId64
+                           ", and must be 1 more than a multiple of "
+                           "the %" PRId64 " features",
+                           lookup->num_bags + 1, layout->num_features);
     }
     lookup->num_blocks = layout->num_features;
     lookup->blocks_per_feature = 1;

@@ -1,4 +1,5 @@
-/* The three element types: their sizes, ranges and scalar conversions. Compiles as C and as CUDA. */
+/* The three element types: their sizes, ranges and scalar conversions. Compiles as C and as CUDA.
+ */
 #ifndef TBE_CORE_FORMATS_H
 #define TBE_CORE_FORMATS_H
 
@@ -46,7 +47,8 @@ TBE_INLINE float tbe_fp16_to_float(uint16_t half) {
     const uint32_t is_subnormal = 0U - (uint32_t)(magnitude < 0x0400U);
     const uint32_t is_special = 0U - (uint32_t)(magnitude >= 0x7c00U);
     const uint32_t subnormal = tbe_float_bits((float)(int32_t)magnitude * (1.0F / 16777216.0F));
-    const uint32_t normal = ((magnitude << 13) + TBE_FP16_REBIAS) | (is_special & TBE_FP32_INFINITY);
+    const uint32_t normal =
+        ((magnitude << 13) + TBE_FP16_REBIAS) | (is_special & TBE_FP32_INFINITY);
     const uint32_t sign = (half & 0x8000U) << 16;
     return tbe_bits_float(sign | (is_subnormal & subnormal) | (~is_subnormal & normal));
 }

@@ -98,7 +98,8 @@ tbe_status tbe_backward(const tbe_layout *layout, tbe_buffer weights, const tbe_
         TBE_TRY(tbe_check_weights(layout, weights));
     }
     TBE_TRY(check_workspace(&call, &lookup));
-    return deliver(&call, layout->backend->backward(&call, &lookup, weights.data, &matrix, &wanted));
+    return deliver(&call,
+                   layout->backend->backward(&call, &lookup, weights.data, &matrix, &wanted));
 }
 
 tbe_status tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *batch,

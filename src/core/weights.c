@@ -106,11 +106,10 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
     const tbe_overflow overflow = layout->backend->transfer(&call, transfer);
     if (overflow.row >= 0) {
         const tbe_dtype target = transfer->is_import ? layout->dtype : transfer->matrix.dtype;
-        return TBE_FAIL(TBE_VALUE_OVERFLOW,
-                        "table %" PRId64 ", row %" PRId64 ", column %" PRId64
-                        ": %.9g is too large for %s",
-                        table, overflow.row, overflow.column, overflow.value,
-                        tbe_dtype_name(target));
+        return TBE_FAIL(
+            TBE_VALUE_OVERFLOW,
+            "table %" PRId64 ", row %" PRId64 ", column %" PRId64 ": %.9g is too large for %s",
+            table, overflow.row, overflow.column, overflow.value, tbe_dtype_name(target));
     }
     return TBE_OK;
 }

@@ -18,7 +18,7 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
         tbe_sample_weight_gradient(&grouping, weights, upstream, gradients->sample_weights);
     }
     if (gradients->tables.data) {
-        tbe_sort_tables(&grouping);
+        tbe_sort_tables(&grouping, upstream);
         if (gradients->mode == TBE_OVERWRITE) {
             const int64_t bytes =
                 call->layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
@@ -35,7 +35,7 @@ tbe_report tbe_cpu_zero_gradient_rows(const tbe_call *call, const tbe_lookup *lo
     tbe_grouping grouping;
     const tbe_report report = tbe_list_entries(&grouping, call, lookup);
     if (report.status == TBE_OK) {
-        tbe_sort_tables(&grouping);
+        tbe_sort_tables(&grouping, NULL);
         tbe_reduce_rows(&grouping, NULL, gradients);
     }
     return report;

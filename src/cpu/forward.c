@@ -29,8 +29,7 @@ TBE_INLINE block_view view_block(const forward_pass *pass, const tbe_block *bloc
 /* Makes a term of every id in [begin, end), or gives up at the first that is not used. */
 TBE_INLINE bool gather_all(const block_view *view, int64_t begin, int64_t end, const char **rows,
                            float *factors) {
-    _Pragma("GCC unroll 4")
-    for (int64_t position = begin; position < end; position++) {
+    _Pragma("GCC unroll 4") for (int64_t position = begin; position < end; position++) {
         const int64_t id = tbe_index_at(view->lookup.ids, position);
         if (tbe_classify_id(&view->table, id) != TBE_ID_USED) {
             return false;
@@ -184,7 +183,8 @@ static int64_t output_bytes(const tbe_layout *layout, const tbe_lookup *lookup,
                             const tbe_matrix *output) {
     int64_t elements = layout->is_pooled ? 0 : lookup->num_ids * layout->output_width;
     for (int64_t f = 0; f < layout->num_features && layout->is_pooled; f++) {
-        const int64_t bags = tbe_feature_first_bag(lookup, f + 1) - tbe_feature_first_bag(lookup, f);
+        const int64_t bags =
+            tbe_feature_first_bag(lookup, f + 1) - tbe_feature_first_bag(lookup, f);
         elements += bags * layout->tables[layout->features[f].table].width;
     }
     return elements * tbe_dtype_bytes(output->dtype);

@@ -1,10 +1,12 @@
 #include "cpu/grouping.h"
 
 #include "cpu/faults.h"
+#include "cpu/kernels/kernels.h"
 #include "cpu/operations.h"
 #include "cpu/slices.h"
+#include "cpu/small_tables.h"
 
-enum { ALIGNMENT = 64, SORT_ENTRY_COST = 64 };
+enum { ALIGNMENT = TBE_CACHE_LINE, SORT_ENTRY_COST = 64 };
 
 /* Where each array lies in the workspace, in bytes from its first aligned address. */
 typedef struct workspace_map {
@@ -127,6 +129,8 @@ tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call,
 
 typedef struct sort_job {
     tbe_grouping *grouping;
+    const tbe_matrix *upstream;
+    int64_t dominant; /* a table with more entries is too much work for one thread */
     tbe_plan plan;
 } sort_job;
 
@@ -149,23 +153,30 @@ static void sort_task(void *arg, int64_t task) {
     sort_job *job = arg;
     tbe_span span;
     for (int64_t i = 0; tbe_task_span(&job->plan, task, i, &span); i++) {
-        if (span.begin == 0 && !job->grouping->tables[span.segment].is_sorted) {
+        const tbe_table_entries *table = &job->grouping->tables[span.segment];
+        if (span.begin == 0 && !table->is_sorted) {
+            if (job->upstream && table->count <= job->dominant) {
+                tbe_sum_small_table(job->grouping, span.segment, job->upstream);
+            }
             sort_table(job->grouping, span.segment, &tbe_this_thread);
         }
     }
 }
 
-void tbe_sort_tables(tbe_grouping *grouping) {
+void tbe_sort_tables(tbe_grouping *grouping, const tbe_matrix *upstream) {
     const tbe_threads *threads = &grouping->call->threads;
     const int64_t num_tables = grouping->call->layout->num_tables;
+    sort_job job = {grouping, upstream, .dominant = INT64_MAX};
+    if (threads->count > 1) {
+        job.dominant = grouping->lookup->num_ids / (2 * threads->count);
+    }
     /* One thread sorts a table in its own cache, so threads share only a table that dominates. */
-    const int64_t dominant = grouping->lookup->num_ids / (2 * threads->count);
     for (int64_t t = 0; t < num_tables; t++) {
-        if (grouping->tables[t].count > dominant && tbe_sort_can_share(grouping->tables[t].count)) {
+        const int64_t count = grouping->tables[t].count;
+        if (count > job.dominant && tbe_sort_can_share(count)) {
             sort_table(grouping, t, threads);
         }
     }
-    sort_job job = {.grouping = grouping};
     tbe_make_plan(&job.plan, threads, num_tables, measure_table, grouping);
     tbe_run_tasks(threads, job.plan.num_tasks, sort_task, &job);
 }

@@ -10,7 +10,8 @@
 typedef struct tbe_table_entries {
     tbe_entry *entries;
     tbe_entry *spare;
-    int64_t count; /* once sorted, of used ids alone */
+    int64_t count;           /* once sorted, of used ids alone */
+    const float *chunk_sums; /* if set, an entry's slot is a row of these: see small_tables.h */
     bool is_sorted;
 } tbe_table_entries;
 
@@ -28,16 +29,18 @@ typedef struct tbe_grouping {
 /* Lists every id as an entry of its table. Writes to the workspace alone. */
 tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup);
 
-void tbe_sort_tables(tbe_grouping *grouping);
+/* Given an `upstream`, small tables sum their chunks first. */
+void tbe_sort_tables(tbe_grouping *grouping, const tbe_matrix *upstream);
 
 static inline int32_t tbe_slot_of(tbe_pooling pooling, int64_t bag, int64_t position) {
     return (int32_t)(pooling == TBE_POOL_NONE ? position : bag);
 }
 
-/* The first element of a slot's upstream row. */
-static inline int64_t tbe_slot_output(const tbe_grouping *grouping, int32_t slot) {
-    return grouping->bag_outputs ? grouping->bag_outputs[slot]
-                                 : tbe_id_output(grouping->lookup, slot);
+static inline const char *tbe_slot_row(const tbe_grouping *grouping, const tbe_matrix *upstream,
+                                       int32_t slot) {
+    const int64_t element =
+        grouping->bag_outputs ? grouping->bag_outputs[slot] : tbe_id_output(grouping->lookup, slot);
+    return (const char *)upstream->data + element * tbe_dtype_bytes(upstream->dtype);
 }
 
 /* `value` divided as the slot's forward was. */

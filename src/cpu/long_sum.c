@@ -7,7 +7,7 @@
  * as many chunks in a round as fit. */
 enum { PANEL_COLUMNS = 128, ROUND_FLOATS = 4096, LEVELS = 3 };
 
-_Static_assert((int64_t)TBE_CHUNK_TERMS * TBE_CHUNK_TERMS * TBE_CHUNK_TERMS * TBE_CHUNK_TERMS >
+_Static_assert((int64_t)TBE_CHUNK_TERMS *TBE_CHUNK_TERMS *TBE_CHUNK_TERMS *TBE_CHUNK_TERMS >
                    TBE_MAX_IDS,
                "a chunk and LEVELS levels above it hold any sum");
 
@@ -30,7 +30,8 @@ static void sum_chunks(void *arg, int64_t first, int64_t end) {
     const tbe_summation *summation = p->summation;
     const tbe_dtype source = summation->format.source;
     tbe_sum_list list;
-    tbe_list_init(&list, summation->kernels, (tbe_sum_format){.source = source, .target = TBE_FP32});
+    tbe_list_init(&list, summation->kernels,
+                  (tbe_sum_format){.source = source, .target = TBE_FP32});
     tbe_list_set_width(&list, p->width);
     tbe_tally total = {0, 0};
     for (int64_t chunk = first; chunk < end; chunk++) {

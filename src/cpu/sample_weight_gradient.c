@@ -48,8 +48,6 @@ static void dot_slice(void *arg, const tbe_slice *slice) {
     const dot_pass *pass = arg;
     const tbe_lookup lookup = *pass->grouping->lookup;
     const tbe_table_desc table = *slice->block.table;
-    const char *upstream = pass->upstream->data;
-    const int64_t element_bytes = tbe_dtype_bytes(pass->upstream->dtype);
     dot_queue queue;
     queue.count = 0;
     for (int64_t bag = slice->first_position_bag; bag < slice->end_bag; bag++) {
@@ -63,7 +61,7 @@ static void dot_slice(void *arg, const tbe_slice *slice) {
             const int32_t slot = tbe_slot_of(slice->block.pooling, bag, position);
             const int32_t i = queue.count++;
             queue.rows[i] = pass->weights + tbe_row_byte(&table, id);
-            queue.upstream[i] = upstream + tbe_slot_output(pass->grouping, slot) * element_bytes;
+            queue.upstream[i] = tbe_slot_row(pass->grouping, pass->upstream, slot);
             queue.positions[i] = (int32_t)position;
             queue.slots[i] = slot;
             if (queue.count == QUEUE_LENGTH) {

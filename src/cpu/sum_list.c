@@ -48,7 +48,8 @@ static void run_kernel(tbe_sum_list *list) {
     prefetch_first_rows(list);
     for (int32_t run = 0; run < list->num_runs; run++) {
         const int32_t first = list->runs[run].first_sum;
-        const int32_t end = run + 1 < list->num_runs ? list->runs[run + 1].first_sum : list->num_sums;
+        const int32_t end =
+            run + 1 < list->num_runs ? list->runs[run + 1].first_sum : list->num_sums;
         const tbe_sum_job job = {.rows = list->rows,
                                  .weights = list->weights,
                                  .sums = list->sums + first,

@@ -4,25 +4,37 @@
 #include "cpu/long_sum.h"
 #include "cpu/sum_list.h"
 
+/* One pass takes the tables whose terms are upstream rows, and one those that have chunk sums. */
 typedef struct reduce_pass {
     const tbe_grouping *grouping;
-    const char *upstream; /* NULL: every sum is empty */
+    const tbe_matrix *upstream; /* NULL: every sum is empty */
+    bool takes_chunk_sums;
     char *gradient;
     tbe_summation summation;
 } reduce_pass;
 
-TBE_INLINE tbe_tally gather_entries(const void *source, int64_t table, int64_t begin, int64_t end,
+TBE_INLINE tbe_tally gather_entries(const void *source, int64_t t, int64_t begin, int64_t end,
                                     const char **rows, float *factors) {
     const reduce_pass *pass = source;
     const tbe_grouping *grouping = pass->grouping;
-    const tbe_entry *entries = grouping->tables[table].entries;
-    const int64_t element_bytes = tbe_dtype_bytes(pass->summation.format.source);
-    for (int64_t i = begin; i < end; i++) {
-        const tbe_entry entry = entries[i];
-        rows[i - begin] = pass->upstream + tbe_slot_output(grouping, entry.slot) * element_bytes;
-        factors[i - begin] = tbe_slot_share(grouping, entry.slot, entry.weight);
+    const tbe_table_entries *table = &grouping->tables[t];
+    for (int64_t i = 0; i < end - begin; i++) {
+        const tbe_entry entry = table->entries[begin + i];
+        if (table->chunk_sums) {
+            const int64_t width = grouping->lookup->tables[t].width;
+            rows[i] = (const char *)(table->chunk_sums + entry.slot * width);
+            factors[i] = 1.0F;
+        } else {
+            rows[i] = tbe_slot_row(grouping, pass->upstream, entry.slot);
+            factors[i] = tbe_slot_share(grouping, entry.slot, entry.weight);
+        }
     }
     return (tbe_tally){(int32_t)(end - begin), 0};
+}
+
+static int64_t entries_in_pass(const reduce_pass *pass, int64_t t) {
+    const tbe_table_entries *table = &pass->grouping->tables[t];
+    return (table->chunk_sums != NULL) == pass->takes_chunk_sums ? table->count : 0;
 }
 
 /* Most rows have few entries; a hot row's end is searched for. */
@@ -42,7 +54,7 @@ static void queue_rows(reduce_pass *pass, const tbe_span *span, tbe_sum_list *li
     const tbe_table_entries table = pass->grouping->tables[span->segment];
     const tbe_table_desc desc = pass->grouping->lookup->tables[span->segment];
     const int64_t element_bytes = tbe_dtype_bytes(list->format.target);
-    const int64_t stop = tbe_min(span->end, table.count);
+    const int64_t stop = tbe_min(span->end, entries_in_pass(pass, span->segment));
     tbe_list_set_width(list, desc.width);
     for (int64_t begin = span->begin > 0 ? end_of_row(&table, span->begin - 1) : 0; begin < stop;) {
         const int64_t end = end_of_row(&table, begin);
@@ -78,30 +90,40 @@ static void reduce_task(void *arg, int64_t task) {
     tbe_list_flush(&list);
 }
 
-static tbe_segment measure_table(const void *arg, int64_t table) {
-    const tbe_grouping *grouping = arg;
-    return (tbe_segment){grouping->tables[table].count,
-                         tbe_row_cost(grouping->lookup->tables[table].width)};
+static tbe_segment measure_table(const void *arg, int64_t t) {
+    const reduce_pass *pass = arg;
+    return (tbe_segment){entries_in_pass(pass, t),
+                         tbe_row_cost(pass->grouping->lookup->tables[t].width)};
+}
+
+static void run_pass(reduce_pass *pass) {
+    const tbe_call *call = pass->grouping->call;
+    tbe_make_plan(&pass->summation.plan, &call->threads, call->layout->num_tables, measure_table,
+                  pass);
+    tbe_run_summation(&pass->summation, &call->threads, reduce_task, pass);
 }
 
 void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
                      const tbe_gradients *gradients) {
-    const tbe_call *call = grouping->call;
+    const tbe_layout *layout = grouping->call->layout;
     const bool accumulate = upstream && gradients->mode == TBE_ACCUMULATE;
-    const int64_t bytes = call->layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
+    const int64_t bytes = layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
     reduce_pass pass = {
         .grouping = grouping,
-        .upstream = upstream ? upstream->data : NULL,
+        .upstream = upstream,
         .gradient = gradients->tables.data,
-        .summation = {.kernels = call->layout->backend->kernels,
+        .summation = {.kernels = layout->backend->kernels,
                       .format = {.source = upstream ? upstream->dtype : TBE_FP32,
                                  .target = gradients->dtype,
                                  .accumulate = accumulate,
- .bypass_cache = !accumulate && bytes >= TBE_BYPASS_BYTES},
+                                 .bypass_cache = !accumulate && bytes >= TBE_BYPASS_BYTES},
                       .gather = gather_entries,
                       .source = &pass},
     };
-    tbe_make_plan(&pass.summation.plan, &call->threads, call->layout->num_tables, measure_table,
-                  grouping);
-    tbe_run_summation(&pass.summation, &call->threads, reduce_task, &pass);
+    run_pass(&pass);
+
+    pass.takes_chunk_sums = true;
+    pass.summation.format.source = TBE_FP32;
+    pass.summation.format.start = -0.0F;
+    run_pass(&pass);
 }

@@ -48,7 +48,7 @@ static problem three_widths(tbe_dtype dtype) {
 }
 
 static void case_18_alignment_changes_no_bit(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         problem p = three_widths(dtype);
         p.starts_at_page = true;
         const fixture *aligned = verify(&p);
@@ -59,7 +59,7 @@ static void case_18_alignment_changes_no_bit(void) {
 }
 
 static void tables_lie_at_any_byte_in_any_order(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         problem p = three_widths(dtype);
         const fixture *packed = verify(&p);
         p.tables[0].flags = p.tables[1].flags = TBE_HAS_BYTE_OFFSET;
@@ -108,7 +108,7 @@ static void variable_batch_in_rank_order(void) {
 
 static void zeroing_clears_the_named_rows_alone(void) {
     enum { ROWS = 3000, WIDTH = 19, PADDING = 5 };
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         problem p = {.dtype = dtype, .gradient_dtype = dtype, .mode = TBE_ACCUMULATE};
         add_table(&p, ROWS, WIDTH, TBE_POOL_MEAN);
         set_padding(&p, 0, PADDING);

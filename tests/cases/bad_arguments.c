@@ -167,7 +167,8 @@ static void bad_blocks_are_refused(void) {
                       "upstream has 56 bytes, and needs 60");
     EXPECT_CALL_ERROR(valid, run_forward, f.output.row_stride = 14, INVALID, "flat");
     const problem unpooled = small_problem(TBE_FP16, TBE_POOL_NONE);
-    EXPECT_CALL_ERROR(valid, run_forward, f.layout = open_layout(&unpooled), INVALID, "sum or mean");
+    EXPECT_CALL_ERROR(valid, run_forward, f.layout = open_layout(&unpooled), INVALID,
+                      "sum or mean");
 }
 
 static void unordered_blocks_have_a_limit(void) {
@@ -195,7 +196,8 @@ static void newer_structs_work_unless_they_set_a_new_field(void) {
         int64_t added;
     } tables[2] = {{{sizeof tables[0], .rows = 4, .width = 4}, 0},
                    {{sizeof tables[0], .rows = 5, .width = 3}, 0}};
-    const tbe_layout_spec spec = {sizeof spec, TBE_FP16, .tables = &tables[0].known, .num_tables = 2};
+    const tbe_layout_spec spec = {sizeof spec, TBE_FP16, .tables = &tables[0].known,
+                                  .num_tables = 2};
     const fixture *valid = valid_call();
     fixture *f = clone_fixture(valid);
     struct {

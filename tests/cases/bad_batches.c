@@ -81,10 +81,9 @@ static void case_11_bad_id_never_reads_the_next_table(void) {
         p.ids = LIST(0, 1, id, 7, 7);
         p.offsets = LIST(0, 1, 3, 4, 5);
         char text[128];
-        (void)snprintf(text, sizeof text,
-                       "bad id %" PRId64
-                       " at position 2 (feature 0, sample 1): table 0 has rows [0, 4)",
-                       id);
+        (void)snprintf(
+            text, sizeof text,
+            "bad id %" PRId64 " at position 2 (feature 0, sample 1): table 0 has rows [0, 4)", id);
         EXPECT(expect_refused(&p, TBE_BAD_ID, 2, text)->report.value == id);
         release_fixtures();
     }

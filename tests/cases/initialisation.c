@@ -34,11 +34,12 @@ static uint32_t word_for(int64_t table, int64_t element) {
 }
 
 static void uniform_values_follow_the_documented_formula(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         const problem p = two_equal_tables(dtype);
         const tbe_buffer weights = weights_for(&p);
         const tbe_context context = {sizeof context, .pool = open_pool(7)};
-        EXPECT_OK(tbe_init_uniform(open_layout(&p), weights, TBE_ALL_TABLES, SEED, -1, 2, &context));
+        EXPECT_OK(
+            tbe_init_uniform(open_layout(&p), weights, TBE_ALL_TABLES, SEED, -1, 2, &context));
         for (int64_t i = 0; i < 2 * (int64_t)ELEMENTS; i++) {
             const double unit = ldexp(word_for(i / ELEMENTS, i % ELEMENTS) >> 8, -24);
             const double value = round_to(TBE_FP32, round_to(TBE_FP32, 3 * unit) - 1);
@@ -60,8 +61,8 @@ static void normal_values_match_box_muller_in_fp64(void) {
         const double actual = get_element(weights.data, TBE_FP32, i);
         const double exact = radius * (i % 2 ? sin(angle) : cos(angle));
         /* The series' truncation and about a dozen FP32 roundings. */
-        EXPECT_THAT(fabs(actual - exact) <= 16 * 0x1p-24 * radius, "value %" PRId64 " is %g, not %g",
-                    i, actual, exact);
+        EXPECT_THAT(fabs(actual - exact) <= 16 * 0x1p-24 * radius,
+                    "value %" PRId64 " is %g, not %g", i, actual, exact);
         for (int power = 1; power < 5; power++) {
             moments[power] += pow(actual, power) / ELEMENTS;
         }

@@ -39,7 +39,7 @@ static void repeat_id(problem *p, int64_t id) {
 }
 
 static void case_01_hot_row_gradient_is_summed_in_fp32(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         problem p = small_problem(dtype, TBE_POOL_SUM);
         fill_batch(&p, 5000, 1);
         repeat_id(&p, 0);
@@ -100,7 +100,7 @@ static fixture *verify_weighted_pair(tbe_dtype dtype, tbe_pooling pooling) {
 }
 
 static void case_05_weighted_sum(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         const fixture *f = verify_weighted_pair(dtype, TBE_POOL_SUM);
         expect_output(f, VALUES(7));
         expect_gradient(f, VALUES(1, 3, 0, 0));
@@ -109,7 +109,7 @@ static void case_05_weighted_sum(void) {
 }
 
 static void case_06_weighted_mean_divides_both_gradients(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         const fixture *f = verify_weighted_pair(dtype, TBE_POOL_MEAN);
         expect_output(f, VALUES(3.5));
         expect_gradient(f, VALUES(0.5, 1.5, 0, 0));
@@ -207,7 +207,7 @@ static void case_13_no_pooling_gives_a_row_per_id(void) {
 }
 
 static void case_14_narrow_and_odd_widths(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         problem p = {.dtype = dtype, .value = counting_value};
         add_table(&p, 4, 1, TBE_POOL_SUM);
         add_table(&p, 4, 3, TBE_POOL_SUM);

@@ -11,8 +11,8 @@
 
 static void every_combination_of_types_matches_fp64(void) {
     for (int variant = 0; variant < 12; variant++) {
-        FOR_EACH_DTYPE(dtype) {
-            FOR_EACH_DTYPE(output) {
+        FOR_EACH_DTYPE (dtype) {
+            FOR_EACH_DTYPE (output) {
                 test_note("variant %d, dtypes %d to %d", variant, dtype, output);
                 problem p = {.dtype = dtype,
                              .output_dtype = output,
@@ -43,8 +43,8 @@ static void expect_conversion(const void *values, int64_t count, tbe_dtype from,
         for (int64_t i = 0; i < count; i++) {
             const double value = get_element(values, from, i);
             const double actual = get_element(f->output.data, to, i);
-            EXPECT_THAT(same_number(actual, round_to(to, value)), "%a of dtype %d gave %a of dtype %d",
-                        value, from, actual, to);
+            EXPECT_THAT(same_number(actual, round_to(to, value)),
+                        "%a of dtype %d gave %a of dtype %d", value, from, actual, to);
         }
     }
 }
@@ -59,7 +59,9 @@ static uint16_t *all_bit_patterns(void) {
 
 static void all_16_bit_values_convert_to_every_type(void) {
     for (tbe_dtype from = TBE_FP16; from <= TBE_BF16; from++) {
-        FOR_EACH_DTYPE(to) { expect_conversion(all_bit_patterns(), 65536, from, to); }
+        FOR_EACH_DTYPE (to) {
+            expect_conversion(all_bit_patterns(), 65536, from, to);
+        }
     }
 }
 
@@ -91,7 +93,7 @@ static double special_value(const problem *p, int64_t table, int64_t index) {
 
 static void nan_and_infinity_follow_ieee(void) {
     for (tbe_pooling pooling = TBE_POOL_SUM; pooling <= TBE_POOL_NONE; pooling++) {
-        FOR_EACH_DTYPE(dtype) {
+        FOR_EACH_DTYPE (dtype) {
             problem p = {.dtype = dtype, .output_dtype = dtype, .value = special_value};
             add_table(&p, 40, pooling == TBE_POOL_NONE ? 3 : 13, pooling);
             set_padding(&p, 0, 1); /* its NaNs must not leak in through a weight of 0 */
@@ -119,6 +121,23 @@ static void underflow_keeps_its_sign(void) {
     }
 }
 
+static void chunks_of_negative_zero_add_up_to_positive_zero(void) {
+    static const int64_t widths[] = {4, 1030}; /* with and without the shortcut for small tables */
+    for (int64_t i = 0; i < 2 * COUNT(widths); i++) {
+        const int64_t length = 256 + i % 2;
+        problem p = {.value = negative_and_tiny};
+        add_table(&p, 1, widths[i / 2], TBE_POOL_SUM);
+        fill_batch(&p, 1, length);
+        float *weights = guarded_alloc(length * 4);
+        for (int64_t k = 0; k < length; k++) {
+            weights[k] = -0x1p-100F;
+        }
+        p.sample_weights = weights;
+        const double gradient = get_element(verify(&p)->gradients.tables.data, TBE_FP32, 0);
+        EXPECT(same_number(gradient, length == 256 ? -0.0 : 0.0));
+    }
+}
+
 static void enter_hostile_mode(void) {
     EXPECT(fesetround(FE_UPWARD) == 0);
 #if defined(__x86_64__)
@@ -139,7 +158,7 @@ static bool is_in_hostile_mode(void) {
 
 static void case_21_callers_float_mode_changes_nothing(void) {
     static const int shifts[] = {[TBE_FP32] = -130, [TBE_FP16] = -16, [TBE_BF16] = -128};
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
         p.exponent_shift = shifts[dtype];
         p.mode = TBE_ACCUMULATE;
@@ -186,7 +205,8 @@ static double loss(fixture *f) {
     EXPECT_OK(run_forward(f));
     double total = 0;
     for (int64_t i = 0; i < output_elements(&f->problem); i++) {
-        total += get_element(f->output.data, TBE_FP32, i) * get_element(f->upstream.data, TBE_FP32, i);
+        total +=
+            get_element(f->output.data, TBE_FP32, i) * get_element(f->upstream.data, TBE_FP32, i);
     }
     return total;
 }
@@ -201,8 +221,8 @@ static void expect_derivatives(fixture *f, float *inputs, const float *gradient,
         inputs[i] -= 2;
         const double slope = (above - loss(f)) / 2;
         inputs[i] += 1;
-        EXPECT_THAT(fabs(slope - gradient[i]) <= tolerance, "input %" PRId64 ": slope %g, gradient %g",
-                    i, slope, gradient[i]);
+        EXPECT_THAT(fabs(slope - gradient[i]) <= tolerance,
+                    "input %" PRId64 ": slope %g, gradient %g", i, slope, gradient[i]);
     }
 }
 
@@ -222,7 +242,8 @@ static void gradients_match_finite_differences(void) {
         fixture *f = verify(&p);
         f->weights.data = guarded_copy(f->weights.data, (int64_t)f->weights.bytes);
         f->batch.sample_weights = sample_weights;
-        expect_derivatives(f, f->weights.data, f->gradients.tables.data, table_start_element(&p, 2));
+        expect_derivatives(f, f->weights.data, f->gradients.tables.data,
+                           table_start_element(&p, 2));
         expect_derivatives(f, sample_weights, f->gradients.sample_weights, p.ids.count);
     }
 }
@@ -233,6 +254,7 @@ const test_case numerics_cases[] = {
     CASE(fp32_rounds_to_nearest_even_at_every_tie),
     CASE(nan_and_infinity_follow_ieee),
     CASE(underflow_keeps_its_sign),
+    CASE(chunks_of_negative_zero_add_up_to_positive_zero),
     CASE(case_21_callers_float_mode_changes_nothing),
     CASE(callers_float_mode_does_not_change_initial_values),
     CASE(gradients_match_finite_differences),

@@ -113,9 +113,10 @@ static void *call_repeatedly(void *arg) {
     fixture *f = self->f;
     self->succeeded = true;
     for (int round = 0; round < 20; round++) {
-        self->succeeded &= tbe_forward(f->layout, f->weights, &bad, &f->output, NULL) == TBE_BAD_ID &&
-                           run_forward(f) == TBE_OK && run_backward(f) == TBE_OK &&
-                           strstr(tbe_last_error(), own_message) != NULL;
+        self->succeeded &=
+            tbe_forward(f->layout, f->weights, &bad, &f->output, NULL) == TBE_BAD_ID &&
+            run_forward(f) == TBE_OK && run_backward(f) == TBE_OK &&
+            strstr(tbe_last_error(), own_message) != NULL;
     }
     return NULL;
 }

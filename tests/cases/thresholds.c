@@ -35,12 +35,13 @@ static void verify_around(const shape *shapes, int64_t count, shape step) {
 /* Every tile shape, as the only tile and as the last, between every pair of types. */
 static void case_20_widths(void) {
     for (int64_t width = 1; width <= 130; width++) {
-        FOR_EACH_DTYPE(dtype) {
-            FOR_EACH_DTYPE(output) {
+        FOR_EACH_DTYPE (dtype) {
+            FOR_EACH_DTYPE (output) {
                 const problem p = {.dtype = dtype,
                                    .output_dtype = output,
                                    .gradient_dtype = width % 16 < 8 ? dtype : TBE_FP32,
-                                   .mode = (output + width / 16) % 2 ? TBE_ACCUMULATE : TBE_OVERWRITE};
+                                   .mode =
+                                       (output + width / 16) % 2 ? TBE_ACCUMULATE : TBE_OVERWRITE};
                 verify_shape((shape){3, width, 2, 3}, p, (tbe_pooling)(width % 3));
             }
         }
@@ -53,14 +54,15 @@ static void case_20_widths(void) {
 /* A chunk, a full list, a round of chunks, and the second level. With one row, the bag's length is
  * also the number of terms in the row's gradient. */
 static void case_20_sum_lengths(void) {
-    static const shape shapes[] = {{1, 9, 1, 256},    {5, 9, 3, 256},   {1, 9, 1, 512},
-                                   {1, 128, 1, 8192}, {1, 3, 1, 65536}, {2, 1, 1, 65792}};
+    static const shape shapes[] = {{1, 9, 1, 256},  {1, 1030, 1, 256}, {5, 9, 3, 256},
+                                   {1, 9, 1, 512},  {1, 128, 1, 8192}, {1, 3, 1, 65536},
+                                   {2, 1, 1, 65792}};
     verify_around(shapes, COUNT(shapes), (shape){.length = 1});
 }
 
 /* Lists that fill with sums or with terms, one task or two, and the parallel check of offsets. */
 static void case_20_batch_sizes(void) {
-    static const shape shapes[] = {{900, 8, 256, 1}, {900, 8, 128, 4},  {900, 8, 256, 0},
+    static const shape shapes[] = {{900, 8, 256, 1},  {900, 8, 128, 4},   {900, 8, 256, 0},
                                    {900, 32, 512, 2}, {900, 32, 2048, 1}, {900, 1, 32768, 1}};
     verify_around(shapes, COUNT(shapes), (shape){.batch = 1});
 }
@@ -69,8 +71,8 @@ static void case_20_batch_sizes(void) {
 static void case_20_sort_sizes(void) {
     static const shape by_count[] = {{20, 2, 32, 1}, {5000, 2, 1024, 1}, {5000, 2, 16384, 1}};
     verify_around(by_count, COUNT(by_count), (shape){.batch = 1});
-    static const shape by_rows[] = {{2, 2, 40, 1}, {64, 2, 40, 1}, {2048, 2, 20000, 1},
-                                    {4096, 2, 40, 1}};
+    static const shape by_rows[] = {
+        {2, 2, 40, 1}, {64, 2, 40, 1}, {2048, 2, 20000, 1}, {4096, 2, 40, 1}};
     verify_around(by_rows, COUNT(by_rows), (shape){.rows = 1});
 }
 
@@ -87,9 +89,24 @@ static void case_20_width_changes(void) {
     }
 }
 
+/* Tables that sum their chunks without a sort: by ids per row, by room in the workspace, and by
+ * their size. Then every width and upstream type through that path. */
+static void case_20_small_tables(void) {
+    static const shape by_count[] = {{100, 1, 400, 1}, {100, 30, 827, 1}};
+    verify_around(by_count, COUNT(by_count), (shape){.batch = 1});
+    static const shape by_rows[] = {{32768, 4, 1400, 100}};
+    verify_around(by_rows, COUNT(by_rows), (shape){.rows = 1});
+    for (int64_t width = 1; width <= 140; width += width < 20 ? 1 : 15) {
+        FOR_EACH_DTYPE (output) {
+            const problem p = {.dtype = TBE_BF16, .output_dtype = output};
+            verify_shape((shape){3, width, 40, 21}, p, (tbe_pooling)(width % 3));
+        }
+    }
+}
+
 /* From 2 MiB, whole aligned lines of an output or a gradient bypass the cache. */
 static void case_20_streamed_stores(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
         p.starts_at_page = true;
         const int64_t rows = (2 << 20) / (128 * element_bytes(dtype));
@@ -106,8 +123,10 @@ static void case_20_streamed_stores(void) {
 }
 
 const test_case thresholds_cases[] = {
-    CASE(case_20_widths),     CASE(case_20_sum_lengths),   CASE(case_20_batch_sizes),
-    CASE(case_20_sort_sizes), CASE(case_20_width_changes), CASE(case_20_streamed_stores), {0},
+    CASE(case_20_widths),          CASE(case_20_sum_lengths),
+    CASE(case_20_batch_sizes),     CASE(case_20_sort_sizes),
+    CASE(case_20_width_changes),   CASE(case_20_small_tables),
+    CASE(case_20_streamed_stores), {0},
 };
 
 static void case_20_third_level_of_chunks(void) {

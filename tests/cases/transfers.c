@@ -45,8 +45,8 @@ static bool is_untouched(const void *data, int64_t bytes) {
 }
 
 static void tables_round_once_on_the_way_in_and_out(void) {
-    FOR_EACH_DTYPE(inside) {
-        FOR_EACH_DTYPE(outside) {
+    FOR_EACH_DTYPE (inside) {
+        FOR_EACH_DTYPE (outside) {
             const store s = open_store(inside);
             const tbe_const_matrix source = random_matrix(outside, ROWS);
             const tbe_matrix target = blank_matrix((outside + 1) % 3, ROWS);
@@ -69,7 +69,7 @@ static void tables_round_once_on_the_way_in_and_out(void) {
 }
 
 static void chosen_rows_move_and_the_last_repeat_wins(void) {
-    FOR_EACH_DTYPE(dtype) {
+    FOR_EACH_DTYPE (dtype) {
         const store s = open_store(dtype);
         int64_t *rows = guarded_alloc((int64_t)ROWS * 8);
         for (int64_t i = 0; i < ROWS; i++) {
@@ -115,8 +115,9 @@ static void overflow_names_table_and_row_and_writes_nothing(void) {
         const store wide = open_store(from);
         const tbe_matrix target = blank_matrix(limits[i].to, 2);
         EXPECT_OK(tbe_import_table(wide.layout, wide.weights, 1, &source, NULL));
-        EXPECT_ERROR(tbe_export_rows(wide.layout, wide.weights, 1, LIST(0, 3999).at, 2, &target, NULL),
-                     TBE_VALUE_OVERFLOW, "table 1, row 3999, column 1");
+        EXPECT_ERROR(
+            tbe_export_rows(wide.layout, wide.weights, 1, LIST(0, 3999).at, 2, &target, NULL),
+            TBE_VALUE_OVERFLOW, "table 1, row 3999, column 1");
         EXPECT(is_untouched(target.data, (int64_t)target.bytes));
 
         EXPECT_OK(tbe_import_rows(narrow.layout, narrow.weights, 1, LIST(0).at, 1, &source, NULL));

@@ -1,4 +1,5 @@
-/* What the two runners share. Usage of both: RUNNER [SUITE [CASE]], with TBE_ISA as the back end. */
+/* What the two runners share. Usage of both: RUNNER [SUITE [CASE]], with TBE_ISA as the back end.
+ */
 #ifndef TESTS_RUNNERS_RUNNER_H
 #define TESTS_RUNNERS_RUNNER_H
 

@@ -63,7 +63,8 @@ static const void *read_only_copy(const void *data, int64_t bytes) {
     return copy;
 }
 
-static void set_indices(int_list list, bool is_32bit, const int64_t **wide, const int32_t **narrow) {
+static void set_indices(int_list list, bool is_32bit, const int64_t **wide,
+                        const int32_t **narrow) {
     if (!is_32bit) {
         *wide = read_only_copy(list.at, list.count * 8);
         return;

@@ -17,8 +17,8 @@ static size_t page_bytes(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 static char *map_between_guards(int64_t bytes, int64_t start) {
     const size_t page = page_bytes();
     const size_t inner = ((size_t)(bytes + (start > 0 ? start : 0)) + page - 1) / page * page;
-    char *base = mmap(NULL, inner + 2 * page, PROT_NONE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *base =
+        mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     EXPECT(base != MAP_FAILED && num_mappings < COUNT(mappings));
     EXPECT(inner == 0 || mprotect(base + page, inner, PROT_READ | PROT_WRITE) == 0);
     mappings[num_mappings].base = base;

@@ -10,7 +10,8 @@ double counting_value(const problem *p, int64_t table, int64_t index) {
 }
 
 double random_value(const problem *p, int64_t table, int64_t index) {
-    const uint64_t bits = random_hash(random_hash(p->seed * 128 + (uint64_t)table) + (uint64_t)index);
+    const uint64_t bits =
+        random_hash(random_hash(p->seed * 128 + (uint64_t)table) + (uint64_t)index);
     return ldexp((double)(bits >> 32) - 0x1p31, p->exponent_shift - 30 - (int)(bits % 8));
 }
 
@@ -128,7 +129,8 @@ bag_place locate_bag(const problem *p, int64_t bag) {
     while (starts[block + 1] <= bag) {
         block++;
     }
-    const tbe_feature *feature = &p->features[block * p->num_features / p->block_output_starts.count];
+    const tbe_feature *feature =
+        &p->features[block * p->num_features / p->block_output_starts.count];
     return (bag_place){feature->table, feature->pooling,
                        p->block_output_starts.at[block] +
                            (bag - starts[block]) * p->tables[feature->table].width};

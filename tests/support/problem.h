@@ -43,7 +43,7 @@ struct problem {
     tbe_bad_id_policy on_bad_id;
 
     value_fn value;
-    uint64_t seed;     /* for random_value */
+    uint64_t seed;      /* for random_value */
     int exponent_shift; /* likewise: scales all values by this power of two */
 };
 

@@ -171,8 +171,9 @@ static void expect_unpooled(const fixture *f, const use *uses, char *gaps) {
     const problem *p = &f->problem;
     for (const use *u = uses; u < uses + p->ids.count; u++) {
         for (int64_t column = 0; column < p->tables[p->features[0].table].width; column++) {
-            const double product =
-                u->table < 0 ? 0 : weight_at(p, u->position) * get_element(row_of(f, u), p->dtype, column);
+            const double product = u->table < 0 ? 0
+                                                : weight_at(p, u->position) *
+                                                      get_element(row_of(f, u), p->dtype, column);
             expect_output(f, gaps, u->output + column,
                           (expected){product, fabs(product), 1, 1, (float)product});
         }
@@ -193,7 +194,8 @@ static double upstream_at(const fixture *f, const use *u, int64_t column) {
 
 static expected dot_product(const fixture *f, const use *u) {
     const int64_t width = f->problem.tables[u->table].width;
-    expected e = {.roundings = ceil((double)width / LANES) + log2(LANES), .underflow = (double)width};
+    expected e = {.roundings = ceil((double)width / LANES) + log2(LANES),
+                  .underflow = (double)width};
     float lanes[LANES] = {0};
     for (int64_t column = 0; column < width; column++) {
         const double value = get_element(row_of(f, u), f->problem.dtype, column);
@@ -259,7 +261,8 @@ void expect_reference_backward(const fixture *f) {
         }
         const int64_t width = first->table < 0 ? 0 : p->tables[first->table].width;
         for (int64_t column = 0; column < width; column++) {
-            const int64_t index = table_start_element(p, first->table) + first->row * width + column;
+            const int64_t index =
+                table_start_element(p, first->table) + first->row * width + column;
             expected e = row_gradient(f, first, end, column, &t);
             if (accumulates) {
                 const double old = get_element(f->old_gradient, gradients->dtype, index);

@@ -55,8 +55,8 @@ TBE_INLINE void store_tile(const tbe_sum_format *format, const tbe_sum *sum, int
     const int64_t skip = column * tbe_dtype_bytes(dtype);
     char *tile = sum->target + skip;
     /* Streaming pays only for whole lines: memory has to merge a partial one. */
-    if (!shape.is_ragged && tile_bytes(shape, dtype) % TBE_CACHE_LINE == 0 && format->bypass_cache &&
-        (uintptr_t)tile % TBE_CACHE_LINE == 0) {
+    if (!shape.is_ragged && tile_bytes(shape, dtype) % TBE_CACHE_LINE == 0 &&
+        format->bypass_cache && (uintptr_t)tile % TBE_CACHE_LINE == 0) {
         UNROLLED
         for (int v = 0; v < shape.vectors; v++) {
             stream_vector(tile + tbe_dtype_bytes(dtype) * LANES * v, dtype, acc[v]);
@@ -177,7 +177,8 @@ TBE_INLINE void sum_rows_as(const tbe_sum_job *shared, tbe_dtype source, last_st
     const bool straddles = may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));
     for (const tbe_sum *sum = job.sums; sum < job.sums + job.num_sums; sum++) {
         for (int64_t column = 0; column < whole; column += TILE_COLUMNS) {
-            sum_tile(&job, sum, first_term, column, (tile_shape){TILE_VECTORS, false, 0}, source, straddles);
+            sum_tile(&job, sum, first_term, column, (tile_shape){TILE_VECTORS, false, 0}, source,
+                     straddles);
         }
         if (whole < job.width) {
             single.sums = sum;
@@ -201,11 +202,51 @@ static void sum_rows(const tbe_sum_job *job) {
     }
 }
 
+TBE_INLINE void scatter_rows_as(tbe_scatter_job job, tbe_dtype dtype) {
+    const int rest = (int)(job.width % LANES);
+    const int64_t whole = job.width - rest;
+    const int64_t row_bytes = job.width * tbe_dtype_bytes(dtype);
+    for (int32_t i = 0; i < job.count; i++) {
+        const __m256 weight = _mm256_set1_ps(job.weights[i]);
+        const char *row = job.rows[i];
+        float *sum = job.sums[i];
+        const int32_t later = i + PREFETCH_TERMS;
+        if (later < job.count && job.rows[later] != job.rows[later - 1]) { /* once per bag */
+            for (int64_t byte = 0; byte < row_bytes; byte += TBE_CACHE_LINE) {
+                __builtin_prefetch(job.rows[later] + byte);
+            }
+        }
+        UNROLLED
+        for (int64_t column = 0; column < whole; column += LANES) {
+            const __m256 values = load_vector(row + column * tbe_dtype_bytes(dtype), dtype);
+            _mm256_storeu_ps(sum + column,
+                             _mm256_fmadd_ps(weight, values, _mm256_loadu_ps(sum + column)));
+        }
+        if (rest > 0) {
+            char *last = (char *)(sum + whole);
+            const __m256 values = load_partial(row + whole * tbe_dtype_bytes(dtype), dtype, rest);
+            store_partial(last, TBE_FP32, rest,
+                          _mm256_fmadd_ps(weight, values, load_partial(last, TBE_FP32, rest)));
+        }
+    }
+}
+
+static void scatter_rows(const tbe_scatter_job *job) {
+    if (job->row_dtype == TBE_FP16) {
+        scatter_rows_as(*job, TBE_FP16);
+    } else if (job->row_dtype == TBE_BF16) {
+        scatter_rows_as(*job, TBE_BF16);
+    } else {
+        scatter_rows_as(*job, TBE_FP32);
+    }
+}
+
 enum { DOT_VECTORS = TBE_DOT_LANES / LANES };
 
 TBE_INLINE float add_lanes(const __m256 acc[DOT_VECTORS]) {
     _Static_assert(DOT_VECTORS == 4, "the tree below is written out");
-    const __m256 eight = _mm256_add_ps(_mm256_add_ps(acc[0], acc[2]), _mm256_add_ps(acc[1], acc[3]));
+    const __m256 eight =
+        _mm256_add_ps(_mm256_add_ps(acc[0], acc[2]), _mm256_add_ps(acc[1], acc[3]));
     const __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
     const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
@@ -218,7 +259,8 @@ TBE_INLINE float dot(const char *row, const char *upstream, const char *later_ro
     const __m256i lane_numbers = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
     __m256 acc[DOT_VECTORS] = {0};
     for (int64_t first = 0; first < width; first += TBE_DOT_LANES) {
-        prefetch_tile(later_row + first * row_step, (tile_shape){DOT_VECTORS, false, 0}, row_dtype, true);
+        prefetch_tile(later_row + first * row_step, (tile_shape){DOT_VECTORS, false, 0}, row_dtype,
+                      true);
         UNROLLED
         for (int64_t v = 0; v < DOT_VECTORS; v++) {
             const int64_t column = first + v * LANES;
@@ -269,4 +311,4 @@ static void dot_rows(const tbe_dot_job *job) {
     }
 }
 
-const tbe_kernels tbe_avx2_kernels = {sum_rows, dot_rows};
+const tbe_kernels tbe_avx2_kernels = {sum_rows, scatter_rows, dot_rows};

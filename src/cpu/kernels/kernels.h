@@ -44,6 +44,17 @@ typedef struct tbe_sum_job {
     tbe_sum_format format;
 } tbe_sum_job;
 
+/* For each i in turn and each column: sums[i][column] = fmaf(weights[i], rows[i][column], itself).
+ */
+typedef struct tbe_scatter_job {
+    const char *const *rows;
+    const float *weights;
+    float *const *sums;
+    int32_t count;
+    int64_t width;
+    tbe_dtype row_dtype;
+} tbe_scatter_job;
+
 /* results[i] = rows[i] . upstream[i]. Lane j takes columns j, j + TBE_DOT_LANES, ... by fmaf from
  * +0. Then the upper half of the lanes is added to the lower half until one lane is left. */
 typedef struct tbe_dot_job {
@@ -58,6 +69,7 @@ typedef struct tbe_dot_job {
 
 typedef struct tbe_kernels {
     void (*sum_rows)(const tbe_sum_job *job);
+    void (*scatter_rows)(const tbe_scatter_job *job);
     void (*dot_rows)(const tbe_dot_job *job);
 } tbe_kernels;
 

@@ -92,6 +92,17 @@ static void sum_rows(const tbe_sum_job *job) {
     }
 }
 
+static void scatter_rows(const tbe_scatter_job *job) {
+    float values[TILE_COLUMNS];
+    for (int32_t i = 0; i < job->count; i++) {
+        for (int64_t column = 0; column < job->width; column += TILE_COLUMNS) {
+            const int64_t count = tbe_min(TILE_COLUMNS, job->width - column);
+            load_tile(job->rows[i], column, count, job->row_dtype, values);
+            add_scaled(job->sums[i] + column, job->weights[i], values, count);
+        }
+    }
+}
+
 static float dot(const tbe_dot_job *job, const char *row, const char *upstream) {
     float lanes[TBE_DOT_LANES] = {0};
     float left[TBE_DOT_LANES];
@@ -119,4 +130,4 @@ static void dot_rows(const tbe_dot_job *job) {
     }
 }
 
-const tbe_kernels tbe_portable_kernels = {sum_rows, dot_rows};
+const tbe_kernels tbe_portable_kernels = {sum_rows, scatter_rows, dot_rows};

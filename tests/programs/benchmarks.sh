@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Usage: benchmarks.sh SPEED FOOTPRINT. They run, take their flags and print valid JSON.
+# shellcheck source=tests/programs/common.sh
+. "$(dirname "$0")/common.sh"
+speed=$1
+footprint=$2
+
+# expect_json FILE ROW KEY VALUE, through CMake's parser.
+expect_json() {
+    cat >read.cmake <<END
+file(READ $1 text)
+string(JSON value GET "\${text}" $2 $3)
+if(NOT value MATCHES "^$4\$")
+  message(FATAL_ERROR "$3 is \${value}")
+endif()
+END
+    cmake -P read.cmake || fail "in $(cat "$1")"
+}
+
+shape=(--tables 3 --rows '50,700' --dims '3,16,128' --lengths '1,5' --batch 40 --alpha 1 --poisson
+    --weighted)
+"$speed" "${shape[@]}" --rounds 1 --threads 1,3 --dtype bf16 --json >speed.json
+expect_json speed.json 0 shape custom
+expect_json speed.json 0 dtype bf16
+expect_json speed.json 1 threads 3
+expect_json speed.json 1 accumulate_us '[0-9]+'
+
+"$speed" --batch 2 --shape serve,criteo --row-cap 100 --rounds 1 --threads 1 --no-scaling >speed.txt
+[ "$(grep -cE '^ *(serve|criteo) ' speed.txt)" = 2 ] || fail "in $(cat speed.txt)"
+
+"$footprint" --tables 2 --rows 50000 --dims 10 --batch 4 --json >footprint.json
+expect_json footprint.json 0 weights '4\\.0'
+expect_json footprint.json 4 gradient '2\\.0'
+
+expect_refusal 2 'there is no shape "tiny"' "$speed" --shape tiny
+expect_refusal 2 '--dims takes' "$speed" --dims 4,x
+expect_refusal 2 '--dtype cannot be "int8"' "$speed" --dtype int8
+expect_refusal 1 'past the limit' "$speed" --batch 2000000000

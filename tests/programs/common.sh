@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# Sourced by the tests of whole programs. They work in a scratch folder, outside the checkout.
+set -euo pipefail
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+fail() {
+    echo "FAILED: $*" >&2
+    exit 1
+}
+
+# expect_refusal STATUS TEXT COMMAND...
+expect_refusal() {
+    local wanted=$1 text=$2 status=0
+    shift 2
+    "$@" >/dev/null 2>stderr.txt || status=$?
+    if [ "$status" != "$wanted" ] || ! grep -qF -- "$text" stderr.txt; then
+        fail "wanted status $wanted and '$text'; got $status and '$(cat stderr.txt)'"
+    fi
+}

@@ -1,0 +1,81 @@
+#!/usr/bin/env bash
+# Usage: recommender.sh RECOMMEND. The example learns, and reads ratings as people save them.
+# shellcheck source=tests/programs/common.sh
+. "$(dirname "$0")/common.sh"
+recommend=$1
+
+"$recommend" >generated.txt
+grep -q 'generated ratings' generated.txt || fail "it does not say that the ratings are generated"
+awk '/^AUC fp32/ { a = $3 } /^AUC fp16/ { b = $3 } /^tables fp32/ { x = $3 } /^tables fp16/ { y = $3 }
+     END { exit !(a > 0.85 && a - b < 0.001 && b - a < 0.001 && y > 0 && x == 2 * y) }' generated.txt ||
+    fail "wrong AUC or sizes: $(cat generated.txt)"
+
+# Every user likes the even movies alone, so a right reading, split and AUC give exactly 1.
+awk 'BEGIN { print "userId,movieId,rating,timestamp"
+             for (u = 1; u <= 8; u++) for (k = 0; k < 10; k++) {
+                 m = 101 + (u * 3 + k) % 12
+                 printf "%d,%d,%s,%d\n", u, m, m % 2 ? "3.5" : "4.0", 1000 - k } }' >plain.csv
+printf 'movieId,title\n102,"The ""Second"", again"\n' >movies.csv
+"$recommend" plain.csv >expected.txt
+for line in '80 ratings of 12 movies by 8 users; 16 held out.' 'AUC fp32 1.00000' \
+    'movie 102    The "Second", again'; do
+    grep -qF "$line" expected.txt || fail "no '$line' in: $(cat expected.txt)"
+done
+
+# same NAME COMMAND...: the command rewrites the file, and the results must not change.
+same() {
+    local name=$1
+    shift
+    "$@" <plain.csv >variant.csv
+    "$recommend" variant.csv | cmp -s - expected.txt || fail "the results differ with $name"
+}
+same "a byte-order mark" sed '1s/^/\xEF\xBB\xBF/'
+same "CRLF" sed 's/$/\r/'
+same "CR" tr '\n' '\r'
+same "no final newline" head -c -1
+same "quotes" sed 's/[^,]*/"&"/g'
+same "blank lines" sed 's/^/\n  \n,,,\n/'
+same "semicolons" tr , ';'
+same "semicolons and decimal commas" tr ,. ';,'
+same "tabs" tr , '\t'
+same "spaces" sed 's/,/ , /g'
+same "trailing delimiters" sed 's/$/,/'
+same "a title" sed '1s/^/sep=,\nMy ratings, 2018\n# a comment, with a " in it\n/'
+same "no header" sed 1d
+same "other spellings" sed '1s/.*/User ID,movie_id,RATING,Timestamp/'
+same "a repeated header" sed '1h;40G'
+same "whole numbers with a fraction" sed '1!s/,/.0,/'
+same "UTF-16" iconv -f UTF-8 -t UTF-16
+# shellcheck disable=SC2016 # awk's own fields
+same "other columns, in another order" awk -F, '{ print $4 ",\"a\nb,c\"," $3 "," $2 "," $1 }'
+
+# refused TEXT COMMAND...
+refused() {
+    local text=$1
+    shift
+    "$@" <plain.csv >bad.csv
+    expect_refusal 1 "$text" "$recommend" bad.csv
+}
+refused 'line 5: rating is "good"' sed '5s/[34]\.[05]/good/'
+refused 'line 5: rating is "45"' sed '5s/[34]\.[05]/45/;s/$/\r/'
+refused 'line 5: rating is "nan"' sed '5s/[34]\.[05]/nan/'
+refused 'line 6: userId is "1.5"' sed '5s/^1/\n1.5/'
+refused 'line 5: userId is "1.000"' sed '5s/^1/1.000/'
+refused 'line 5: userId is "-1"' sed '5s/^/-/'
+refused 'line 5: userId is "99999999999999999991"' sed '5s/^/9999999999999999999/'
+refused 'line 5: timestamp is missing' sed '5s/,[0-9]*$//'
+refused 'line 5: timestamp is "2018-09-24"' sed '5s/[0-9]*$/2018-09-24/'
+refused 'line 2: 5 fields, where 4 are expected' tr . ,
+refused 'line 5: a quote that is never closed' sed '5s/^/"/'
+refused 'line 1: the header has no rating column' sed '1s/rating/score/'
+refused 'line 1: the header has two columns named rating' sed '1s/$/,rating/'
+refused 'line 1: expected the header' sed '1s/.*/a,b,c,d/'
+refused 'line 1: a zero byte' printf 'PK\003\004\000'
+refused 'line 1: a row of more than' printf '%070000d' 1
+refused 'holds no ratings' head -n 1
+refused 'holds no ratings' true
+refused 'nothing to train on' head -n 2
+refused 'all 16 here are 4 or more' sed 's/3\.5/5/'
+expect_refusal 1 'cannot open absent.csv' "$recommend" absent.csv
+expect_refusal 1 'Is a directory' "$recommend" .
+expect_refusal 2 'Usage' "$recommend" --unknown

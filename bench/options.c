@@ -163,7 +163,7 @@ void read_options(benchmark which, int argc, char **argv, options *chosen) {
     argument changes[NUM_FLAGS] = {0}; /* applied last, wherever --shape stands */
     bool is_changed = false;
     for (int index = 0, code = 0; (code = getopt_long(argc, argv, "", known, &index)) != -1;) {
-        const argument given = {&known[index], optarg};
+        const argument given = {&known[index], optarg ? optarg : ""};
         if (code == '?') {
             refuse("%s", "bad option");
         } else if (code == 'h') {

@@ -128,21 +128,25 @@ static void measure(report *r, const workload *shape, const options *chosen, tbe
     field backwards = {0};
     for (int i = 0; i < chosen->threads.count; i++) {
         heat *h = &heats[i];
-        h->forward = enter(&forwards, (contender){FORWARD, &usual, .pool = pools[i]});
+        h->forward = enter(&forwards, (contender){FORWARD, .feed = &usual, .pool = pools[i]});
         if (ceiling_can_run()) {
-            enter_best_ceilings(&forwards, h,
-                                (contender){CEILING, &usual, pools[i], .tables = tables.data});
+            enter_best_ceilings(
+                &forwards, h,
+                (contender){CEILING, .feed = &usual, .pool = pools[i], .tables = tables.data});
         }
         if (scales) {
-            h->scaled_forward = enter(&forwards, (contender){FORWARD, &scaled, .pool = pools[i]});
+            h->scaled_forward =
+                enter(&forwards, (contender){FORWARD, .feed = &scaled, .pool = pools[i]});
         }
         if (trains) {
-            h->backward = enter(&backwards, (contender){BACKWARD, &usual, .pool = pools[i]});
-            h->accumulate = enter(&backwards, (contender){ACCUMULATE, &usual, .pool = pools[i]});
+            h->backward =
+                enter(&backwards, (contender){BACKWARD, .feed = &usual, .pool = pools[i]});
+            h->accumulate =
+                enter(&backwards, (contender){ACCUMULATE, .feed = &usual, .pool = pools[i]});
         }
         if (trains && scales) {
             h->scaled_accumulate =
-                enter(&backwards, (contender){ACCUMULATE, &scaled, .pool = pools[i]});
+                enter(&backwards, (contender){ACCUMULATE, .feed = &scaled, .pool = pools[i]});
         }
     }
     /* Apart, because clearing a gradient empties the caches of the tables' hot rows. */

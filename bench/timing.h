@@ -8,10 +8,10 @@ typedef enum operation { FORWARD, CEILING, BACKWARD, ACCUMULATE } operation;
 
 typedef struct contender {
     operation operation;
+    int variant; /* of the ceiling */
     feed *feed;
     tbe_pool *pool;
     const ceiling_table *tables;
-    int variant;
     /* Results, in microseconds. */
     double median;
     double lower_quartile;

@@ -52,6 +52,7 @@ static tbe_status read_variable_batch(const tbe_layout *layout, const tbe_batch 
                            " features",
                            count, layout->num_features);
     }
+    TBE_TRY(tbe_check_pointer(batch->block_bag_starts, "batch.block_bag_starts"));
     TBE_TRY(tbe_check_array(batch->block_bag_starts, count + 1, sizeof(int64_t),
                             "batch.block_bag_starts"));
     TBE_TRY(tbe_check_array(batch->block_output_starts, count, sizeof(int64_t),

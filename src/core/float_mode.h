@@ -3,6 +3,12 @@
 #ifndef TBE_CORE_FLOAT_MODE_H
 #define TBE_CORE_FLOAT_MODE_H
 
+#include <float.h>
+
+#if FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2 || defined(__FAST_MATH__)
+#error "results are defined in strict FP32: build without excess precision and without fast-math"
+#endif
+
 #if defined(__x86_64__)
 
 /* fegetenv also saves the x87 state, which is unused here and slow to save. */

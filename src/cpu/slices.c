@@ -18,13 +18,16 @@ void tbe_plan_slices(tbe_plan *plan, const tbe_threads *threads, const tbe_looku
     tbe_make_plan(plan, threads, lookup->num_blocks, measure_block, lookup);
 }
 
-/* Finds the first bag and the first id that begin at or after a unit. */
-static void locate(const tbe_lookup *lookup, const tbe_block *block, int64_t unit, int64_t *bag,
-                   int64_t *position) {
+typedef struct batch_point {
+    int64_t bag;
+    int64_t position;
+} batch_point;
+
+/* The first bag and the first id that begin at or after a unit. */
+static batch_point locate(const tbe_lookup *lookup, const tbe_block *block, int64_t unit) {
     if (unit == 0 || unit == INT64_MAX) {
-        *bag = unit == 0 ? block->first_bag : block->end_bag;
-        *position = tbe_bag_start(lookup, *bag);
-        return;
+        const int64_t bag = unit == 0 ? block->first_bag : block->end_bag;
+        return (batch_point){bag, tbe_bag_start(lookup, bag)};
     }
     int64_t before = block->first_bag;
     int64_t after = block->end_bag;
@@ -36,9 +39,8 @@ static void locate(const tbe_lookup *lookup, const tbe_block *block, int64_t uni
             after = middle;
         }
     }
-    *bag = after;
-    *position = tbe_bag_start(lookup, before) +
-                tbe_max(0, unit - units_before(lookup, block, before) - BAG_UNITS);
+    const int64_t ids_passed = tbe_max(0, unit - units_before(lookup, block, before) - BAG_UNITS);
+    return (batch_point){after, tbe_bag_start(lookup, before) + ids_passed};
 }
 
 bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task, int64_t index,
@@ -47,12 +49,17 @@ bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task
     if (!tbe_task_span(plan, task, index, &span)) {
         return false;
     }
-    slice->block_index = span.segment;
-    slice->block = tbe_block_at(lookup, span.segment);
-    locate(lookup, &slice->block, span.begin, &slice->first_bag, &slice->first_position);
-    locate(lookup, &slice->block, span.end, &slice->end_bag, &slice->end_position);
-    slice->first_position_bag =
-        slice->first_bag - (slice->first_position < tbe_bag_start(lookup, slice->first_bag));
+    const tbe_block block = tbe_block_at(lookup, span.segment);
+    const batch_point from = locate(lookup, &block, span.begin);
+    const batch_point to = locate(lookup, &block, span.end);
+    const bool begins_inside_bag = from.position < tbe_bag_start(lookup, from.bag);
+    *slice = (tbe_slice){.block_index = span.segment,
+                         .block = block,
+                         .first_bag = from.bag,
+                         .end_bag = to.bag,
+                         .first_position = from.position,
+                         .end_position = to.position,
+                         .first_position_bag = from.bag - begins_inside_bag};
     return true;
 }
 

@@ -29,7 +29,7 @@ static row_pair rows_at(const tbe_transfer *transfer, int64_t i) {
 }
 
 TBE_INLINE bool overflows(float value, tbe_dtype target) {
-    return tbe_fits(value, TBE_FP32) & !tbe_fits(value, target);
+    return tbe_fits(value, TBE_FP32) && !tbe_fits(value, target);
 }
 
 TBE_INLINE bool row_overflows(const char *row, int64_t width, tbe_dtype source, tbe_dtype target) {

@@ -3,14 +3,14 @@
 
 #include "runners/runner.h"
 
-static const test_case *selected[256];
+static test_case selected[256];
 
 void test_abort(const char *message) {
     ck_abort_msg("%s", message);
     abort();
 }
 
-START_TEST(run_selected) { run_case(selected[_i]); }
+START_TEST(run_selected) { run_case(&selected[_i]); }
 END_TEST
 
 int main(int argc, char **argv) {
@@ -27,7 +27,7 @@ int main(int argc, char **argv) {
                 tcase_set_timeout(check_case, TIMEOUT_SECONDS);
                 tcase_add_loop_test(check_case, run_selected, count, count + 1);
                 suite_add_tcase(all, check_case);
-                selected[count++] = test;
+                selected[count++] = *test;
             }
         }
     }

@@ -6,14 +6,16 @@
 
 #include "support/reference.h"
 
-static tbe_layout *layouts[1024];
+enum { MAX_LAYOUTS = 1024, MAX_POOL_THREADS = 7 };
+
+static tbe_layout *layouts[MAX_LAYOUTS];
 static int64_t num_layouts;
-static tbe_pool *pools[8]; /* by their number of threads */
+static tbe_pool *pools[MAX_POOL_THREADS + 1]; /* by their number of threads */
 
 tbe_layout *open_layout(const problem *p) {
     const tbe_layout_spec spec = {sizeof spec,   p->dtype,    p->tables,
                                   p->num_tables, p->features, p->num_features};
-    EXPECT(num_layouts < COUNT(layouts));
+    EXPECT(num_layouts < MAX_LAYOUTS);
     EXPECT_OK(tbe_layout_create(&spec, &layouts[num_layouts]));
     return layouts[num_layouts++];
 }
@@ -30,7 +32,7 @@ tbe_layout *open_portable_layout(const problem *p) {
 }
 
 tbe_pool *open_pool(int64_t num_threads) {
-    EXPECT(num_threads < COUNT(pools));
+    EXPECT(num_threads <= MAX_POOL_THREADS);
     if (!pools[num_threads]) {
         EXPECT_OK(tbe_pool_create(num_threads, &pools[num_threads]));
     }
@@ -46,7 +48,7 @@ void release_fixtures(void) {
 
 void release_test_resources(void) {
     release_fixtures();
-    for (int64_t i = 0; i < COUNT(pools); i++) {
+    for (int64_t i = 0; i <= MAX_POOL_THREADS; i++) {
         tbe_pool_destroy(pools[i]);
         pools[i] = NULL;
     }

@@ -17,7 +17,7 @@ static const char common_help[] =
     "  --pooling P         sum (default) or mean\n"
     "  --fp32-gradient     in place of a gradient in the tables' type\n"
     "  --json              JSON in place of a table\n"
-    "These change the chosen shapes or, with no --shape, a copy of uniform.\n"
+    "These change the chosen shapes, marked * then, or else a copy of uniform.\n"
     "A list is used in turn, table by table.\n"
     "  --tables N   --rows N,...   --dims N,...   --lengths N,...   --batch N\n"
     "  --row-cap N         at most this many rows in a table; 0 for no cap\n"
@@ -50,6 +50,7 @@ static const struct option flags[] = {
 /* clang-format on */
 enum { SPEED_ONLY_FLAGS = 4, NUM_FLAGS = sizeof flags / sizeof *flags - 1 };
 
+const char *pooling_name(tbe_pooling pooling) { return pooling_names[pooling]; }
 const char *dtype_name(tbe_dtype dtype) { return dtype_names[dtype]; }
 
 __attribute__((format(printf, 1, 2))) static _Noreturn void refuse(const char *format, ...) {
@@ -180,10 +181,16 @@ void read_options(benchmark which, int argc, char **argv, options *chosen) {
     if (optind < argc) {
         refuse("unexpected argument \"%s\"", argv[optind]);
     }
-    if (chosen->num_workloads == 0) {
+    const bool is_named = chosen->num_workloads > 0;
+    if (!is_named) {
         memcpy(chosen->workloads, built_in_workloads, sizeof chosen->workloads);
         chosen->num_workloads = is_changed ? 1 : NUM_WORKLOADS;
-        chosen->workloads[0].name = is_changed ? "custom" : chosen->workloads[0].name;
+    }
+    for (int w = 0; w < chosen->num_workloads && is_changed; w++) {
+        char *name = chosen->workloads[w].name;
+        const size_t kept = is_named ? strlen(name) : 0;
+        (void)snprintf(name + kept, sizeof chosen->workloads[w].name - kept,
+                       is_named ? "*" : "custom");
     }
     for (int i = 0; i < NUM_FLAGS; i++) {
         for (int w = 0; w < chosen->num_workloads && changes[i].flag; w++) {

@@ -26,5 +26,6 @@ typedef struct options {
 void read_options(benchmark which, int argc, char **argv, options *chosen);
 
 const char *dtype_name(tbe_dtype dtype);
+const char *pooling_name(tbe_pooling pooling);
 
 #endif

@@ -13,7 +13,7 @@ typedef struct number_list {
 } number_list;
 
 typedef struct workload {
-    const char *name;
+    char name[16];
     int64_t tables;
     number_list rows; /* each list is used in turn, table by table */
     number_list dims;

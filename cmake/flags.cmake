@@ -7,13 +7,14 @@ add_compile_definitions(_GNU_SOURCE)
 
 # Results are bit-identical only if the compiler neither fuses nor reorders arithmetic, whatever
 # CFLAGS asks for.
-add_compile_options(-fno-fast-math -ffp-contract=off -fno-math-errno)
+set(c_flags -fno-fast-math -ffp-contract=off -fno-math-errno)
 
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wstrict-prototypes
+list(APPEND c_flags -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wvla -Wstrict-prototypes
                     -Wmissing-prototypes -Wformat=2)
 if(TBE_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND c_flags -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>")
 
 if(TBE_SANITIZE)
   add_compile_options(-fsanitize=${TBE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)

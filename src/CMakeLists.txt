@@ -30,10 +30,15 @@ target_include_directories(tbe_objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tbe_objects PRIVATE Threads::Threads)
 set_target_properties(tbe_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
+# Unoptimised, the inlined kernels are many times slower and need hundreds of KiB of stack. A parent
+# project may have no build type, and one in Debug does not want to debug the kernels.
+target_compile_options(tbe_objects PRIVATE $<$<AND:$<COMPILE_LANGUAGE:C>,$<CONFIG:>>:-O3>)
+
 # Only this file may hold AVX2 instructions, so that the library loads on any x86-64 processor.
 if(TBE_TARGET_IS_X86_64)
   target_sources(tbe_objects PRIVATE cpu/kernels/avx2.c)
-  set_source_files_properties(cpu/kernels/avx2.c PROPERTIES COMPILE_OPTIONS "${TBE_AVX2_FLAGS}")
+  set_source_files_properties(cpu/kernels/avx2.c PROPERTIES
+    COMPILE_OPTIONS "${TBE_AVX2_FLAGS};$<$<CONFIG:Debug>:-O2>")
   target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX2)
 endif()
 

@@ -1,6 +1,6 @@
 # A suite NAME is the array NAME_cases in cases/NAME.c. Each runs once per back end.
 set(suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
-           threads memory transfers initialisation)
+           threads memory transfers initialisation dispatch)
 set(slow_suites slow_thresholds slow_random_shapes)
 set(backends avx2 portable)
 
@@ -22,7 +22,7 @@ add_library(tbe_cases OBJECT ${case_files} ${CMAKE_CURRENT_BINARY_DIR}/suites.c
 target_include_directories(tbe_cases PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tbe_cases PUBLIC tbe_static Threads::Threads m)
 target_link_options(tbe_cases INTERFACE
-  LINKER:--wrap=malloc,--wrap=calloc,--wrap=mmap,--wrap=pthread_create)
+  LINKER:--wrap=malloc,--wrap=calloc,--wrap=mmap,--wrap=madvise,--wrap=pthread_create)
 
 add_executable(plain_runner runners/plain_runner.c)
 target_link_libraries(plain_runner PRIVATE tbe_cases)

@@ -58,13 +58,15 @@ static int next_character(csv_reader *reader) {
     return c;
 }
 
-/* Drops spaces, and UTF-8 no-break spaces, from both ends. */
+/* Drops spaces and UTF-8 no-break spaces, and the byte-order mark of a file joined to another. */
 static char *trim(char *begin, char *end) {
     for (;;) {
         if (begin < end && (*begin == ' ' || *begin == '\t')) {
             begin++;
         } else if (begin < end && (end[-1] == ' ' || end[-1] == '\t')) {
             end--;
+        } else if (end - begin >= 3 && memcmp(begin, "\xEF\xBB\xBF", 3) == 0) {
+            begin += 3;
         } else if (end - begin >= 2 && memcmp(begin, "\xC2\xA0", 2) == 0) {
             begin += 2;
         } else if (end - begin >= 2 && memcmp(end - 2, "\xC2\xA0", 2) == 0) {
@@ -91,11 +93,13 @@ static bool fail(csv_reader *reader, const char *error) {
     return false;
 }
 
-/* Reads one record from its first character on. */
-static bool read_record(csv_reader *reader, int c) {
+/* Reads one record. The first `kept` characters are in the text already, and `c` is the next. */
+static bool read_record(csv_reader *reader, int kept, int c) {
     char *field = reader->text;
-    char *end = field;
-    bool may_open = true; /* a quote opens only at a field's start, or as half of a doubled one */
+    char *end = field + kept;
+    bool is_closed = false;
+    bool may_open =
+        kept == 0; /* a quote opens only at a field's start, or as half of a doubled one */
     bool quoted = false;
     for (int previous = 0;; previous = c, c = next_character(reader)) {
         if (c == '\0') {
@@ -113,6 +117,7 @@ static bool read_record(csv_reader *reader, int c) {
             if (!quoted && previous == '"') {
                 *end++ = '"';
             }
+            is_closed = quoted;
             quoted = !quoted;
             may_open = true;
         } else if (!quoted && (c == '\n' || c == EOF || is_delimiter(reader, c))) {
@@ -122,6 +127,9 @@ static bool read_record(csv_reader *reader, int c) {
             }
             field = ++end;
             may_open = true;
+            is_closed = false;
+        } else if (is_closed && c != ' ') {
+            return fail(reader, "text after a closing quote");
         } else {
             *end++ = (char)c;
             may_open &= c == ' ';
@@ -135,15 +143,20 @@ bool csv_next(csv_reader *reader) {
         reader->line = reader->next_line;
         reader->seen_delimiter = 0;
         int c = next_character(reader);
-        if (c == '#') {
-            while (c != '\n' && c != EOF) {
+        int kept = 0;
+        if (c == '#') { /* a comment only with a space: spreadsheets write errors as #N/A */
+            c = next_character(reader);
+            const bool is_comment = c == ' ' || c == '\n' || c == EOF;
+            while (is_comment && c != '\n' && c != EOF) {
                 c = next_character(reader);
             }
+            reader->text[0] = '#';
+            kept = !is_comment;
         }
         if (c == EOF) {
             return fail(reader, ferror(reader->file) ? strerror(errno) : NULL);
         }
-        if (!read_record(reader, c)) {
+        if (!read_record(reader, kept, c)) {
             return false;
         }
         while (reader->num_fields > 0 && reader->fields[reader->num_fields - 1][0] == '\0') {

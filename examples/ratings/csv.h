@@ -33,8 +33,8 @@ typedef struct csv_reader {
 bool csv_open(csv_reader *reader, const char *path);
 void csv_close(csv_reader *reader);
 
-/* Moves to the next record that is neither empty nor a # comment. False at the end of the file, and
- * on a fault, which `error` then describes and `line` locates. */
+/* Moves to the next record that is neither empty nor a "# " comment. False at the end of the file,
+ * and on a fault, which `error` then describes and `line` locates. */
 bool csv_next(csv_reader *reader);
 
 #endif

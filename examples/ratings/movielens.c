@@ -137,7 +137,7 @@ static double read_stars(const ratings_file *file) {
     if (comma) {
         *comma = ',';
     }
-    if (*end || !(stars >= 0 && stars <= 5)) {
+    if (*end || strpbrk(text, "xX") || !(stars >= 0 && stars <= 5)) {
         DIE_AT(file, "rating is \"%.40s\", and must be a number from 0 to 5", printable(text));
     }
     return stars;

@@ -134,6 +134,10 @@ typedef struct tbe_buffer {
  * It may outlive the layout. */
 TBE_API tbe_status tbe_buffer_alloc(const tbe_layout *layout, size_t bytes, tbe_buffer *buffer);
 
+/* A view of your memory for the calls that only read weights. A call that would write refuses it.
+ */
+TBE_API tbe_buffer tbe_buffer_read_only(const void *data, size_t bytes);
+
 /* Releases memory that the library owns, never the caller's, and empties `buffer`. */
 TBE_API void tbe_buffer_free(tbe_buffer *buffer);
 
@@ -182,7 +186,7 @@ enum { TBE_BAD_ID_ERROR = 0, TBE_BAD_ID_SKIP = 1 };
 /* What a call found in its batch. A field that does not apply is -1. */
 typedef struct tbe_report {
     uint32_t struct_size;
-    tbe_status status;   /* TBE_OK, TBE_BAD_ID or TBE_BAD_OFFSETS */
+    tbe_status status;   /* what the call returned */
     int64_t skipped_ids; /* bad ids that TBE_BAD_ID_SKIP treated as padding */
     int64_t feature;
     int64_t table;

@@ -147,23 +147,24 @@ static tbe_status read_threads(const tbe_context *context, tbe_threads *threads)
 }
 
 tbe_status tbe_read_context(const tbe_layout *layout, const tbe_context *source, tbe_call *call) {
-    TBE_TRY(tbe_check_pointer(layout, "layout"));
+    *call = (tbe_call){.layout = layout};
     tbe_context context = {0};
     if (source) {
         TBE_TRY(TBE_READ_STRUCT(&context, source, num_threads, "context"));
     }
+    /* First, so that the report can take any of the errors below. */
+    if (context.report) {
+        TBE_TRY(tbe_check_struct_size(context.report, TBE_SIZE_THROUGH(tbe_report, valid_max),
+                                      "context.report"));
+        call->report = context.report;
+    }
+    TBE_TRY(tbe_check_pointer(layout, "layout"));
     if (context.on_bad_id != TBE_BAD_ID_ERROR && context.on_bad_id != TBE_BAD_ID_SKIP) {
         return TBE_INVALID("context.on_bad_id is %" PRId32
                            "; use TBE_BAD_ID_ERROR or TBE_BAD_ID_SKIP",
                            context.on_bad_id);
     }
-    if (context.report) {
-        TBE_TRY(tbe_check_struct_size(context.report, TBE_SIZE_THROUGH(tbe_report, valid_max),
-                                      "context.report"));
-    }
-    *call = (tbe_call){.layout = layout,
-                       .workspace = context.workspace,
-                       .report = context.report,
-                       .skip_bad_ids = context.on_bad_id == TBE_BAD_ID_SKIP};
+    call->workspace = context.workspace;
+    call->skip_bad_ids = context.on_bad_id == TBE_BAD_ID_SKIP;
     return read_threads(&context, &call->threads);
 }

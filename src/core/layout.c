@@ -243,7 +243,3 @@ tbe_status tbe_locate_feature(const tbe_layout *layout, int64_t feature, int64_t
     *column = layout->features[feature].column;
     return TBE_OK;
 }
-
-tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights) {
-    return tbe_check_memory(weights.data, weights.bytes, layout->weights_bytes, "weights");
-}

@@ -17,6 +17,4 @@ struct tbe_layout {
     bool has_mean;
 };
 
-tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights);
-
 #endif

@@ -1,4 +1,6 @@
 /* The API's memory calls: how many bytes each buffer needs, and buffers that the library owns. */
+#include "core/memory.h"
+
 #include <stdlib.h>
 
 #include "core/arguments.h"
@@ -11,6 +13,25 @@ struct tbe_allocation {
     void *data;
     size_t bytes;
 };
+
+/* The owner of every read-only view, which has nothing to release. */
+static struct tbe_allocation read_only_view;
+
+tbe_buffer tbe_buffer_read_only(const void *data, size_t bytes) {
+    return (tbe_buffer){(void *)data, bytes, &read_only_view};
+}
+
+tbe_status tbe_check_buffer(tbe_buffer buffer, int64_t needed, tbe_access access,
+                            const char *name) {
+    if (access == TBE_WRITE && buffer.owner == &read_only_view) {
+        return TBE_INVALID("%s is read-only, and this call writes to it", name);
+    }
+    return tbe_check_memory(buffer.data, buffer.bytes, needed, name);
+}
+
+tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights, tbe_access access) {
+    return tbe_check_buffer(weights, layout->weights_bytes, access, "weights");
+}
 
 size_t tbe_weights_bytes(const tbe_layout *layout) {
     return layout ? (size_t)layout->weights_bytes : 0;
@@ -66,7 +87,7 @@ void tbe_buffer_free(tbe_buffer *buffer) {
     if (!buffer) {
         return;
     }
-    if (buffer->owner) {
+    if (buffer->owner && buffer->owner != &read_only_view) {
         buffer->owner->release(buffer->owner->data, buffer->owner->bytes);
         free(buffer->owner);
     }

@@ -3,6 +3,15 @@
 
 #include "core/arguments.h"
 #include "core/batch.h"
+#include "core/memory.h"
+
+/* A call's checked arguments. Each pass fills the ones that it has. */
+typedef struct pass_arguments {
+    tbe_call call;
+    tbe_lookup lookup;
+    tbe_matrix matrix; /* the output, or the upstream gradient */
+    tbe_gradients gradients;
+} pass_arguments;
 
 static tbe_status deliver(const tbe_call *call, tbe_report report) {
     if (call->report) {
@@ -10,39 +19,42 @@ static tbe_status deliver(const tbe_call *call, tbe_report report) {
         memcpy(call->report, &report, (size_t)tbe_min(report.struct_size, sizeof report));
     }
     if (report.status == TBE_BAD_ID) {
-        return TBE_FAIL(TBE_BAD_ID,
-                        "bad id %" PRId64 " at position %" PRId64 " (feature %" PRId64
-                        ", sample %" PRId64 "): table %" PRId64 " has rows [0, %" PRId64 ")",
-                        report.value, report.position, report.feature, report.sample, report.table,
-                        report.valid_max + 1);
+        tbe_set_error("bad id %" PRId64 " at position %" PRId64 " (feature %" PRId64
+                      ", sample %" PRId64 "): table %" PRId64 " has rows [0, %" PRId64 ")",
+                      report.value, report.position, report.feature, report.sample, report.table,
+                      report.valid_max + 1);
+    } else if (report.status == TBE_BAD_OFFSETS) {
+        tbe_set_error("bad offset %" PRId64 " at position %" PRId64 ": it must be in [%" PRId64
+                      ", %" PRId64 "], as offsets ascend from 0 to at most the number of ids",
+                      report.value, report.position, report.valid_min, report.valid_max);
     }
-    if (report.status == TBE_BAD_OFFSETS) {
-        return TBE_FAIL(TBE_BAD_OFFSETS,
-                        "bad offset %" PRId64 " at position %" PRId64 ": it must be in [%" PRId64
-                        ", %" PRId64 "], as offsets ascend from 0 to at most the number of ids",
-                        report.value, report.position, report.valid_min, report.valid_max);
-    }
-    return TBE_OK;
+    return report.status;
 }
 
-static tbe_status begin_pass(const tbe_layout *layout, const tbe_batch *batch,
-                             const tbe_context *context, tbe_call *call, tbe_lookup *lookup) {
-    TBE_TRY(tbe_read_context(layout, context, call));
-    /* A call that fails on an argument must not leave an earlier call's report standing. */
-    (void)deliver(call, tbe_clean_report(0));
-    return tbe_read_batch(layout, batch, lookup);
+static tbe_status refuse(const tbe_call *call, tbe_status status) {
+    tbe_report report = tbe_clean_report(0);
+    report.status = status;
+    return deliver(call, report);
+}
+
+static tbe_status check_forward(const tbe_layout *layout, tbe_buffer weights,
+                                const tbe_batch *batch, const tbe_matrix *output,
+                                const tbe_context *context, pass_arguments *a) {
+    TBE_TRY(tbe_read_context(layout, context, &a->call));
+    TBE_TRY(tbe_read_batch(layout, batch, &a->lookup));
+    TBE_TRY(tbe_check_weights(layout, weights, TBE_READ));
+    TBE_TRY(tbe_read_matrix(output, "output", &a->matrix));
+    return tbe_fit_output(layout, &a->lookup, &a->matrix, "output");
 }
 
 tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
                        const tbe_matrix *output, const tbe_context *context) {
-    tbe_call call;
-    tbe_lookup lookup;
-    tbe_matrix matrix;
-    TBE_TRY(begin_pass(layout, batch, context, &call, &lookup));
-    TBE_TRY(tbe_check_weights(layout, weights));
-    TBE_TRY(tbe_read_matrix(output, "output", &matrix));
-    TBE_TRY(tbe_fit_output(layout, &lookup, &matrix, "output"));
-    return deliver(&call, layout->backend->forward(&call, &lookup, weights.data, &matrix));
+    pass_arguments a;
+    const tbe_status status = check_forward(layout, weights, batch, output, context, &a);
+    if (status != TBE_OK) {
+        return refuse(&a.call, status);
+    }
+    return deliver(&a.call, layout->backend->forward(&a.call, &a.lookup, weights.data, &a.matrix));
 }
 
 static tbe_status read_gradients(const tbe_gradients *source, tbe_gradients *gradients) {
@@ -60,8 +72,7 @@ static tbe_status read_gradients(const tbe_gradients *source, tbe_gradients *gra
 static tbe_status check_table_gradient(const tbe_layout *layout, const tbe_gradients *gradients) {
     size_t bytes = 0;
     TBE_TRY(tbe_gradient_bytes(layout, gradients->dtype, &bytes));
-    return tbe_check_memory(gradients->tables.data, gradients->tables.bytes, (int64_t)bytes,
-                            "gradients.tables");
+    return tbe_check_buffer(gradients->tables, (int64_t)bytes, TBE_WRITE, "gradients.tables");
 }
 
 static tbe_status check_sample_weight_gradient(const tbe_lookup *lookup,
@@ -75,41 +86,53 @@ static tbe_status check_sample_weight_gradient(const tbe_lookup *lookup,
 static tbe_status check_workspace(const tbe_call *call, const tbe_lookup *lookup) {
     size_t bytes = 0;
     TBE_TRY(tbe_workspace_bytes(call->layout, lookup->num_ids, lookup->num_bags, &bytes));
-    return tbe_check_memory(call->workspace.data, call->workspace.bytes, (int64_t)bytes,
-                            "context.workspace");
+    return tbe_check_buffer(call->workspace, (int64_t)bytes, TBE_WRITE, "context.workspace");
+}
+
+static tbe_status check_gradient_pass(const tbe_layout *layout, const tbe_batch *batch,
+                                      const tbe_gradients *gradients, const tbe_context *context,
+                                      pass_arguments *a) {
+    TBE_TRY(tbe_read_context(layout, context, &a->call));
+    TBE_TRY(tbe_read_batch(layout, batch, &a->lookup));
+    TBE_TRY(read_gradients(gradients, &a->gradients));
+    return check_workspace(&a->call, &a->lookup);
+}
+
+static tbe_status check_backward(tbe_buffer weights, const tbe_const_matrix *upstream,
+                                 pass_arguments *a) {
+    const tbe_layout *layout = a->call.layout;
+    const tbe_gradients *wanted = &a->gradients;
+    if (wanted->tables.data || wanted->tables.bytes != 0) {
+        TBE_TRY(check_table_gradient(layout, wanted));
+    }
+    if (wanted->sample_weights || wanted->num_sample_weights != 0) {
+        TBE_TRY(check_sample_weight_gradient(&a->lookup, wanted));
+        TBE_TRY(tbe_check_weights(layout, weights, TBE_READ));
+    }
+    TBE_TRY(tbe_read_const_matrix(upstream, "upstream", &a->matrix));
+    return tbe_fit_output(layout, &a->lookup, &a->matrix, "upstream");
 }
 
 tbe_status tbe_backward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
                         const tbe_const_matrix *upstream, const tbe_gradients *gradients,
                         const tbe_context *context) {
-    tbe_call call;
-    tbe_lookup lookup;
-    tbe_matrix matrix;
-    tbe_gradients wanted;
-    TBE_TRY(begin_pass(layout, batch, context, &call, &lookup));
-    TBE_TRY(tbe_read_const_matrix(upstream, "upstream", &matrix));
-    TBE_TRY(tbe_fit_output(layout, &lookup, &matrix, "upstream"));
-    TBE_TRY(read_gradients(gradients, &wanted));
-    if (wanted.tables.data || wanted.tables.bytes != 0) {
-        TBE_TRY(check_table_gradient(layout, &wanted));
+    pass_arguments a;
+    tbe_status status = check_gradient_pass(layout, batch, gradients, context, &a);
+    status = status != TBE_OK ? status : check_backward(weights, upstream, &a);
+    if (status != TBE_OK) {
+        return refuse(&a.call, status);
     }
-    if (wanted.sample_weights || wanted.num_sample_weights != 0) {
-        TBE_TRY(check_sample_weight_gradient(&lookup, &wanted));
-        TBE_TRY(tbe_check_weights(layout, weights));
-    }
-    TBE_TRY(check_workspace(&call, &lookup));
-    return deliver(&call,
-                   layout->backend->backward(&call, &lookup, weights.data, &matrix, &wanted));
+    return deliver(&a.call, layout->backend->backward(&a.call, &a.lookup, weights.data, &a.matrix,
+                                                      &a.gradients));
 }
 
 tbe_status tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *batch,
                                   const tbe_gradients *gradients, const tbe_context *context) {
-    tbe_call call;
-    tbe_lookup lookup;
-    tbe_gradients wanted;
-    TBE_TRY(begin_pass(layout, batch, context, &call, &lookup));
-    TBE_TRY(read_gradients(gradients, &wanted));
-    TBE_TRY(check_table_gradient(layout, &wanted));
-    TBE_TRY(check_workspace(&call, &lookup));
-    return deliver(&call, layout->backend->zero_gradient_rows(&call, &lookup, &wanted));
+    pass_arguments a;
+    tbe_status status = check_gradient_pass(layout, batch, gradients, context, &a);
+    status = status != TBE_OK ? status : check_table_gradient(layout, &a.gradients);
+    if (status != TBE_OK) {
+        return refuse(&a.call, status);
+    }
+    return deliver(&a.call, layout->backend->zero_gradient_rows(&a.call, &a.lookup, &a.gradients));
 }

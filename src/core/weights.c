@@ -2,9 +2,10 @@
 #include "core/arguments.h"
 #include "core/float_mode.h"
 #include "core/layout.h"
+#include "core/memory.h"
 
-/* Each takes the two parameters of its public call. They are called through a pointer and never
- * inlined, which keeps their arithmetic inside the default floating-point mode. */
+/* Each takes the two parameters of its public call. They are never inlined, which keeps their
+ * arithmetic inside the default floating-point mode. */
 typedef tbe_status (*describe_fn)(float, float, tbe_dtype, tbe_distribution *);
 
 __attribute__((noinline)) static tbe_status describe_uniform(float low, float high, tbe_dtype dtype,
@@ -42,7 +43,7 @@ static tbe_status initialise(const tbe_layout *layout, tbe_buffer weights, int64
                              const tbe_context *context) {
     tbe_call call;
     TBE_TRY(tbe_read_context(layout, context, &call));
-    TBE_TRY(tbe_check_weights(layout, weights));
+    TBE_TRY(tbe_check_weights(layout, weights, TBE_WRITE));
     const bool all = table == TBE_ALL_TABLES;
     if (!all) {
         TBE_TRY(tbe_check_index(table, layout->num_tables, "table"));
@@ -91,7 +92,7 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
                             row_choice choice, tbe_transfer *transfer, const tbe_context *context) {
     tbe_call call;
     TBE_TRY(tbe_read_context(layout, context, &call));
-    TBE_TRY(tbe_check_weights(layout, weights));
+    TBE_TRY(tbe_check_weights(layout, weights, transfer->is_import ? TBE_WRITE : TBE_READ));
     TBE_TRY(tbe_check_index(table, layout->num_tables, "table"));
     transfer->weights = weights.data;
     transfer->table = &layout->tables[table];

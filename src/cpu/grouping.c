@@ -130,7 +130,7 @@ tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call,
 typedef struct sort_job {
     tbe_grouping *grouping;
     const tbe_matrix *upstream;
-    int64_t dominant; /* a table with more entries is too much work for one thread */
+    int64_t most_to_sum; /* entries of a table that may sum its chunks first */
     tbe_plan plan;
 } sort_job;
 
@@ -155,7 +155,7 @@ static void sort_task(void *arg, int64_t task) {
     for (int64_t i = 0; tbe_task_span(&job->plan, task, i, &span); i++) {
         const tbe_table_entries *table = &job->grouping->tables[span.segment];
         if (span.begin == 0 && !table->is_sorted) {
-            if (job->upstream && table->count <= job->dominant) {
+            if (job->upstream && table->count <= job->most_to_sum) {
                 tbe_sum_small_table(job->grouping, span.segment, job->upstream);
             }
             sort_table(job->grouping, span.segment, &tbe_this_thread);
@@ -166,17 +166,22 @@ static void sort_task(void *arg, int64_t task) {
 void tbe_sort_tables(tbe_grouping *grouping, const tbe_matrix *upstream) {
     const tbe_threads *threads = &grouping->call->threads;
     const int64_t num_tables = grouping->call->layout->num_tables;
-    sort_job job = {grouping, upstream, .dominant = INT64_MAX};
-    if (threads->count > 1) {
-        job.dominant = grouping->lookup->num_ids / (2 * threads->count);
+    const int64_t dominant = grouping->lookup->num_ids / (2 * threads->count);
+    int64_t num_dominant = 0;
+    for (int64_t t = 0; t < num_tables; t++) {
+        num_dominant += grouping->tables[t].count > dominant;
     }
     /* One thread sorts a table in its own cache, so threads share only a table that dominates. */
-    for (int64_t t = 0; t < num_tables; t++) {
+    for (int64_t t = 0; t < num_tables && threads->count > 1; t++) {
         const int64_t count = grouping->tables[t].count;
-        if (count > job.dominant && tbe_sort_can_share(count)) {
+        if (count > dominant &&
+            tbe_is_worth_sharing(threads, tbe_sort_parts(count), num_dominant)) {
             sort_table(grouping, t, threads);
         }
     }
+    /* Summing a small table is one thread's work, and must not keep half of the threads waiting. */
+    sort_job job = {grouping, upstream,
+                    .most_to_sum = 2 * num_dominant <= threads->count ? dominant : INT64_MAX};
     tbe_make_plan(&job.plan, threads, num_tables, measure_table, grouping);
     tbe_run_tasks(threads, job.plan.num_tasks, sort_task, &job);
 }

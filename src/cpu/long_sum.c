@@ -129,23 +129,39 @@ static void sum_panels(void *arg, int64_t first, int64_t end) {
     }
 }
 
+static int64_t cost_of(const tbe_long_sum *sum) {
+    return (int64_t)(sum->end - sum->begin) * tbe_row_cost(sum->width);
+}
+
+static int64_t panels_of(const tbe_long_sum *sum) {
+    return tbe_ceil_div(sum->width, PANEL_COLUMNS);
+}
+
+static int64_t chunks_at_once(const tbe_long_sum *sum) {
+    return tbe_min((sum->end - sum->begin) / TBE_CHUNK_TERMS,
+                   ROUND_FLOATS / tbe_min(sum->width, PANEL_COLUMNS));
+}
+
 /* The threads share either the panels or each panel's chunks, whichever there are more of. */
 static void compute(tbe_summation *summation, const tbe_long_sum *sum, const tbe_threads *threads) {
-    const int64_t terms = sum->end - sum->begin;
-    const int64_t panels = tbe_ceil_div(sum->width, PANEL_COLUMNS);
-    const bool by_panel = panels > tbe_min(terms / TBE_CHUNK_TERMS, ROUND_FLOATS / PANEL_COLUMNS);
+    const int64_t panels = panels_of(sum);
+    const bool by_panel = panels > chunks_at_once(sum);
     panel_job job = {summation, sum, by_panel ? &tbe_this_thread : threads};
-    tbe_run_range(by_panel ? threads : &tbe_this_thread, panels,
-                  terms * tbe_row_cost(PANEL_COLUMNS), sum_panels, &job);
+    tbe_run_range(by_panel ? threads : &tbe_this_thread, panels, cost_of(sum) / panels, sum_panels,
+                  &job);
 }
 
 void tbe_add_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {
-    const int64_t cost = (int64_t)(sum->end - sum->begin) * tbe_row_cost(sum->width);
-    if (cost > summation->plan.task_cost) {
+    if (cost_of(sum) > summation->plan.heavy_cost) {
         summation->postponed[summation->num_postponed++] = *sum;
     } else {
         compute(summation, sum, &tbe_this_thread);
     }
+}
+
+static void compute_postponed(void *arg, int64_t index) {
+    tbe_summation *summation = arg;
+    compute(summation, &summation->postponed[index], &tbe_this_thread);
 }
 
 void tbe_run_summation(tbe_summation *summation, const tbe_threads *threads, tbe_task_fn task,
@@ -153,7 +169,19 @@ void tbe_run_summation(tbe_summation *summation, const tbe_threads *threads, tbe
     atomic_init(&summation->bad_ids, 0);
     atomic_init(&summation->num_postponed, 0);
     tbe_run_tasks(threads, summation->plan.num_tasks, task, arg);
-    for (int32_t i = 0; i < summation->num_postponed; i++) {
-        compute(summation, &summation->postponed[i], threads);
+
+    /* Sums too short to occupy the threads one at a time run side by side. */
+    const int32_t count = summation->num_postponed;
+    int32_t left = 0;
+    for (int32_t i = 0; i < count; i++) {
+        const tbe_long_sum sum = summation->postponed[i];
+        const int64_t ways = tbe_min(tbe_max(panels_of(&sum), chunks_at_once(&sum)),
+                                     tbe_task_count(threads, cost_of(&sum)));
+        if (tbe_is_worth_sharing(threads, ways, count)) {
+            compute(summation, &sum, threads);
+        } else {
+            summation->postponed[left++] = sum;
+        }
     }
+    tbe_run_tasks(threads, left, compute_postponed, summation);
 }

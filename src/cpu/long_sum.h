@@ -1,5 +1,5 @@
 /* Sums of more than TBE_CHUNK_TERMS terms: a long bag, or a hot row's gradient. Their chunks are
- * independent, so one that would outlast its task is put off and then shared among all threads. */
+ * independent, so one that dominates its pass is put off and then shared among all threads. */
 #ifndef TBE_CPU_LONG_SUM_H
 #define TBE_CPU_LONG_SUM_H
 

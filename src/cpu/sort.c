@@ -21,12 +21,10 @@ typedef struct radix_pass {
     int shift;
 } radix_pass;
 
-static int64_t most_parts(int64_t count) { return tbe_min(count / MIN_PART_ENTRIES, MAX_PARTS); }
-
-bool tbe_sort_can_share(int64_t count) { return most_parts(count) > 1; }
+int64_t tbe_sort_parts(int64_t count) { return tbe_min(count / MIN_PART_ENTRIES, MAX_PARTS); }
 
 int64_t tbe_sort_counter_bytes(int64_t count) {
-    return most_parts(count) * MAX_BUCKETS * (int64_t)sizeof(int32_t);
+    return tbe_sort_parts(count) * MAX_BUCKETS * (int64_t)sizeof(int32_t);
 }
 
 static int bit_width(int64_t value) { return value ? 64 - __builtin_clzll((uint64_t)value) : 0; }
@@ -90,7 +88,7 @@ tbe_entry *tbe_sort_entries(tbe_entry *entries, tbe_entry *spare, int64_t count,
     /* More buckets than entries would cost more to scan than the entries do. */
     const int64_t passes = tbe_ceil_div(row_bits, tbe_min(bit_width(count), MAX_DIGIT_BITS));
     const int digit_bits = (int)tbe_ceil_div(row_bits, passes);
-    const int64_t parts = tbe_max(1, tbe_min(threads->count, most_parts(count)));
+    const int64_t parts = tbe_max(1, tbe_min(threads->count, tbe_sort_parts(count)));
     int32_t own_counters[MAX_BUCKETS];
     radix_pass pass = {.from = entries,
                        .to = spare,

@@ -10,8 +10,8 @@ typedef struct tbe_entry {
     float weight;
 } tbe_entry;
 
-/* Whether this many entries are enough to sort on several threads. */
-bool tbe_sort_can_share(int64_t count);
+/* The most threads that can share a sort of this many entries. */
+int64_t tbe_sort_parts(int64_t count);
 
 /* The bytes of counters that sorting this many entries on several threads needs. */
 int64_t tbe_sort_counter_bytes(int64_t count);

@@ -41,7 +41,7 @@ void tbe_run_tasks(const tbe_threads *threads, int64_t count, tbe_task_fn task, 
     const int64_t wanted = tbe_min(threads->count, count);
     if (wanted > 1) {
         threads->parallel_for(threads->user, wanted, drain, &queue);
-    } else {
+    } else if (count > 0) {
         drain(&queue, 0);
     }
 }
@@ -77,7 +77,9 @@ void tbe_make_plan(tbe_plan *plan, const tbe_threads *threads, int64_t num_segme
         total += segment.units * segment.unit_cost;
     }
     plan->num_tasks = tbe_task_count(threads, total);
-    plan->task_cost = plan->num_tasks > 1 ? total / plan->num_tasks : INT64_MAX;
+    const int64_t task_cost = total / plan->num_tasks;
+    plan->heavy_cost =
+        plan->num_tasks > 1 ? tbe_max(task_cost, total / (2 * threads->count)) : INT64_MAX;
     plan->cuts[0] = (struct tbe_cut){0, 0};
     plan->cuts[plan->num_tasks] = (struct tbe_cut){num_segments, 0};
 
@@ -85,8 +87,8 @@ void tbe_make_plan(tbe_plan *plan, const tbe_threads *threads, int64_t num_segme
     for (int64_t s = 0, task = 1; task < plan->num_tasks; s++) {
         const tbe_segment segment = measure(arg, s);
         const int64_t after = before + segment.units * segment.unit_cost;
-        for (; task < plan->num_tasks && task * plan->task_cost < after; task++) {
-            const int64_t unit = (task * plan->task_cost - before) / segment.unit_cost;
+        for (; task < plan->num_tasks && task * task_cost < after; task++) {
+            const int64_t unit = (task * task_cost - before) / segment.unit_cost;
             plan->cuts[task] = (struct tbe_cut){s, unit};
         }
         before = after;

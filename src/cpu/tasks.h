@@ -16,6 +16,11 @@ static inline int64_t tbe_row_cost(int64_t width) { return 64 + 2 * tbe_min(widt
 /* How many tasks work of this cost deserves: 1 where waking a thread would cost more. */
 int64_t tbe_task_count(const tbe_threads *threads, int64_t cost);
 
+/* Whether to split an item `ways` ways, or to run it whole beside others, `items` in all. */
+static inline bool tbe_is_worth_sharing(const tbe_threads *threads, int64_t ways, int64_t items) {
+    return ways > 1 && ways >= tbe_min(threads->count, items);
+}
+
 /* Runs each task once, in the default floating-point mode. Threads take tasks as they get free. */
 void tbe_run_tasks(const tbe_threads *threads, int64_t count, tbe_task_fn task, void *arg);
 
@@ -39,7 +44,7 @@ typedef tbe_segment (*tbe_measure_fn)(const void *arg, int64_t segment);
 
 typedef struct tbe_plan {
     int64_t num_tasks;
-    int64_t task_cost; /* INT64_MAX with one task: nothing then counts as too heavy for it */
+    int64_t heavy_cost; /* an item above this would leave threads idle; no less than a task's */
     struct tbe_cut {
         int64_t segment;
         int64_t unit;

@@ -37,6 +37,35 @@ static void case_17_table_of_more_than_2_to_the_32_elements(void) {
     EXPECT_EQUAL(get_element(f->output.data, TBE_FP32, WIDTH - 1), WIDTH);
 }
 
+static void row_and_output_indices_pass_2_to_the_32(void) {
+    const int64_t far = (INT64_C(1) << 32) + 2;
+    problem p = {.dtype = TBE_FP16,
+                 .output_dtype = TBE_FP16,
+                 .gradient_dtype = TBE_FP16,
+                 .mode = TBE_ACCUMULATE,
+                 .value = counting_value};
+    add_table(&p, 1, 1, TBE_POOL_SUM);
+    p.ids = LIST(2, far, far);
+    p.offsets = LIST(0, 1, 3);
+    p.block_bag_starts = LIST(0, 1, 2);
+    p.block_output_starts = LIST(0, 1);
+    fixture *f = open_fixture(&p);
+    p.tables[0].rows = far + 1;
+    f->layout = open_layout(&p);
+    const int64_t bytes = weights_bytes(&p);
+    f->weights = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
+    f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
+    f->upstream.data = f->output.data = guarded_sparse(bytes);
+    f->upstream.bytes = f->output.bytes = (size_t)bytes;
+    f->batch.block_output_starts = LIST(0, far).at;
+    set_element(f->weights.data, TBE_FP16, 2, 3);
+    set_element(f->weights.data, TBE_FP16, far, 5);
+    run_both(f); /* the output is its own upstream gradient */
+    EXPECT_EQUAL(get_element(f->output.data, TBE_FP16, far), 10);
+    EXPECT_EQUAL(get_element(f->gradients.tables.data, TBE_FP16, 2), 3);
+    EXPECT_EQUAL(get_element(f->gradients.tables.data, TBE_FP16, far), 20);
+}
+
 static problem three_widths(tbe_dtype dtype) {
     problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
     add_table(&p, 9, 16, TBE_POOL_SUM);
@@ -150,6 +179,7 @@ static void each_gradient_is_computed_only_when_asked_for(void) {
 
 const test_case addressing_cases[] = {
     CASE(case_17_table_of_more_than_2_to_the_32_elements),
+    CASE(row_and_output_indices_pass_2_to_the_32),
     CASE(case_18_alignment_changes_no_bit),
     CASE(tables_lie_at_any_byte_in_any_order),
     CASE(stride_leaves_the_other_columns_alone),

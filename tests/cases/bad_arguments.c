@@ -1,6 +1,4 @@
 /* Wrong arguments, sizes past a limit, and structs of other versions. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "support/failing_system.h"
 #include "support/fixture.h"
@@ -92,11 +90,6 @@ static void sizes_past_a_limit_are_refused_before_allocating(void) {
     EXPECT_CALL_ERROR(valid, run_forward, f.output.row_stride = INT64_MAX, TBE_TOO_LARGE, "output");
 }
 
-static void unknown_instruction_set_is_refused(void) {
-    EXPECT(setenv("TBE_ISA", "sse9", 1) == 0);
-    EXPECT_SPEC_ERROR((void)0, INVALID, "TBE_ISA is \"sse9\"");
-}
-
 static void bad_forward_arguments_are_refused(void) {
     const fixture *valid = valid_call();
     const int32_t narrow[1] = {0};
@@ -171,23 +164,70 @@ static void bad_blocks_are_refused(void) {
                       "sum or mean");
 }
 
-static void unordered_blocks_have_a_limit(void) {
-    for (int64_t count = TBE_MAX_UNORDERED_BLOCKS; count <= TBE_MAX_UNORDERED_BLOCKS + 1; count++) {
+static void only_unordered_blocks_have_a_low_limit(void) {
+    enum { ASCENDING, BY_RANK, DESCENDING };
+    for (int64_t variant = 0; variant < 6; variant++) {
+        const int64_t order = variant / 2;
+        const int64_t ranks = TBE_MAX_UNORDERED_BLOCKS / 2 + variant % 2;
         problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
-        fill_batch(&p, count, 1);
-        int64_t *descending = guarded_alloc(count * 8);
-        for (int64_t k = 0; k < count; k++) {
-            descending[k] = (count - 1 - k) * 4;
+        add_feature(&p, 0, TBE_POOL_SUM);
+        fill_batch(&p, ranks, 1);
+        int64_t *starts = guarded_alloc(2 * ranks * 8);
+        for (int64_t k = 0; k < 2 * ranks; k++) {
+            const int64_t places[] = {k, k % ranks * 2 + k / ranks, 2 * ranks - 1 - k};
+            starts[k] = places[order] * 4;
         }
         p.block_bag_starts = p.offsets;
-        p.block_output_starts = (int_list){descending, count};
+        p.block_output_starts = (int_list){starts, 2 * ranks};
         fixture *f = open_forward_fixture(&p);
-        if (count == TBE_MAX_UNORDERED_BLOCKS) {
-            EXPECT_OK(run_forward(f));
-        } else {
+        if (order == DESCENDING && 2 * ranks > TBE_MAX_UNORDERED_BLOCKS) {
             EXPECT_ERROR(run_forward(f), TBE_TOO_LARGE, "limited to 4096 blocks");
+        } else {
+            EXPECT_OK(run_forward(f));
         }
     }
+}
+
+static void report_holds_the_status_of_a_refused_call(void) {
+    fixture *f = valid_call();
+    f->report.position = 7;
+    f->context.num_threads = 4;
+    EXPECT_ERROR(run_forward(f), INVALID, "num_threads");
+    EXPECT(f->report.status == INVALID && f->report.position == -1);
+    f->context.num_threads = 0;
+    f->batch.num_ids = INT64_MAX;
+    EXPECT_ERROR(run_backward(f), TBE_TOO_LARGE, "num_ids");
+    EXPECT_EQUAL(f->report.status, TBE_TOO_LARGE);
+}
+
+static tbe_status run_initialise(fixture *f) {
+    return tbe_init_uniform(f->layout, f->weights, 0, 1, 0, 1, NULL);
+}
+
+static tbe_status run_import(fixture *f) {
+    return tbe_import_rows(f->layout, f->weights, 0, LIST(0).at, 1, &f->upstream, NULL);
+}
+
+static tbe_buffer view_of(tbe_buffer buffer) {
+    return tbe_buffer_read_only(buffer.data, buffer.bytes);
+}
+
+static void short_or_read_only_buffers_are_not_written(void) {
+    const fixture *valid = valid_call();
+    EXPECT_CALL_ERROR(valid, run_initialise, f.weights.bytes--, INVALID, "weights has 61 bytes");
+    EXPECT_CALL_ERROR(valid, run_import, f.weights.bytes--, INVALID, "weights has 61 bytes");
+    EXPECT_CALL_ERROR(valid, run_backward, f.gradients.tables = view_of(f.gradients.tables),
+                      INVALID, "gradients.tables is read-only");
+    EXPECT_CALL_ERROR(valid, run_backward, f.context.workspace = view_of(f.context.workspace),
+                      INVALID, "workspace is read-only");
+    fixture *view = clone_fixture(valid);
+    view->weights = view_of(valid->weights);
+    EXPECT_ERROR(run_initialise(view), INVALID, "weights is read-only");
+    EXPECT_ERROR(run_import(view), INVALID, "weights is read-only");
+    EXPECT_OK(tbe_export_rows(view->layout, view->weights, 0, LIST(0).at, 1, &view->output, NULL));
+    run_both(view);
+    tbe_buffer_free(&view->weights);
+    expect_same_results(view, valid);
 }
 
 static void newer_structs_work_unless_they_set_a_new_field(void) {
@@ -220,11 +260,13 @@ const test_case bad_arguments_cases[] = {
     CASE(bad_tables_are_refused),
     CASE(bad_features_are_refused),
     CASE(sizes_past_a_limit_are_refused_before_allocating),
-    CASE(unknown_instruction_set_is_refused),
+
     CASE(bad_forward_arguments_are_refused),
     CASE(bad_backward_arguments_are_refused),
     CASE(bad_blocks_are_refused),
-    CASE(unordered_blocks_have_a_limit),
+    CASE(only_unordered_blocks_have_a_low_limit),
+    CASE(report_holds_the_status_of_a_refused_call),
+    CASE(short_or_read_only_buffers_are_not_written),
     CASE(newer_structs_work_unless_they_set_a_new_field),
     {0},
 };

@@ -1,5 +1,6 @@
 /* Size queries, the library's buffers, and what happens when the system refuses. */
 #include <string.h>
+#include <sys/mman.h>
 
 #include "support/failing_system.h"
 #include "support/fixture.h"
@@ -43,7 +44,10 @@ static void buffers_are_zeroed_and_large_ones_start_on_a_huge_page(void) {
         EXPECT_EQUAL(buffer.bytes, sizes[i]);
         EXPECT(sizes[i] == 0 || memcmp(buffer.data, zeros, sizes[i]) == 0);
         EXPECT(sizes[i] < HUGE_PAGE || (uintptr_t)buffer.data % HUGE_PAGE == 0);
+        void *data = buffer.data;
+        EXPECT(sizes[i] < HUGE_PAGE || was_advised(data, MADV_HUGEPAGE));
         tbe_buffer_free(&buffer);
+        EXPECT_THAT(!data || msync(data, 1, MS_ASYNC) != 0, "the buffer is still mapped");
         EXPECT(buffer.data == NULL && buffer.bytes == 0);
         tbe_buffer_free(&buffer);
     }

@@ -162,9 +162,9 @@ static void case_21_callers_float_mode_changes_nothing(void) {
         problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
         p.exponent_shift = shifts[dtype];
         p.mode = TBE_ACCUMULATE;
-        add_table(&p, 3, 40, TBE_POOL_MEAN);
+        add_table(&p, 1, 40, TBE_POOL_MEAN);
         add_table(&p, 900, 40, TBE_POOL_SUM);
-        fill_batch(&p, 2, 3000);
+        fill_batch(&p, 1, 6000); /* long enough that the threads share a bag, and a row */
         fill_sample_weights(&p);
         const fixture *plain = verify(&p);
         fixture *serial = clone_fixture(plain);

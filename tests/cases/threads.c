@@ -98,6 +98,50 @@ static void one_giant_bag_on_one_row_is_shared_out(void) {
     EXPECT(for_the_row > log_of(run_backward, open_fixture(&p), TBE_MAX_THREADS).calls);
 }
 
+typedef struct output_watch {
+    const fixture *f;
+    int64_t written; /* samples, by the end of the latest loop */
+} output_watch;
+
+static void run_and_watch(void *user, int64_t count, tbe_task_fn task, void *arg) {
+    run_backwards(&(loop_log){0}, count, task, arg);
+    output_watch *watch = user;
+    const problem *p = &watch->f->problem;
+    watch->written = 0;
+    for (int64_t bag = 0; bag < num_bags(p); bag++) {
+        watch->written +=
+            get_element(watch->f->output.data, TBE_FP32, locate_bag(p, bag).output) > 0;
+    }
+}
+
+/* Each bag is more than a task's share, and too short to split among all the threads. */
+static void many_long_bags_run_side_by_side(void) {
+    static const int64_t shapes[][3] = {{2, 60, 500}, {16, 250, 700}, {16, 20, 1000}};
+    for (int64_t i = 0; i < COUNT(shapes); i++) {
+        problem p = {.dtype = TBE_FP16, .value = counting_value};
+        add_table(&p, 10, 128, TBE_POOL_SUM);
+        fill_batch(&p, shapes[i][1], shapes[i][2]);
+        fixture *f = open_forward_fixture(&p);
+        output_watch watch = {f, 0};
+        f->context = (tbe_context){sizeof f->context, .parallel_for = run_and_watch,
+                                   .parallel_for_user = &watch, .num_threads = shapes[i][0]};
+        EXPECT_OK(run_forward(f));
+        EXPECT_EQUAL(watch.written, shapes[i][1]);
+        EXPECT(log_of(run_forward, f, shapes[i][0]).calls <= 2);
+    }
+}
+
+static void equal_tables_are_sorted_side_by_side(void) {
+    problem p = {.dtype = TBE_FP16};
+    for (int t = 0; t < 8; t++) {
+        add_table(&p, 6000, 1, TBE_POOL_SUM);
+    }
+    fill_batch(&p, 512, 40);
+    fixture *f = open_fixture(&p);
+    const int64_t with_few_threads = log_of(run_backward, f, 2).calls;
+    EXPECT_EQUAL(log_of(run_backward, f, 16).calls, with_few_threads);
+}
+
 typedef struct caller {
     fixture *f;
     int64_t bad_id;
@@ -183,6 +227,8 @@ const test_case threads_cases[] = {
     CASE(callers_parallel_for_gives_the_same_bits),
     CASE(small_calls_run_inline),
     CASE(one_giant_bag_on_one_row_is_shared_out),
+    CASE(many_long_bags_run_side_by_side),
+    CASE(equal_tables_are_sorted_side_by_side),
     CASE(concurrent_callers_share_layout_weights_and_pool),
     CASE(pool_runs_each_task_once),
     CASE(pool_wakes_all_its_threads),

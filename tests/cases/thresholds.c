@@ -94,6 +94,15 @@ static void case_20_width_changes(void) {
 static void case_20_small_tables(void) {
     static const shape by_count[] = {{100, 1, 400, 1}, {100, 30, 827, 1}};
     verify_around(by_count, COUNT(by_count), (shape){.batch = 1});
+    /* A table that just has room, off a cache line, and before another table's entries. */
+    for (int64_t count = 820; count <= 828; count++) {
+        problem p = {.value = random_value, .offsets = LIST(0, 1, 1 + count, 201 + count)};
+        add_table(&p, 50, 2, TBE_POOL_SUM);
+        add_table(&p, 100, 30, TBE_POOL_SUM);
+        add_table(&p, 2000, 2, TBE_POOL_SUM);
+        fill_ids(&p, 201 + count);
+        verify(&p);
+    }
     static const shape by_rows[] = {{32768, 4, 1400, 100}};
     verify_around(by_rows, COUNT(by_rows), (shape){.rows = 1});
     for (int64_t width = 1; width <= 140; width += width < 20 ? 1 : 15) {

@@ -89,6 +89,31 @@ static void chosen_rows_move_and_the_last_repeat_wins(void) {
     }
 }
 
+static void run_in_reverse(void *user, int64_t count, tbe_task_fn task, void *arg) {
+    ++*(int *)user;
+    while (count > 0) {
+        task(arg, --count);
+    }
+}
+
+/* Two threads could write one row at once. */
+static void only_distinct_rows_are_imported_in_parallel(void) {
+    const store s = open_store(TBE_FP32);
+    const tbe_const_matrix source = random_matrix(TBE_FP32, ROWS);
+    int64_t *rows = guarded_alloc((int64_t)ROWS * 8);
+    for (int64_t i = 0; i < ROWS; i++) {
+        rows[i] = i;
+    }
+    int loops = 0;
+    const tbe_context context = {sizeof context, .parallel_for = run_in_reverse,
+                                 .parallel_for_user = &loops, .num_threads = 2};
+    EXPECT_OK(tbe_import_rows(s.layout, s.weights, 1, rows, ROWS, &source, &context));
+    EXPECT_EQUAL(loops, 1);
+    rows[2000] = rows[1999];
+    EXPECT_OK(tbe_import_rows(s.layout, s.weights, 1, rows, ROWS, &source, &context));
+    EXPECT_EQUAL(loops, 1);
+}
+
 static void overflow_names_table_and_row_and_writes_nothing(void) {
     static const struct {
         tbe_dtype from;
@@ -147,6 +172,7 @@ static void bad_transfers_are_refused(void) {
 const test_case transfers_cases[] = {
     CASE(tables_round_once_on_the_way_in_and_out),
     CASE(chosen_rows_move_and_the_last_repeat_wins),
+    CASE(only_distinct_rows_are_imported_in_parallel),
     CASE(overflow_names_table_and_row_and_writes_nothing),
     CASE(bad_transfers_are_refused),
     {0},

@@ -26,7 +26,7 @@ expect_json speed.json 1 threads 3
 expect_json speed.json 1 accumulate_us '[0-9]+'
 
 "$speed" --batch 2 --shape serve,criteo --row-cap 100 --rounds 1 --threads 1 --no-scaling >speed.txt
-[ "$(grep -cE '^ *(serve|criteo) ' speed.txt)" = 2 ] || fail "in $(cat speed.txt)"
+[ "$(grep -cE '^ *(serve|criteo)\* ' speed.txt)" = 2 ] || fail "in $(cat speed.txt)"
 
 "$footprint" --tables 2 --rows 50000 --dims 10 --batch 4 --json >footprint.json
 expect_json footprint.json 0 weights '4\\.0'

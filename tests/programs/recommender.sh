@@ -43,7 +43,7 @@ same "trailing delimiters" sed 's/$/,/'
 same "a title" sed '1s/^/sep=,\nMy ratings, 2018\n# a comment, with a " in it\n/'
 same "no header" sed 1d
 same "other spellings" sed '1s/.*/User ID,movie_id,RATING,Timestamp/'
-same "a repeated header" sed '1h;40G'
+same "two files joined" sed '1{s/^/\xEF\xBB\xBF/;h};40G'
 same "whole numbers with a fraction" sed '1!s/,/.0,/'
 same "UTF-16" iconv -f UTF-8 -t UTF-16
 # shellcheck disable=SC2016 # awk's own fields
@@ -59,6 +59,9 @@ refused() {
 refused 'line 5: rating is "good"' sed '5s/[34]\.[05]/good/'
 refused 'line 5: rating is "45"' sed '5s/[34]\.[05]/45/;s/$/\r/'
 refused 'line 5: rating is "nan"' sed '5s/[34]\.[05]/nan/'
+refused 'line 5: rating is "0x4"' sed '5s/[34]\.[05]/0x4/'
+refused 'line 5: userId is "#N/A"' sed '5s/^1/#N\/A/'
+refused 'line 5: text after a closing quote' sed '5s/^1/"1"2/'
 refused 'line 6: userId is "1.5"' sed '5s/^1/\n1.5/'
 refused 'line 5: userId is "1.000"' sed '5s/^1/1.000/'
 refused 'line 5: userId is "-1"' sed '5s/^/-/'

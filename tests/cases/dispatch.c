@@ -1,0 +1,41 @@
+/* The choice of back end. A wrong one would show elsewhere only as skipped tests. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/fixture.h"
+
+/* By the compiler's own detection. Every processor with AVX2 also has F16C. */
+static bool has_avx2(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+    return false;
+#endif
+}
+
+static void fastest_back_end_is_the_default(void) {
+    const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    EXPECT(unsetenv("TBE_ISA") == 0);
+    EXPECT(strcmp(tbe_backend_name(open_layout(&p)), has_avx2() ? "avx2" : "portable") == 0);
+}
+
+static void environment_forces_a_back_end(void) {
+    const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    const tbe_layout_spec spec = {sizeof spec, .tables = p.tables, .num_tables = 1};
+    tbe_layout *layout = NULL;
+    EXPECT(strcmp(tbe_backend_name(open_portable_layout(&p)), "portable") == 0);
+    EXPECT(setenv("TBE_ISA", "avx2", 1) == 0);
+    if (has_avx2()) {
+        EXPECT(strcmp(tbe_backend_name(open_layout(&p)), "avx2") == 0);
+    } else {
+        EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_UNSUPPORTED, "lacks AVX2");
+    }
+    EXPECT(setenv("TBE_ISA", "sse9", 1) == 0);
+    EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_INVALID_ARGUMENT, "TBE_ISA is \"sse9\"");
+}
+
+const test_case dispatch_cases[] = {
+    CASE(fastest_back_end_is_the_default),
+    CASE(environment_forces_a_back_end),
+    {0},
+};

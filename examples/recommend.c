@@ -303,8 +303,8 @@ static void print_top_movies(const model *m, const dataset *data, const char *ra
         if (ratings_path) {
             find_title(ratings_path, data->movie_ids[best], title, sizeof title);
         }
-        printf("%3d. %.3f  movie %-7" PRId64 "%s\n", rank, 1 / (1 + expf(-scores[best])),
-               data->movie_ids[best], title);
+        printf("%3d. %.3f  movie %-*" PRId64 "%s\n", rank, 1 / (1 + expf(-scores[best])),
+               title[0] ? 7 : 0, data->movie_ids[best], title);
         scores[best] = -INFINITY;
     }
     free(scores);

@@ -62,9 +62,7 @@ static void move_into(float *restrict total, float *restrict part, int64_t width
 
 /* A level starts from +0 and so never holds -0. Passing it up through levels that a short sum does
  * not need therefore changes no bit. */
-static void combine_round(void *arg, int64_t task) {
-    (void)task;
-    panel *p = arg;
+static void combine_round(panel *p) {
     for (int64_t chunk = 0; chunk < p->round_chunks; chunk++) {
         move_into(p->levels[0], p->chunk_sums + chunk * p->width, p->width);
         int64_t count = p->first_chunk + chunk + 1;
@@ -75,9 +73,7 @@ static void combine_round(void *arg, int64_t task) {
     }
 }
 
-static void store_panel(void *arg, int64_t task) {
-    (void)task;
-    panel *p = arg;
+static void store_panel(panel *p) {
     for (int level = 1; level < LEVELS; level++) {
         move_into(p->levels[level], p->levels[level - 1], p->width);
     }
@@ -107,10 +103,9 @@ static void sum_panel(tbe_summation *summation, const tbe_long_sum *sum, int64_t
         p.round_chunks = tbe_min(ROUND_FLOATS / p.width, chunks - p.first_chunk);
         tbe_run_range(threads, p.round_chunks, TBE_CHUNK_TERMS * tbe_row_cost(p.width), sum_chunks,
                       &p);
-        /* As tasks, for their floating-point mode. */
-        tbe_run_tasks(&tbe_this_thread, 1, combine_round, &p);
+        combine_round(&p);
     }
-    tbe_run_tasks(&tbe_this_thread, 1, store_panel, &p);
+    store_panel(&p);
     if (column == 0) { /* every panel meets the same ids */
         summation->bad_ids += p.bad;
     }

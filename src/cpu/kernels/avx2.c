@@ -90,7 +90,8 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
         acc[v] = _mm256_set1_ps(job->format.start);
     }
     for (int64_t term = first_term; term < sum->end_term; term++) {
-        prefetch_tile(job->rows[term + PREFETCH_TERMS] + skip, shape, source, straddles);
+        prefetch_tile(job->rows[term + tbe_prefetch_distance(source)] + skip, shape, source,
+                      straddles);
         const char *tile = job->rows[term] + skip;
         const __m256 weight = _mm256_set1_ps(job->weights[term]);
         UNROLLED

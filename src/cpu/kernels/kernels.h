@@ -14,8 +14,7 @@ enum { TBE_LOOKAHEAD = 32 };
 
 enum { TBE_CACHE_LINE = 64 };
 
-/* How many terms ahead to prefetch. More FP32 rows than this evict each other before their use. It
- * goes by type and not by width, because a distance that is not a constant slows the inner loop. */
+/* How many terms ahead to prefetch. More FP32 rows than this evict each other before their use. */
 TBE_INLINE int64_t tbe_prefetch_distance(tbe_dtype source) {
     return source == TBE_FP32 ? TBE_LOOKAHEAD / 2 : TBE_LOOKAHEAD;
 }

@@ -1,5 +1,4 @@
-/* The three element types: their sizes, ranges and scalar conversions. Compiles as C and as CUDA.
- */
+/* The element types' sizes, ranges and scalar conversions. Compiles as C and as CUDA. */
 #ifndef TBE_CORE_FORMATS_H
 #define TBE_CORE_FORMATS_H
 

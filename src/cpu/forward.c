@@ -29,7 +29,8 @@ TBE_INLINE block_view view_block(const forward_pass *pass, const tbe_block *bloc
 /* Makes a term of every id in [begin, end), or gives up at the first that is not used. */
 TBE_INLINE bool gather_all(const block_view *view, int64_t begin, int64_t end, const char **rows,
                            float *factors) {
-    _Pragma("GCC unroll 4") for (int64_t position = begin; position < end; position++) {
+#pragma GCC unroll 4
+    for (int64_t position = begin; position < end; position++) {
         const int64_t id = tbe_index_at(view->lookup.ids, position);
         if (tbe_classify_id(&view->table, id) != TBE_ID_USED) {
             return false;

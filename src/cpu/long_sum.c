@@ -7,8 +7,7 @@
  * as many chunks in a round as fit. */
 enum { PANEL_COLUMNS = 128, ROUND_FLOATS = 4096, LEVELS = 3 };
 
-_Static_assert((int64_t)TBE_CHUNK_TERMS *TBE_CHUNK_TERMS *TBE_CHUNK_TERMS *TBE_CHUNK_TERMS >
-                   TBE_MAX_IDS,
+_Static_assert(TBE_MAX_IDS / TBE_CHUNK_TERMS / TBE_CHUNK_TERMS / TBE_CHUNK_TERMS < TBE_CHUNK_TERMS,
                "a chunk and LEVELS levels above it hold any sum");
 
 typedef struct panel {

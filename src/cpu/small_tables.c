@@ -35,8 +35,7 @@ static bool open_store(const tbe_table_desc *desc, const tbe_table_entries *tabl
     return true;
 }
 
-/* The chunk sum that a row's next term belongs to. A new chunk's entry overwrites one already read.
- */
+/* The chunk sum for a row's next term. A new chunk's entry overwrites one already read. */
 TBE_INLINE float *next_chunk_sum(chunk_store *store, tbe_entry *entries, int64_t row) {
     open_chunk *chunk = &store->by_row[row];
     if (chunk->terms++ % TBE_CHUNK_TERMS == 0) {
@@ -88,7 +87,7 @@ void tbe_sum_small_table(const tbe_grouping *grouping, int64_t t, const tbe_matr
         grouping->call->layout->backend->kernels->scatter_rows(&job);
     }
     add_positive_zeros(&store, desc.rows);
-    /* There are far fewer chunks than entries, so the entries' own second half is spare now. */
+    /* The chunks' entries fill under half of the old ones, so the rest is spare now. */
     table->spare = table->entries + store.count;
     table->count = store.count;
     table->chunk_sums = store.sums;

@@ -36,23 +36,9 @@ static void case_19_pool_works_in_a_forked_child(void) {
     expect_same_results(f, expected);
 }
 
-typedef struct loop_log {
-    int64_t calls;
-    int64_t widest;
-} loop_log;
-
-static void run_backwards(void *user, int64_t count, tbe_task_fn task, void *arg) {
-    loop_log *log = user;
-    log->calls++;
-    log->widest = count > log->widest ? count : log->widest;
-    while (count > 0) {
-        task(arg, --count);
-    }
-}
-
 static loop_log log_of(tbe_status (*run)(fixture *), fixture *f, int64_t num_threads) {
     loop_log log = {0};
-    f->context.parallel_for = run_backwards;
+    f->context.parallel_for = run_tasks_reversed;
     f->context.parallel_for_user = &log;
     f->context.num_threads = num_threads;
     EXPECT_OK(run(f));
@@ -104,7 +90,7 @@ typedef struct output_watch {
 } output_watch;
 
 static void run_and_watch(void *user, int64_t count, tbe_task_fn task, void *arg) {
-    run_backwards(&(loop_log){0}, count, task, arg);
+    run_tasks_reversed(&(loop_log){0}, count, task, arg);
     output_watch *watch = user;
     const problem *p = &watch->f->problem;
     watch->written = 0;

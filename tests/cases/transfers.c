@@ -89,13 +89,6 @@ static void chosen_rows_move_and_the_last_repeat_wins(void) {
     }
 }
 
-static void run_in_reverse(void *user, int64_t count, tbe_task_fn task, void *arg) {
-    ++*(int *)user;
-    while (count > 0) {
-        task(arg, --count);
-    }
-}
-
 /* Two threads could write one row at once. */
 static void only_distinct_rows_are_imported_in_parallel(void) {
     const store s = open_store(TBE_FP32);
@@ -104,14 +97,14 @@ static void only_distinct_rows_are_imported_in_parallel(void) {
     for (int64_t i = 0; i < ROWS; i++) {
         rows[i] = i;
     }
-    int loops = 0;
-    const tbe_context context = {sizeof context, .parallel_for = run_in_reverse,
-                                 .parallel_for_user = &loops, .num_threads = 2};
+    loop_log log = {0};
+    const tbe_context context = {sizeof context, .parallel_for = run_tasks_reversed,
+                                 .parallel_for_user = &log, .num_threads = 2};
     EXPECT_OK(tbe_import_rows(s.layout, s.weights, 1, rows, ROWS, &source, &context));
-    EXPECT_EQUAL(loops, 1);
+    EXPECT_EQUAL(log.calls, 1);
     rows[2000] = rows[1999];
     EXPECT_OK(tbe_import_rows(s.layout, s.weights, 1, rows, ROWS, &source, &context));
-    EXPECT_EQUAL(loops, 1);
+    EXPECT_EQUAL(log.calls, 1);
 }
 
 static void overflow_names_table_and_row_and_writes_nothing(void) {

@@ -167,6 +167,15 @@ fixture *clone_fixture(const fixture *original) {
     return f;
 }
 
+void run_tasks_reversed(void *user, int64_t count, tbe_task_fn task, void *arg) {
+    loop_log *log = user;
+    log->calls++;
+    log->widest = count > log->widest ? count : log->widest;
+    while (count > 0) {
+        task(arg, --count);
+    }
+}
+
 tbe_status run_forward(fixture *f) {
     return tbe_forward(f->layout, f->weights, &f->batch, &f->output, &f->context);
 }

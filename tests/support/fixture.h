@@ -33,6 +33,14 @@ void release_test_resources(void);
 /* Shares the inputs, and has fresh outputs and a workspace of its own. */
 fixture *clone_fixture(const fixture *original);
 
+typedef struct loop_log {
+    int64_t calls;
+    int64_t widest;
+} loop_log;
+
+/* A parallel-for on the calling thread, last task first. `user` is a loop_log. */
+void run_tasks_reversed(void *user, int64_t count, tbe_task_fn task, void *arg);
+
 tbe_status run_forward(fixture *f);
 tbe_status run_backward(fixture *f);
 void run_both(fixture *f);

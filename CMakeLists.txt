@@ -17,6 +17,7 @@ endif()
 
 option(TBE_BUILD_PROGRAMS "Build the examples and the benchmarks" ${is_top_level})
 option(TBE_BUILD_TESTS "Build the tests" OFF)
+option(TBE_EMULATOR "With the tests, build their CUDA emulator" ON)
 option(TBE_WERROR "Treat warnings as errors" OFF)
 set(TBE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
@@ -24,6 +25,7 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 include(GNUInstallDirs)
 include(cmake/flags.cmake)
+include(cmake/cuda.cmake)
 
 add_subdirectory(src)
 include(cmake/install.cmake)

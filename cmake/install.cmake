@@ -12,5 +12,6 @@ install(FILES cmake/tbe-config.cmake ${PROJECT_BINARY_DIR}/tbe-config-version.cm
 # Paths relative to tbe.pc itself, because `cmake --install --prefix` comes after this runs.
 file(RELATIVE_PATH pc_to_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN TBE_CUDA_LIBRARIES " " pc_cuda_libraries)
 configure_file(cmake/tbe.pc.in tbe.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/tbe.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -59,7 +59,8 @@ static model create_model(const dataset *data, tbe_dtype dtype) {
     for (int t = 0; t < NUM_TABLES; t++) {
         tables[t] = (tbe_table){sizeof(tbe_table), .rows = m.rows[t], .width = table_widths[t]};
     }
-    const tbe_layout_spec spec = {sizeof spec, dtype, tables, NUM_TABLES, features, NUM_FEATURES};
+    const tbe_layout_spec spec = {sizeof spec, dtype,        tables,         NUM_TABLES,
+                                  features,    NUM_FEATURES, TBE_DEVICE_CPU, 0};
     require(tbe_layout_create(&spec, &m.layout));
     require(tbe_buffer_alloc(m.layout, tbe_weights_bytes(m.layout), &m.weights));
     return m;

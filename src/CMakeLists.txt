@@ -7,6 +7,7 @@ add_library(tbe_objects OBJECT
   core/memory.c
   core/passes.c
   core/pool.c
+  core/reports.c
   core/version.c
   core/weights.c
   cpu/backends.c
@@ -42,14 +43,18 @@ if(TBE_TARGET_IS_X86_64)
   target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX2)
 endif()
 
-add_library(tbe SHARED $<TARGET_OBJECTS:tbe_objects>)
-add_library(tbe_static STATIC $<TARGET_OBJECTS:tbe_objects>)
+add_subdirectory(cuda)
+
+set(objects $<TARGET_OBJECTS:tbe_objects> $<TARGET_OBJECTS:tbe_cuda_objects>)
+add_library(tbe SHARED ${objects})
+add_library(tbe_static STATIC ${objects})
+target_link_options(tbe PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(tbe PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 foreach(library tbe tbe_static)
   add_library(tbe::${library} ALIAS ${library})
-  set_target_properties(${library} PROPERTIES OUTPUT_NAME tbe)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tbe LINKER_LANGUAGE C)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PRIVATE Threads::Threads m)
+  target_link_libraries(${library} PRIVATE ${TBE_CUDA_LIBRARIES} Threads::Threads m)
 endforeach()

@@ -1,53 +1,91 @@
-# A suite NAME is the array NAME_cases in cases/NAME.c. Each runs once per back end.
-set(suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
-           threads memory transfers initialisation dispatch)
-set(slow_suites slow_thresholds slow_random_shapes)
-set(backends avx2 portable)
+# A suite NAME is the array NAME_cases in cases/NAME.c, and slow_NAME is in the same file.
+set(common_suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
+                  transfers initialisation)
+set(cpu_suites ${common_suites} threads memory dispatch slow_thresholds slow_random_shapes)
+set(gpu_suites ${common_suites} slow_thresholds slow_random_shapes)
+set(emulated_suites ${gpu_suites})
 
-foreach(suite ${suites} ${slow_suites})
-  string(APPEND suite_declarations "extern const test_case ${suite}_cases[];\n")
-  string(APPEND suite_entries "    {\"${suite}\", ${suite}_cases},\n")
-endforeach()
-configure_file(suites.c.in suites.c @ONLY)
-
-list(TRANSFORM suites REPLACE "(.+)" "cases/\\1.c" OUTPUT_VARIABLE case_files)
-add_library(tbe_cases OBJECT ${case_files} ${CMAKE_CURRENT_BINARY_DIR}/suites.c
+add_library(tbe_test_support OBJECT
   support/failing_system.c
   support/fixture.c
   support/guarded.c
+  support/mirror.c
   support/numbers.c
   support/problem.c
   support/reference.c
   support/testing.c)
-target_include_directories(tbe_cases PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tbe_cases PUBLIC tbe_static Threads::Threads m)
-target_link_options(tbe_cases INTERFACE
-  LINKER:--wrap=malloc,--wrap=calloc,--wrap=mmap,--wrap=madvise,--wrap=pthread_create)
-
-add_executable(plain_runner runners/plain_runner.c)
-target_link_libraries(plain_runner PRIVATE tbe_cases)
+target_include_directories(tbe_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+set(wrapped malloc calloc mmap madvise pthread_create tbe_forward tbe_backward tbe_zero_gradient_rows
+    tbe_init_uniform tbe_init_normal tbe_import_table tbe_export_table tbe_import_rows tbe_export_rows)
+list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+target_link_options(tbe_test_support INTERFACE ${wrapped})
 
 find_package(PkgConfig QUIET)
-if(PKG_CONFIG_FOUND)
+if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
   pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
 endif()
-if(CHECK_FOUND AND NOT CMAKE_CROSSCOMPILING)
-  add_executable(check_runner runners/check_runner.c)
-  target_link_libraries(check_runner PRIVATE tbe_cases PkgConfig::CHECK)
-  set(runner check_runner)
+find_package(CUDAToolkit 12.0 QUIET)
+
+# add_runner(NAME FRAMEWORK LIBRARY SUITE...), where the framework is check or plain.
+function(add_runner name framework library)
+  add_executable(${name} runners/${framework}_runner.c ${CMAKE_CURRENT_BINARY_DIR}/${name}_suites.c)
+  list(REMOVE_DUPLICATES ARGN)
+  foreach(suite ${ARGN})
+    string(APPEND suite_declarations "extern const test_case ${suite}_cases[];\n")
+    string(APPEND suite_entries "    {\"${suite}\", ${suite}_cases},\n")
+    string(REGEX REPLACE "^slow_" "" file ${suite})
+    if(NOT TARGET cases_${file})
+      add_library(cases_${file} OBJECT cases/${file}.c)
+      target_include_directories(cases_${file} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+      target_include_directories(cases_${file} SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+      target_link_libraries(cases_${file} PRIVATE tbe_test_support)
+    endif()
+    target_link_libraries(${name} PRIVATE cases_${file})
+  endforeach()
+  configure_file(suites.c.in ${name}_suites.c @ONLY)
+  target_link_libraries(${name} PRIVATE tbe_test_support ${library} Threads::Threads m
+                        $<$<STREQUAL:${framework},check>:PkgConfig::CHECK>)
+endfunction()
+
+# add_suites(BACKEND RUNNER ENVIRONMENT SUITE...). A back end that is missing reports itself skipped.
+function(add_suites backend runner environment)
+  foreach(suite ${ARGN})
+    add_test(NAME ${backend}.${suite} COMMAND ${runner} ${suite})
+    set_tests_properties(${backend}.${suite} PROPERTIES ENVIRONMENT ${environment} SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
+
+set(linked_suites ${cpu_suites})
+if(TBE_HAS_CUDA)
+  list(APPEND linked_suites ${gpu_suites})
+endif()
+add_runner(plain_runner plain tbe_static ${linked_suites})
+if(CHECK_FOUND)
+  set(framework check)
+  add_runner(check_runner check tbe_static ${linked_suites})
   add_test(NAME plain_runner COMMAND plain_runner known_values)
 else()
   message(STATUS "Check was not found: the plain runner runs the tests")
-  set(runner plain_runner)
+  set(framework plain)
 endif()
+add_suites(avx2 ${framework}_runner TBE_ISA=avx2 ${cpu_suites})
+add_suites(portable ${framework}_runner TBE_ISA=portable ${cpu_suites})
+add_suites(gpu ${framework}_runner TBE_TEST_DEVICE=cuda ${gpu_suites})
 
-foreach(backend ${backends})
-  foreach(suite ${suites} ${slow_suites})
-    add_test(NAME ${backend}.${suite} COMMAND ${runner} ${suite})
-    set_tests_properties(${backend}.${suite} PROPERTIES
-      ENVIRONMENT TBE_ISA=${backend} SKIP_RETURN_CODE 77)
-  endforeach()
-endforeach()
+if(TBE_EMULATOR AND CUDAToolkit_FOUND AND TBE_TARGET_IS_X86_64 AND NOT CMAKE_CROSSCOMPILING)
+  set(can_emulate ON)
+  enable_language(CXX)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 11
+   AND can_emulate)
+  add_subdirectory(emulator)
+  add_runner(emulated_runner ${framework} tbe_emulated ${emulated_suites})
+  add_suites(emulated emulated_runner TBE_TEST_DEVICE=cuda ${emulated_suites})
+else()
+  add_test(NAME emulated COMMAND ${CMAKE_COMMAND} -E echo
+           "skipped: the emulator needs TBE_EMULATOR, the CUDA Toolkit's headers, g++ 11 and x86-64")
+  set_tests_properties(emulated PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endif()
 
 if(TBE_BUILD_PROGRAMS AND NOT CMAKE_CROSSCOMPILING)
   set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)

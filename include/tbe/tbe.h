@@ -5,6 +5,8 @@
  *    zero or NULL takes its default.
  *  - A call that can fail returns a tbe_status, and tbe_last_error() then names the cause.
  *  - No call keeps a pointer to its arguments. What a call writes must not overlap what it reads.
+ *  - With a CUDA layout, buffers, matrices, ids, offsets and sample weights are device memory, and
+ *    must last until the stream has run the call. All else is host memory.
  *  - Any number of threads may call at once, as long as none writes memory that another uses.
  */
 #ifndef TBE_TBE_H
@@ -38,7 +40,8 @@ enum {
     TBE_VALUE_OVERFLOW = 4, /* a finite value does not fit the target type */
     TBE_TOO_LARGE = 5,      /* a size passes a limit below, or the address space */
     TBE_OUT_OF_MEMORY = 6,  /* the system refused memory or a thread */
-    TBE_UNSUPPORTED = 7     /* this version or this machine cannot do it */
+    TBE_UNSUPPORTED = 7,    /* this version or this machine cannot do it */
+    TBE_DEVICE_ERROR = 8    /* the CUDA runtime failed */
 };
 
 enum {
@@ -66,6 +69,13 @@ enum { TBE_FP32 = 0, TBE_FP16 = 1, TBE_BF16 = 2 };
 typedef int32_t tbe_pooling;
 enum { TBE_POOL_SUM = 0, TBE_POOL_MEAN = 1, TBE_POOL_NONE = 2 };
 
+typedef int32_t tbe_device;
+enum {
+    TBE_DEVICE_CPU = 0,
+    TBE_DEVICE_CUDA = 1,
+    TBE_DEVICE_AUTO = 2 /* CUDA if it works here, or else the CPU */
+};
+
 enum { TBE_HAS_PADDING_ID = 1, TBE_HAS_BYTE_OFFSET = 2 };
 
 typedef struct tbe_table {
@@ -90,17 +100,25 @@ typedef struct tbe_layout_spec {
     int64_t num_tables;
     const tbe_feature *features; /* NULL: one feature per table, summed */
     int64_t num_features;
+    tbe_device device;
+    int32_t device_index; /* which GPU, as cudaSetDevice counts them */
 } tbe_layout_spec;
 
 /* Immutable, and holds no weights: one layout serves any number of weight buffers. */
 typedef struct tbe_layout tbe_layout;
 
-/* Picks the fastest back end, unless the environment variable TBE_ISA names one. */
+/* On the CPU it picks the fastest back end, unless the environment variable TBE_ISA names one. */
 TBE_API tbe_status tbe_layout_create(const tbe_layout_spec *spec, tbe_layout **layout);
 TBE_API void tbe_layout_destroy(tbe_layout *layout);
 
-/* "avx2" or "portable". */
+/* "cuda", "avx2" or "portable". */
 TBE_API const char *tbe_backend_name(const tbe_layout *layout);
+
+/* TBE_DEVICE_CPU or TBE_DEVICE_CUDA. */
+TBE_API tbe_device tbe_layout_device(const tbe_layout *layout);
+
+/* Why TBE_DEVICE_AUTO chose the CPU, or else "". Valid as long as the layout. */
+TBE_API const char *tbe_fallback_reason(const tbe_layout *layout);
 
 /* Columns of the output: the sum of the features' widths or, without pooling, their one width. */
 TBE_API int64_t tbe_output_width(const tbe_layout *layout);
@@ -130,7 +148,7 @@ typedef struct tbe_buffer {
     struct tbe_allocation *owner;
 } tbe_buffer;
 
-/* Zeroed memory for weights, a gradient or a workspace, on huge pages where the system allows.
+/* Zeroed memory on the layout's device; on the CPU, on huge pages where the system allows.
  * It may outlive the layout. */
 TBE_API tbe_status tbe_buffer_alloc(const tbe_layout *layout, size_t bytes, tbe_buffer *buffer);
 
@@ -178,7 +196,7 @@ TBE_API int64_t tbe_pool_num_threads(const tbe_pool *pool);
  * created before a fork. */
 TBE_API void tbe_pool_run(tbe_pool *pool, int64_t count, tbe_task_fn task, void *arg);
 
-/* ---- Context: how one call runs. NULL is one thread, with bad ids as errors ----------------- */
+/* ---- Context: how one call runs. NULL gives every default ----------------------------------- */
 
 typedef int32_t tbe_bad_id_policy;
 enum { TBE_BAD_ID_ERROR = 0, TBE_BAD_ID_SKIP = 1 };
@@ -187,7 +205,7 @@ enum { TBE_BAD_ID_ERROR = 0, TBE_BAD_ID_SKIP = 1 };
 typedef struct tbe_report {
     uint32_t struct_size;
     tbe_status status;   /* what the call returned */
-    int64_t skipped_ids; /* bad ids that TBE_BAD_ID_SKIP treated as padding */
+    int64_t skipped_ids; /* bad ids that TBE_BAD_ID_SKIP treated as padding; -1 if not yet known */
     int64_t feature;
     int64_t table;
     int64_t sample;
@@ -197,18 +215,38 @@ typedef struct tbe_report {
     int64_t valid_max; /* inclusive */
 } tbe_report;
 
+enum { TBE_FAULT_RECORD_BYTES = 128 };
+
 typedef struct tbe_context {
     uint32_t struct_size;
     tbe_bad_id_policy on_bad_id;
     tbe_report *report;   /* if set, each call that takes a batch overwrites it */
     tbe_buffer workspace; /* for tbe_backward and tbe_zero_gradient_rows; one call at a time */
 
-    /* Threads: either the library's pool, or your parallel-for with its number of threads. */
+    /* CPU threads: either the library's pool, or your parallel-for with its number of threads. */
     tbe_pool *pool;
     tbe_parallel_for_fn parallel_for;
     void *parallel_for_user;
     int64_t num_threads;
+
+    void *stream; /* a cudaStream_t of the layout's GPU; the CPU ignores it */
+
+    /* Optional: TBE_FAULT_RECORD_BYTES on the layout's device, aligned to 8 and zero at first. It
+     * keeps the first bad id or offset, and counts skipped ids, until tbe_read_faults. With it, a
+     * CUDA call that takes a batch returns at once; without it, the call waits for its stream. */
+    tbe_buffer fault_record;
 } tbe_context;
+
+/* Waits for the context's stream, and empties its fault record. Returns what the record held, with
+ * the message and the report that a call without a record gives. */
+TBE_API tbe_status tbe_read_faults(const tbe_layout *layout, const tbe_context *context);
+
+/* Copy between host memory and a buffer on the layout's device, from byte `start` of the buffer.
+ * They run after the earlier work of the context's stream, and wait. */
+TBE_API tbe_status tbe_buffer_write(const tbe_layout *layout, tbe_buffer buffer, size_t start,
+                                    const void *source, size_t bytes, const tbe_context *context);
+TBE_API tbe_status tbe_buffer_read(const tbe_layout *layout, tbe_buffer buffer, size_t start,
+                                   void *target, size_t bytes, const tbe_context *context);
 
 /* ---- Filling and reading tables. After an error, nothing has been written ------------------- */
 
@@ -222,6 +260,7 @@ TBE_API tbe_status tbe_init_normal(const tbe_layout *layout, tbe_buffer weights,
                                    uint64_t seed, float mean, float stddev,
                                    const tbe_context *context);
 
+/* On CUDA, import and export take a matrix in host or in device memory, and wait. */
 TBE_API tbe_status tbe_import_table(const tbe_layout *layout, tbe_buffer weights, int64_t table,
                                     const tbe_const_matrix *source, const tbe_context *context);
 TBE_API tbe_status tbe_export_table(const tbe_layout *layout, tbe_buffer weights, int64_t table,
@@ -254,7 +293,8 @@ typedef struct tbe_batch {
      * Block k pools the bags from block_bag_starts[k] up to block_bag_starts[k + 1], and writes
      * them back to back from element block_output_starts[k] of a flat output. Outputs must not
      * overlap. They may ascend block by block, or through every feature's first block, then every
-     * feature's second, and so on; any other order is limited to TBE_MAX_UNORDERED_BLOCKS. */
+     * feature's second, and so on; any other order is limited to TBE_MAX_UNORDERED_BLOCKS.
+     * Both arrays describe shapes, so they are host memory on every device. */
     int64_t num_blocks;
     const int64_t *block_bag_starts;    /* num_blocks + 1 of them, from 0 to the number of bags */
     const int64_t *block_output_starts; /* num_blocks of them */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/formats.h"
+#include "core/memory.h"
 
 /* No struct will grow this far, so a larger struct_size is an uninitialised one. */
 enum { LARGEST_STRUCT = 4096 };
@@ -146,11 +147,21 @@ static tbe_status read_threads(const tbe_context *context, tbe_threads *threads)
     return TBE_OK;
 }
 
+static tbe_status read_fault_record(const tbe_layout *layout, tbe_buffer buffer, tbe_call *call) {
+    static const char name[] = "context.fault_record";
+    if (buffer.data || buffer.bytes != 0) {
+        TBE_TRY(tbe_check_buffer(layout, buffer, TBE_FAULT_RECORD_BYTES, TBE_WRITE, name));
+        TBE_TRY(tbe_check_array(buffer.data, 1, sizeof(int64_t), name));
+        call->record = buffer.data;
+    }
+    return TBE_OK;
+}
+
 tbe_status tbe_read_context(const tbe_layout *layout, const tbe_context *source, tbe_call *call) {
     *call = (tbe_call){.layout = layout};
     tbe_context context = {0};
     if (source) {
-        TBE_TRY(TBE_READ_STRUCT(&context, source, num_threads, "context"));
+        TBE_TRY(TBE_READ_STRUCT(&context, source, fault_record, "context"));
     }
     /* First, so that the report can take any of the errors below. */
     if (context.report) {
@@ -164,7 +175,9 @@ tbe_status tbe_read_context(const tbe_layout *layout, const tbe_context *source,
                            "; use TBE_BAD_ID_ERROR or TBE_BAD_ID_SKIP",
                            context.on_bad_id);
     }
+    TBE_TRY(read_fault_record(layout, context.fault_record, call));
     call->workspace = context.workspace;
+    call->stream = context.stream;
     call->skip_bad_ids = context.on_bad_id == TBE_BAD_ID_SKIP;
     return read_threads(&context, &call->threads);
 }

@@ -3,7 +3,7 @@
 #ifndef TBE_CORE_BACKEND_H
 #define TBE_CORE_BACKEND_H
 
-#include "core/indexing.h"
+#include "core/fault_record.h"
 #include "core/random.h"
 
 typedef struct tbe_threads {
@@ -18,6 +18,8 @@ typedef struct tbe_call {
     tbe_threads threads;
     tbe_buffer workspace;
     tbe_report *report;
+    void *stream;
+    tbe_fault_record *record; /* on the layout's device, or NULL */
     bool skip_bad_ids;
 } tbe_call;
 
@@ -38,17 +40,39 @@ typedef struct tbe_overflow {
     float value;
 } tbe_overflow;
 
+/* An allocation, which may outlive its layout. */
+typedef struct tbe_memory {
+    void *data;
+    size_t bytes;
+    int32_t device_index;
+} tbe_memory;
+
+/* Who has to be able to read an argument. */
+typedef enum tbe_reader { TBE_HOST_READS, TBE_DEVICE_READS } tbe_reader;
+
+/* A function that fails sets the message, unless the failure is a bad id or offset. */
 typedef struct tbe_backend {
     const char *name;
     const struct tbe_kernels *kernels; /* the back end's own */
+    tbe_device device;
 
-    void *(*allocate)(size_t bytes); /* zeroed; NULL on failure */
-    void (*release)(void *data, size_t bytes);
-    int64_t (*workspace_bytes)(const tbe_layout *layout, int64_t num_ids, int64_t num_bags);
+    /* For a device with memory of its own, and NULL on the CPU. `attach` sets layout->resident,
+     * and `detach` follows it whether it failed or not. */
+    tbe_status (*attach)(tbe_layout *layout);
+    void (*detach)(tbe_layout *layout);
+    tbe_status (*check_reach)(const tbe_layout *layout, const void *data, tbe_reader reader,
+                              const char *name);
 
-    void (*initialise)(const tbe_call *call, char *weights, int64_t table,
-                       const tbe_distribution *distribution);
-    tbe_overflow (*transfer)(const tbe_call *call, const tbe_transfer *transfer);
+    tbe_status (*allocate)(tbe_memory *memory); /* sets `data` to zeroed memory */
+    void (*release)(const tbe_memory *memory);
+    tbe_status (*copy)(const tbe_call *call, void *target, const void *source, size_t bytes);
+    tbe_status (*workspace_bytes)(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
+                                  int64_t *bytes);
+
+    tbe_status (*initialise)(const tbe_call *call, char *weights, int64_t table,
+                             const tbe_distribution *distribution);
+    tbe_status (*transfer)(const tbe_call *call, const tbe_transfer *transfer,
+                           tbe_overflow *overflow);
 
     tbe_report (*forward)(const tbe_call *call, const tbe_lookup *lookup, const char *weights,
                           const tbe_matrix *output);
@@ -63,6 +87,10 @@ const tbe_backend *tbe_portable_backend(void);
 /* NULL where the build or the processor lacks it. */
 const tbe_backend *tbe_avx2_backend(void);
 
-tbe_status tbe_choose_backend(const tbe_backend **backend);
+/* Fails, and says why, where the build or the machine cannot run kernels on this GPU. */
+tbe_status tbe_cuda_backend(int32_t device_index, const tbe_backend **backend);
+
+/* Sets the layout's back end, device index and fallback reason. */
+tbe_status tbe_choose_backend(const tbe_layout_spec *spec, tbe_layout *layout);
 
 #endif

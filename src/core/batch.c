@@ -1,6 +1,7 @@
 #include "core/batch.h"
 
 #include "core/arguments.h"
+#include "core/memory.h"
 
 static tbe_status read_indices(const int64_t *wide, const int32_t *narrow, int64_t count,
                                const char *name, tbe_indices *indices) {
@@ -57,11 +58,24 @@ static tbe_status read_variable_batch(const tbe_layout *layout, const tbe_batch 
                             "batch.block_bag_starts"));
     TBE_TRY(tbe_check_array(batch->block_output_starts, count, sizeof(int64_t),
                             "batch.block_output_starts"));
+    TBE_TRY(
+        tbe_check_reach(layout, batch->block_bag_starts, TBE_HOST_READS, "batch.block_bag_starts"));
+    TBE_TRY(tbe_check_reach(layout, batch->block_output_starts, TBE_HOST_READS,
+                            "batch.block_output_starts"));
     lookup->num_blocks = count;
     lookup->blocks_per_feature = count / layout->num_features;
     lookup->block_bag_starts = batch->block_bag_starts;
     lookup->block_output_starts = batch->block_output_starts;
     return check_bag_starts(batch->block_bag_starts, count, lookup->num_bags);
+}
+
+static tbe_status check_arrays_in_reach(const tbe_layout *layout, const tbe_lookup *lookup) {
+    if (lookup->num_ids > 0) {
+        TBE_TRY(tbe_check_reach(layout, lookup->ids.data, TBE_DEVICE_READS, "batch.ids"));
+        TBE_TRY(tbe_check_reach(layout, lookup->sample_weights, TBE_DEVICE_READS,
+                                "batch.sample_weights"));
+    }
+    return tbe_check_reach(layout, lookup->offsets.data, TBE_DEVICE_READS, "batch.offsets");
 }
 
 tbe_status tbe_read_batch(const tbe_layout *layout, const tbe_batch *source, tbe_lookup *lookup) {
@@ -84,6 +98,7 @@ tbe_status tbe_read_batch(const tbe_layout *layout, const tbe_batch *source, tbe
         TBE_TRY(tbe_check_array(batch.sample_weights, batch.num_ids, sizeof(float),
                                 "batch.sample_weights"));
     }
+    TBE_TRY(check_arrays_in_reach(layout, lookup));
     if (batch.num_blocks != 0 || batch.block_bag_starts || batch.block_output_starts) {
         return read_variable_batch(layout, &batch, lookup);
     }
@@ -169,6 +184,9 @@ static tbe_status fit_flat_output(const tbe_lookup *lookup, tbe_matrix *matrix, 
 
 tbe_status tbe_fit_output(const tbe_layout *layout, tbe_lookup *lookup, tbe_matrix *matrix,
                           const char *name) {
+    if (matrix->bytes > 0) {
+        TBE_TRY(tbe_check_reach(layout, matrix->data, TBE_DEVICE_READS, name));
+    }
     if (lookup->block_bag_starts) {
         return fit_flat_output(lookup, matrix, name);
     }

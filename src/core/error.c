@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-static _Thread_local char message[384];
+static _Thread_local char message[TBE_MESSAGE_BYTES];
 
 void tbe_set_error(const char *format, ...) {
     va_list arguments;

@@ -5,6 +5,8 @@
 
 #include "tbe/tbe.h"
 
+enum { TBE_MESSAGE_BYTES = 384 };
+
 __attribute__((format(printf, 1, 2), cold)) void tbe_set_error(const char *format, ...);
 
 /* Sets the thread's message and yields `status`. A macro, so that analysers see the value. */

@@ -40,36 +40,47 @@ TBE_INLINE bool tbe_fits(float value, tbe_dtype dtype) {
     return (tbe_float_bits(value) & TBE_FP32_MAGNITUDE) < tbe_overflow_bits(dtype);
 }
 
+/* Whether a finite `value` would become infinite in `dtype`. */
+TBE_INLINE bool tbe_overflows(float value, tbe_dtype dtype) {
+    return tbe_fits(value, TBE_FP32) && !tbe_fits(value, dtype);
+}
+
+TBE_INLINE bool tbe_can_overflow(tbe_dtype source, tbe_dtype target) {
+    return tbe_overflow_bits(target) < tbe_overflow_bits(source);
+}
+
 /* Masks in place of branches, so that compilers vectorise the loops that call this. */
-TBE_INLINE float tbe_fp16_to_float(uint16_t half) {
-    const uint32_t magnitude = half & 0x7fffU;
+TBE_INLINE float tbe_fp16_to_float(uint16_t narrow) {
+    const uint32_t magnitude = narrow & 0x7fffU;
     const uint32_t is_subnormal = 0U - (uint32_t)(magnitude < 0x0400U);
     const uint32_t is_special = 0U - (uint32_t)(magnitude >= 0x7c00U);
     const uint32_t subnormal = tbe_float_bits((float)(int32_t)magnitude * (1.0F / 16777216.0F));
     const uint32_t normal =
         ((magnitude << 13) + TBE_FP16_REBIAS) | (is_special & TBE_FP32_INFINITY);
-    const uint32_t sign = (half & 0x8000U) << 16;
+    const uint32_t sign = (narrow & 0x8000U) << 16;
     return tbe_bits_float(sign | (is_subnormal & subnormal) | (~is_subnormal & normal));
 }
 
 TBE_INLINE uint16_t tbe_float_to_fp16(float value) {
     const uint32_t bits = tbe_float_bits(value);
     const uint32_t magnitude = bits & TBE_FP32_MAGNITUDE;
-    uint32_t half;
+    uint32_t narrow;
     if (magnitude > TBE_FP32_INFINITY) {
-        half = 0x7e00U | ((magnitude >> 13) & 0x03ffU);
+        narrow = 0x7e00U | ((magnitude >> 13) & 0x03ffU);
     } else if (magnitude >= tbe_overflow_bits(TBE_FP16)) {
-        half = 0x7c00U;
+        narrow = 0x7c00U;
     } else if (magnitude >= TBE_FP16_REBIAS + (1U << 23)) {
-        half = (magnitude - TBE_FP16_REBIAS + 0x0fffU + ((magnitude >> 13) & 1U)) >> 13;
+        narrow = (magnitude - TBE_FP16_REBIAS + 0x0fffU + ((magnitude >> 13) & 1U)) >> 13;
     } else {
         /* Next to 0.5, FP32 values lie 2^-24 apart, as FP16 subnormals do: the addition rounds. */
-        half = tbe_float_bits(tbe_bits_float(magnitude) + 0.5F) - tbe_float_bits(0.5F);
+        narrow = tbe_float_bits(tbe_bits_float(magnitude) + 0.5F) - tbe_float_bits(0.5F);
     }
-    return (uint16_t)(((bits >> 16) & 0x8000U) | half);
+    return (uint16_t)(((bits >> 16) & 0x8000U) | narrow);
 }
 
-TBE_INLINE float tbe_bf16_to_float(uint16_t half) { return tbe_bits_float((uint32_t)half << 16); }
+TBE_INLINE float tbe_bf16_to_float(uint16_t narrow) {
+    return tbe_bits_float((uint32_t)narrow << 16);
+}
 
 TBE_INLINE uint16_t tbe_float_to_bf16(float value) {
     const uint32_t bits = tbe_float_bits(value);
@@ -86,9 +97,9 @@ TBE_INLINE float tbe_load(const char *row, int64_t column, tbe_dtype dtype) {
         memcpy(&value, row + column * 4, sizeof value);
         return value;
     }
-    uint16_t half;
-    memcpy(&half, row + column * 2, sizeof half);
-    return dtype == TBE_FP16 ? tbe_fp16_to_float(half) : tbe_bf16_to_float(half);
+    uint16_t narrow;
+    memcpy(&narrow, row + column * 2, sizeof narrow);
+    return dtype == TBE_FP16 ? tbe_fp16_to_float(narrow) : tbe_bf16_to_float(narrow);
 }
 
 TBE_INLINE void tbe_store(char *row, int64_t column, tbe_dtype dtype, float value) {
@@ -96,8 +107,8 @@ TBE_INLINE void tbe_store(char *row, int64_t column, tbe_dtype dtype, float valu
         memcpy(row + column * 4, &value, sizeof value);
         return;
     }
-    const uint16_t half = dtype == TBE_FP16 ? tbe_float_to_fp16(value) : tbe_float_to_bf16(value);
-    memcpy(row + column * 2, &half, sizeof half);
+    const uint16_t narrow = dtype == TBE_FP16 ? tbe_float_to_fp16(value) : tbe_float_to_bf16(value);
+    memcpy(row + column * 2, &narrow, sizeof narrow);
 }
 
 #endif

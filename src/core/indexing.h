@@ -15,6 +15,7 @@ typedef struct tbe_table_desc {
     int64_t row_bytes;
     int64_t byte_offset;
     int64_t gradient_offset; /* in elements, since the gradient's type may differ */
+    int64_t first_row;       /* the rows of all earlier tables */
     int64_t padding_id;      /* -1 where there is none, so that no row equals it */
     bool has_padding;
 } tbe_table_desc;
@@ -84,18 +85,35 @@ TBE_INLINE int64_t tbe_feature_first_bag(const tbe_lookup *lookup, int64_t featu
     return tbe_block_first_bag(lookup, feature * lookup->blocks_per_feature);
 }
 
-TBE_INLINE tbe_block tbe_block_at(const tbe_lookup *lookup, int64_t index) {
-    const bool variable = lookup->block_bag_starts != NULL;
-    tbe_block block;
-    block.feature = variable ? index / lookup->blocks_per_feature : index;
-    const tbe_feature_desc *feature = &lookup->features[block.feature];
-    block.table = &lookup->tables[feature->table];
-    block.pooling = feature->pooling;
-    block.first_bag = tbe_block_first_bag(lookup, index);
-    block.end_bag = tbe_block_first_bag(lookup, index + 1);
-    block.output_start = variable ? lookup->block_output_starts[index] : feature->column;
-    block.output_step = variable ? block.table->width : lookup->row_stride;
+/* A feature's one block in a fixed batch. */
+TBE_INLINE tbe_block tbe_fixed_block(const tbe_lookup *lookup, int64_t feature) {
+    const tbe_feature_desc *desc = &lookup->features[feature];
+    const tbe_block block = {&lookup->tables[desc->table],
+                             feature,
+                             desc->pooling,
+                             feature * lookup->batch_size,
+                             (feature + 1) * lookup->batch_size,
+                             desc->column,
+                             lookup->row_stride};
     return block;
+}
+
+TBE_INLINE tbe_block tbe_variable_block(const tbe_lookup *lookup, int64_t feature,
+                                        int64_t first_bag, int64_t end_bag, int64_t output_start) {
+    const tbe_feature_desc *desc = &lookup->features[feature];
+    const tbe_table_desc *table = &lookup->tables[desc->table];
+    const tbe_block block = {table,   feature,      desc->pooling, first_bag,
+                             end_bag, output_start, table->width};
+    return block;
+}
+
+TBE_INLINE tbe_block tbe_block_at(const tbe_lookup *lookup, int64_t index) {
+    if (!lookup->block_bag_starts) {
+        return tbe_fixed_block(lookup, index);
+    }
+    return tbe_variable_block(lookup, index / lookup->blocks_per_feature,
+                              lookup->block_bag_starts[index], lookup->block_bag_starts[index + 1],
+                              lookup->block_output_starts[index]);
 }
 
 /* The first output element of a pooled bag. */
@@ -152,12 +170,12 @@ TBE_INLINE tbe_report tbe_bad_offset_report(const tbe_lookup *lookup, int64_t in
 }
 
 TBE_INLINE tbe_report tbe_bad_id_report(const tbe_lookup *lookup, const tbe_block *block,
-                                        int64_t bag, int64_t position) {
+                                        int64_t sample, int64_t position) {
     tbe_report report = tbe_clean_report(0);
     report.status = TBE_BAD_ID;
     report.feature = block->feature;
     report.table = lookup->features[block->feature].table;
-    report.sample = bag - tbe_feature_first_bag(lookup, block->feature);
+    report.sample = sample;
     report.position = position;
     report.value = tbe_index_at(lookup->ids, position);
     report.valid_min = 0;

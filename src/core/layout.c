@@ -66,6 +66,7 @@ static tbe_status place_tables(const tbe_layout_spec *spec, tbe_layout *layout) 
     int64_t end = 0;
     layout->weights_bytes = 0;
     layout->gradient_elements = 0;
+    layout->total_rows = 0;
     for (int64_t t = 0; t < spec->num_tables; t++) {
         tbe_table table;
         TBE_TRY(in_element(read_table(spec->tables, t, &table), "tables", t));
@@ -76,6 +77,7 @@ static tbe_status place_tables(const tbe_layout_spec *spec, tbe_layout *layout) 
             .row_bytes = table.width * tbe_dtype_bytes(spec->dtype),
             .byte_offset = table.flags & TBE_HAS_BYTE_OFFSET ? table.byte_offset : end,
             .gradient_offset = layout->gradient_elements,
+            .first_row = layout->total_rows,
             .padding_id = has_padding ? table.padding_id : -1,
             .has_padding = has_padding,
         };
@@ -88,6 +90,7 @@ static tbe_status place_tables(const tbe_layout_spec *spec, tbe_layout *layout) 
                             t, TBE_MAX_BYTES);
         }
         layout->weights_bytes = tbe_max(layout->weights_bytes, end);
+        layout->total_rows += desc.rows;
         if (layout->tables) {
             layout->tables[t] = desc;
         }
@@ -167,11 +170,25 @@ static tbe_status fill_layout(const tbe_layout_spec *spec, tbe_layout *layout) {
     for (int64_t f = 0; f < layout->num_features; f++) {
         TBE_TRY(in_element(place_feature(spec, f, layout), "features", f));
     }
-    return check_tables_apart(layout);
+    TBE_TRY(check_tables_apart(layout));
+    return layout->backend->attach ? layout->backend->attach(layout) : TBE_OK;
+}
+
+static tbe_status check_device(const tbe_layout_spec *spec) {
+    if (spec->device < TBE_DEVICE_CPU || spec->device > TBE_DEVICE_AUTO) {
+        return TBE_INVALID("spec.device is %" PRId32
+                           "; use TBE_DEVICE_CPU, TBE_DEVICE_CUDA or TBE_DEVICE_AUTO",
+                           spec->device);
+    }
+    if (spec->device == TBE_DEVICE_CPU && spec->device_index != 0) {
+        return TBE_INVALID("spec.device_index is set, and spec.device is TBE_DEVICE_CPU");
+    }
+    return tbe_check_count(spec->device_index, 0, INT32_MAX, "spec.device_index");
 }
 
 static tbe_status read_spec(const tbe_layout_spec *source, tbe_layout_spec *spec) {
-    TBE_TRY(TBE_READ_STRUCT(spec, source, num_features, "spec"));
+    TBE_TRY(TBE_READ_STRUCT(spec, source, device_index, "spec"));
+    TBE_TRY(check_device(spec));
     TBE_TRY(tbe_check_dtype(spec->dtype, "spec"));
     TBE_TRY(tbe_check_count(spec->num_tables, 1, TBE_MAX_TABLES, "spec.num_tables"));
     TBE_TRY(tbe_check_pointer(spec->tables, "spec.tables"));
@@ -193,7 +210,7 @@ tbe_status tbe_layout_create(const tbe_layout_spec *spec, tbe_layout **layout) {
                         .dtype = checked.dtype};
     /* A dry run, so that sizes past a limit are refused before anything is allocated. */
     TBE_TRY(place_tables(&checked, &draft));
-    TBE_TRY(tbe_choose_backend(&draft.backend));
+    TBE_TRY(tbe_choose_backend(&checked, &draft));
 
     tbe_layout *created = calloc(1, sizeof *created);
     if (!created) {
@@ -211,6 +228,9 @@ tbe_status tbe_layout_create(const tbe_layout_spec *spec, tbe_layout **layout) {
 
 void tbe_layout_destroy(tbe_layout *layout) {
     if (layout) {
+        if (layout->resident) {
+            layout->backend->detach(layout);
+        }
         free(layout->tables);
         free(layout->features);
         free(layout);
@@ -219,6 +239,14 @@ void tbe_layout_destroy(tbe_layout *layout) {
 
 const char *tbe_backend_name(const tbe_layout *layout) {
     return layout ? layout->backend->name : "";
+}
+
+tbe_device tbe_layout_device(const tbe_layout *layout) {
+    return layout ? layout->backend->device : TBE_DEVICE_CPU;
+}
+
+const char *tbe_fallback_reason(const tbe_layout *layout) {
+    return layout ? layout->fallback_reason : "";
 }
 
 int64_t tbe_output_width(const tbe_layout *layout) { return layout ? layout->output_width : 0; }

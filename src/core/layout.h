@@ -2,9 +2,11 @@
 #define TBE_CORE_LAYOUT_H
 
 #include "core/backend.h"
+#include "core/error.h"
 
 struct tbe_layout {
     const tbe_backend *backend;
+    struct tbe_resident *resident; /* what the back end keeps on its device */
     tbe_table_desc *tables;
     tbe_feature_desc *features;
     int64_t num_tables;
@@ -12,9 +14,12 @@ struct tbe_layout {
     int64_t output_width;
     int64_t weights_bytes;
     int64_t gradient_elements;
+    int64_t total_rows;
+    int32_t device_index;
     tbe_dtype dtype;
     bool is_pooled;
     bool has_mean;
+    char fallback_reason[TBE_MESSAGE_BYTES];
 };
 
 #endif

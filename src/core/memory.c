@@ -1,4 +1,4 @@
-/* The API's memory calls: how many bytes each buffer needs, and buffers that the library owns. */
+/* The API's memory calls: sizes, buffers that the library owns, and copies to and from them. */
 #include "core/memory.h"
 
 #include <stdlib.h>
@@ -9,9 +9,8 @@
 
 /* Kept apart from tbe_buffer, whose data and bytes the caller may change. */
 struct tbe_allocation {
-    void (*release)(void *data, size_t bytes);
-    void *data;
-    size_t bytes;
+    const tbe_backend *backend; /* NULL for a view */
+    tbe_memory memory;
 };
 
 /* The owner of every read-only view, which has nothing to release. */
@@ -21,16 +20,27 @@ tbe_buffer tbe_buffer_read_only(const void *data, size_t bytes) {
     return (tbe_buffer){(void *)data, bytes, &read_only_view};
 }
 
-tbe_status tbe_check_buffer(tbe_buffer buffer, int64_t needed, tbe_access access,
-                            const char *name) {
+tbe_status tbe_check_reach(const tbe_layout *layout, const void *data, tbe_reader reader,
+                           const char *name) {
+    const tbe_backend *backend = layout->backend;
+    return data && backend->check_reach ? backend->check_reach(layout, data, reader, name) : TBE_OK;
+}
+
+tbe_status tbe_check_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
+                            tbe_access access, const char *name) {
     if (access == TBE_WRITE && buffer.owner == &read_only_view) {
         return TBE_INVALID("%s is read-only, and this call writes to it", name);
     }
-    return tbe_check_memory(buffer.data, buffer.bytes, needed, name);
+    const tbe_backend *maker = buffer.owner ? buffer.owner->backend : NULL;
+    if (maker && maker->device != TBE_DEVICE_CPU && layout->backend->device == TBE_DEVICE_CPU) {
+        return TBE_INVALID("%s is GPU memory, and the layout is on the CPU", name);
+    }
+    TBE_TRY(tbe_check_memory(buffer.data, buffer.bytes, needed, name));
+    return needed > 0 ? tbe_check_reach(layout, buffer.data, TBE_DEVICE_READS, name) : TBE_OK;
 }
 
 tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights, tbe_access access) {
-    return tbe_check_buffer(weights, layout->weights_bytes, access, "weights");
+    return tbe_check_buffer(layout, weights, layout->weights_bytes, access, "weights");
 }
 
 size_t tbe_weights_bytes(const tbe_layout *layout) {
@@ -55,7 +65,8 @@ tbe_status tbe_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_
     TBE_TRY(tbe_check_pointer(bytes, "bytes"));
     TBE_TRY(tbe_check_count(num_ids, 0, TBE_MAX_IDS, "num_ids"));
     TBE_TRY(tbe_check_count(num_bags, 0, TBE_MAX_BAGS, "num_bags"));
-    const int64_t needed = layout->backend->workspace_bytes(layout, num_ids, num_bags);
+    int64_t needed = 0;
+    TBE_TRY(layout->backend->workspace_bytes(layout, num_ids, num_bags, &needed));
     TBE_TRY(tbe_check_count(needed, 0, TBE_MAX_BYTES, "the workspace's size"));
     *bytes = (size_t)needed;
     return TBE_OK;
@@ -73,13 +84,16 @@ tbe_status tbe_buffer_alloc(const tbe_layout *layout, size_t bytes, tbe_buffer *
         return TBE_OK;
     }
     struct tbe_allocation *owner = calloc(1, sizeof *owner);
-    void *data = owner ? layout->backend->allocate(bytes) : NULL;
-    if (!data) {
-        free(owner);
+    if (!owner) {
         return TBE_FAIL(TBE_OUT_OF_MEMORY, "out of memory for a buffer of %zu bytes", bytes);
     }
-    *owner = (struct tbe_allocation){layout->backend->release, data, bytes};
-    *buffer = (tbe_buffer){data, bytes, owner};
+    *owner = (struct tbe_allocation){layout->backend, {NULL, bytes, layout->device_index}};
+    const tbe_status status = layout->backend->allocate(&owner->memory);
+    if (status != TBE_OK) {
+        free(owner);
+        return status;
+    }
+    *buffer = (tbe_buffer){owner->memory.data, bytes, owner};
     return TBE_OK;
 }
 
@@ -88,8 +102,34 @@ void tbe_buffer_free(tbe_buffer *buffer) {
         return;
     }
     if (buffer->owner && buffer->owner != &read_only_view) {
-        buffer->owner->release(buffer->owner->data, buffer->owner->bytes);
+        buffer->owner->backend->release(&buffer->owner->memory);
         free(buffer->owner);
     }
     *buffer = (tbe_buffer){0};
+}
+
+static tbe_status copy_range(const tbe_layout *layout, tbe_buffer buffer, size_t start,
+                             tbe_access access, void *host, size_t bytes,
+                             const tbe_context *context) {
+    tbe_call call;
+    TBE_TRY(tbe_read_context(layout, context, &call));
+    const int64_t end = tbe_checked_size((int64_t)start, 1, (int64_t)bytes);
+    TBE_TRY(tbe_check_buffer(layout, buffer, end, access, "buffer"));
+    if (bytes == 0) {
+        return TBE_OK;
+    }
+    TBE_TRY(tbe_check_pointer(host, access == TBE_WRITE ? "source" : "target"));
+    char *inside = (char *)buffer.data + start;
+    return access == TBE_WRITE ? layout->backend->copy(&call, inside, host, bytes)
+                               : layout->backend->copy(&call, host, inside, bytes);
+}
+
+tbe_status tbe_buffer_write(const tbe_layout *layout, tbe_buffer buffer, size_t start,
+                            const void *source, size_t bytes, const tbe_context *context) {
+    return copy_range(layout, buffer, start, TBE_WRITE, (void *)source, bytes, context);
+}
+
+tbe_status tbe_buffer_read(const tbe_layout *layout, tbe_buffer buffer, size_t start, void *target,
+                           size_t bytes, const tbe_context *context) {
+    return copy_range(layout, buffer, start, TBE_READ, target, bytes, context);
 }

@@ -1,11 +1,16 @@
 #ifndef TBE_CORE_MEMORY_H
 #define TBE_CORE_MEMORY_H
 
-#include "tbe/tbe.h"
+#include "core/backend.h"
 
 typedef enum tbe_access { TBE_READ, TBE_WRITE } tbe_access;
 
-tbe_status tbe_check_buffer(tbe_buffer buffer, int64_t needed, tbe_access access, const char *name);
+/* Refuses memory that `reader` would fault on, as far as the back end can tell. NULL passes. */
+tbe_status tbe_check_reach(const tbe_layout *layout, const void *data, tbe_reader reader,
+                           const char *name);
+
+tbe_status tbe_check_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
+                            tbe_access access, const char *name);
 tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights, tbe_access access);
 
 #endif

@@ -1,9 +1,8 @@
-/* The API's calls that take a batch: check the arguments, call the back end, word its report. */
-#include <string.h>
-
+/* The API's calls that take a batch: check the arguments, call the back end, pass on its report. */
 #include "core/arguments.h"
 #include "core/batch.h"
 #include "core/memory.h"
+#include "core/reports.h"
 
 /* A call's checked arguments. Each pass fills the ones that it has. */
 typedef struct pass_arguments {
@@ -12,30 +11,6 @@ typedef struct pass_arguments {
     tbe_matrix matrix; /* the output, or the upstream gradient */
     tbe_gradients gradients;
 } pass_arguments;
-
-static tbe_status deliver(const tbe_call *call, tbe_report report) {
-    if (call->report) {
-        report.struct_size = call->report->struct_size;
-        memcpy(call->report, &report, (size_t)tbe_min(report.struct_size, sizeof report));
-    }
-    if (report.status == TBE_BAD_ID) {
-        tbe_set_error("bad id %" PRId64 " at position %" PRId64 " (feature %" PRId64
-                      ", sample %" PRId64 "): table %" PRId64 " has rows [0, %" PRId64 ")",
-                      report.value, report.position, report.feature, report.sample, report.table,
-                      report.valid_max + 1);
-    } else if (report.status == TBE_BAD_OFFSETS) {
-        tbe_set_error("bad offset %" PRId64 " at position %" PRId64 ": it must be in [%" PRId64
-                      ", %" PRId64 "], as offsets ascend from 0 to at most the number of ids",
-                      report.value, report.position, report.valid_min, report.valid_max);
-    }
-    return report.status;
-}
-
-static tbe_status refuse(const tbe_call *call, tbe_status status) {
-    tbe_report report = tbe_clean_report(0);
-    report.status = status;
-    return deliver(call, report);
-}
 
 static tbe_status check_forward(const tbe_layout *layout, tbe_buffer weights,
                                 const tbe_batch *batch, const tbe_matrix *output,
@@ -52,9 +27,10 @@ tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_b
     pass_arguments a;
     const tbe_status status = check_forward(layout, weights, batch, output, context, &a);
     if (status != TBE_OK) {
-        return refuse(&a.call, status);
+        return tbe_refuse(&a.call, status);
     }
-    return deliver(&a.call, layout->backend->forward(&a.call, &a.lookup, weights.data, &a.matrix));
+    return tbe_conclude(&a.call,
+                        layout->backend->forward(&a.call, &a.lookup, weights.data, &a.matrix));
 }
 
 static tbe_status read_gradients(const tbe_gradients *source, tbe_gradients *gradients) {
@@ -72,13 +48,18 @@ static tbe_status read_gradients(const tbe_gradients *source, tbe_gradients *gra
 static tbe_status check_table_gradient(const tbe_layout *layout, const tbe_gradients *gradients) {
     size_t bytes = 0;
     TBE_TRY(tbe_gradient_bytes(layout, gradients->dtype, &bytes));
-    return tbe_check_buffer(gradients->tables, (int64_t)bytes, TBE_WRITE, "gradients.tables");
+    return tbe_check_buffer(layout, gradients->tables, (int64_t)bytes, TBE_WRITE,
+                            "gradients.tables");
 }
 
-static tbe_status check_sample_weight_gradient(const tbe_lookup *lookup,
+static tbe_status check_sample_weight_gradient(const tbe_layout *layout, const tbe_lookup *lookup,
                                                const tbe_gradients *gradients) {
     TBE_TRY(tbe_check_count(gradients->num_sample_weights, lookup->num_ids, INT64_MAX,
                             "gradients.num_sample_weights"));
+    if (lookup->num_ids > 0) {
+        TBE_TRY(tbe_check_reach(layout, gradients->sample_weights, TBE_DEVICE_READS,
+                                "gradients.sample_weights"));
+    }
     return tbe_check_array(gradients->sample_weights, lookup->num_ids, sizeof(float),
                            "gradients.sample_weights");
 }
@@ -86,7 +67,8 @@ static tbe_status check_sample_weight_gradient(const tbe_lookup *lookup,
 static tbe_status check_workspace(const tbe_call *call, const tbe_lookup *lookup) {
     size_t bytes = 0;
     TBE_TRY(tbe_workspace_bytes(call->layout, lookup->num_ids, lookup->num_bags, &bytes));
-    return tbe_check_buffer(call->workspace, (int64_t)bytes, TBE_WRITE, "context.workspace");
+    return tbe_check_buffer(call->layout, call->workspace, (int64_t)bytes, TBE_WRITE,
+                            "context.workspace");
 }
 
 static tbe_status check_gradient_pass(const tbe_layout *layout, const tbe_batch *batch,
@@ -106,7 +88,7 @@ static tbe_status check_backward(tbe_buffer weights, const tbe_const_matrix *ups
         TBE_TRY(check_table_gradient(layout, wanted));
     }
     if (wanted->sample_weights || wanted->num_sample_weights != 0) {
-        TBE_TRY(check_sample_weight_gradient(&a->lookup, wanted));
+        TBE_TRY(check_sample_weight_gradient(layout, &a->lookup, wanted));
         TBE_TRY(tbe_check_weights(layout, weights, TBE_READ));
     }
     TBE_TRY(tbe_read_const_matrix(upstream, "upstream", &a->matrix));
@@ -120,10 +102,10 @@ tbe_status tbe_backward(const tbe_layout *layout, tbe_buffer weights, const tbe_
     tbe_status status = check_gradient_pass(layout, batch, gradients, context, &a);
     status = status != TBE_OK ? status : check_backward(weights, upstream, &a);
     if (status != TBE_OK) {
-        return refuse(&a.call, status);
+        return tbe_refuse(&a.call, status);
     }
-    return deliver(&a.call, layout->backend->backward(&a.call, &a.lookup, weights.data, &a.matrix,
-                                                      &a.gradients));
+    return tbe_conclude(&a.call, layout->backend->backward(&a.call, &a.lookup, weights.data,
+                                                           &a.matrix, &a.gradients));
 }
 
 tbe_status tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *batch,
@@ -132,7 +114,8 @@ tbe_status tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *bat
     tbe_status status = check_gradient_pass(layout, batch, gradients, context, &a);
     status = status != TBE_OK ? status : check_table_gradient(layout, &a.gradients);
     if (status != TBE_OK) {
-        return refuse(&a.call, status);
+        return tbe_refuse(&a.call, status);
     }
-    return deliver(&a.call, layout->backend->zero_gradient_rows(&a.call, &a.lookup, &a.gradients));
+    return tbe_conclude(&a.call,
+                        layout->backend->zero_gradient_rows(&a.call, &a.lookup, &a.gradients));
 }

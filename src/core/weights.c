@@ -56,7 +56,7 @@ static tbe_status initialise(const tbe_layout *layout, tbe_buffer weights, int64
 
     const int64_t end = all ? layout->num_tables : table + 1;
     for (int64_t t = all ? 0 : table; t < end; t++) {
-        layout->backend->initialise(&call, weights.data, t, &distribution);
+        TBE_TRY(layout->backend->initialise(&call, weights.data, t, &distribution));
     }
     return TBE_OK;
 }
@@ -99,12 +99,14 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
     if (choice == WHOLE_TABLE) {
         transfer->num_rows = transfer->table->rows;
     } else {
+        TBE_TRY(tbe_check_reach(layout, transfer->rows, TBE_HOST_READS, "rows"));
         TBE_TRY(check_listed_rows(transfer, table));
     }
     TBE_TRY(tbe_fit_matrix(&transfer->matrix, transfer->num_rows, transfer->table->width,
                            transfer->is_import ? "source" : "target"));
 
-    const tbe_overflow overflow = layout->backend->transfer(&call, transfer);
+    tbe_overflow overflow = {.row = -1};
+    TBE_TRY(layout->backend->transfer(&call, transfer, &overflow));
     if (overflow.row >= 0) {
         const tbe_dtype target = transfer->is_import ? layout->dtype : transfer->matrix.dtype;
         return TBE_FAIL(

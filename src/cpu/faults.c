@@ -58,7 +58,8 @@ tbe_report tbe_judge_ids(const tbe_call *call, const tbe_lookup *lookup, int64_t
             for (int64_t position = tbe_bag_start(lookup, bag); position < end; position++) {
                 const int64_t id = tbe_index_at(lookup->ids, position);
                 if (tbe_classify_id(block.table, id) == TBE_ID_BAD) {
-                    return tbe_bad_id_report(lookup, &block, bag, position);
+                    const int64_t sample = bag - tbe_feature_first_bag(lookup, block.feature);
+                    return tbe_bad_id_report(lookup, &block, sample, position);
                 }
             }
         }

@@ -38,8 +38,10 @@ static workspace_map map_workspace(const tbe_layout *layout, int64_t num_ids, in
     return map;
 }
 
-int64_t tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags) {
-    return map_workspace(layout, num_ids, num_bags).end + ALIGNMENT - 1;
+tbe_status tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
+                                   int64_t *bytes) {
+    *bytes = map_workspace(layout, num_ids, num_bags).end + ALIGNMENT - 1;
+    return TBE_OK;
 }
 
 static int64_t feature_first_position(const tbe_lookup *lookup, int64_t feature) {

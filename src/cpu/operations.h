@@ -4,13 +4,16 @@
 
 #include "core/layout.h"
 
-void *tbe_cpu_allocate(size_t bytes);
-void tbe_cpu_release(void *data, size_t bytes);
-int64_t tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags);
+tbe_status tbe_cpu_allocate(tbe_memory *memory);
+void tbe_cpu_release(const tbe_memory *memory);
+tbe_status tbe_cpu_copy(const tbe_call *call, void *target, const void *source, size_t bytes);
+tbe_status tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
+                                   int64_t *bytes);
 
-void tbe_cpu_initialise(const tbe_call *call, char *weights, int64_t table,
-                        const tbe_distribution *distribution);
-tbe_overflow tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer);
+tbe_status tbe_cpu_initialise(const tbe_call *call, char *weights, int64_t table,
+                              const tbe_distribution *distribution);
+tbe_status tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer,
+                            tbe_overflow *overflow);
 
 tbe_report tbe_cpu_forward(const tbe_call *call, const tbe_lookup *lookup, const char *weights,
                            const tbe_matrix *output);

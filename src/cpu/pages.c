@@ -1,14 +1,16 @@
 /* Host memory for tables. Random rows miss the TLB on nearly every lookup with 4 KiB pages. */
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/error.h"
 #include "cpu/operations.h"
 
 enum { HUGE_PAGE_BYTES = 2 * 1024 * 1024 };
 
 static size_t round_up(size_t value, size_t step) { return (value + step - 1) / step * step; }
 
-void *tbe_cpu_allocate(size_t bytes) {
+static void *map_pages(size_t bytes) {
     /* Only aligned stretches get huge pages, so map some slack and give it back. The end stays on
      * small pages, and the buffer never takes more memory than its size. */
     const size_t length = round_up(bytes, (size_t)sysconf(_SC_PAGESIZE));
@@ -32,4 +34,19 @@ void *tbe_cpu_allocate(size_t bytes) {
     return mapped + head;
 }
 
-void tbe_cpu_release(void *data, size_t bytes) { (void)munmap(data, bytes); }
+tbe_status tbe_cpu_allocate(tbe_memory *memory) {
+    memory->data = map_pages(memory->bytes);
+    if (!memory->data) {
+        return TBE_FAIL(TBE_OUT_OF_MEMORY, "out of memory for a buffer of %zu bytes",
+                        memory->bytes);
+    }
+    return TBE_OK;
+}
+
+void tbe_cpu_release(const tbe_memory *memory) { (void)munmap(memory->data, memory->bytes); }
+
+tbe_status tbe_cpu_copy(const tbe_call *call, void *target, const void *source, size_t bytes) {
+    (void)call;
+    memcpy(target, source, bytes);
+    return TBE_OK;
+}

@@ -28,14 +28,10 @@ static row_pair rows_at(const tbe_transfer *transfer, int64_t i) {
     return transfer->is_import ? (row_pair){outside, inside} : (row_pair){inside, outside};
 }
 
-TBE_INLINE bool overflows(float value, tbe_dtype target) {
-    return tbe_fits(value, TBE_FP32) && !tbe_fits(value, target);
-}
-
 TBE_INLINE bool row_overflows(const char *row, int64_t width, tbe_dtype source, tbe_dtype target) {
     int found = 0;
     for (int64_t column = 0; column < width; column++) {
-        found |= overflows(tbe_load(row, column, source), target);
+        found |= tbe_overflows(tbe_load(row, column, source), target);
     }
     return found;
 }
@@ -61,7 +57,7 @@ static tbe_overflow first_overflow(const transfer_job *job) {
         const char *row = rows_at(transfer, i).source;
         for (int64_t column = 0; column < transfer->table->width; column++) {
             const float value = tbe_load(row, column, job->format.source);
-            if (overflows(value, job->format.target)) {
+            if (tbe_overflows(value, job->format.target)) {
                 return (tbe_overflow){table_row(transfer, i), column, value};
             }
         }
@@ -100,7 +96,8 @@ static bool targets_are_distinct(const tbe_transfer *transfer) {
     return true;
 }
 
-tbe_overflow tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer) {
+tbe_status tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer,
+                            tbe_overflow *overflow) {
     const tbe_dtype inside = call->layout->dtype;
     const tbe_dtype outside = transfer->matrix.dtype;
     const tbe_sum_format format =
@@ -108,13 +105,13 @@ tbe_overflow tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer
     transfer_job job = {transfer, call->layout->backend->kernels, format, false};
     const int64_t cost = tbe_row_cost(transfer->table->width);
 
-    if (tbe_overflow_bits(format.target) < tbe_overflow_bits(format.source)) {
+    if (tbe_can_overflow(format.source, format.target)) {
         tbe_run_range(&call->threads, transfer->num_rows, cost, look_for_overflow, &job);
     }
-    const tbe_overflow overflow = first_overflow(&job);
-    if (overflow.row < 0) {
+    *overflow = first_overflow(&job);
+    if (overflow->row < 0) {
         tbe_run_range(targets_are_distinct(transfer) ? &call->threads : &tbe_this_thread,
                       transfer->num_rows, cost, inside == outside ? copy_rows : convert_rows, &job);
     }
-    return overflow;
+    return TBE_OK;
 }

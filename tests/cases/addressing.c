@@ -15,7 +15,7 @@ static void case_17_table_of_more_than_2_to_the_32_elements(void) {
     fixture *f = open_fixture(&p);
 
     p.tables[0].rows = LAST_ROW + 1;
-    f->layout = open_layout(&p);
+    use_layout(f, open_layout(&p));
     const int64_t bytes = weights_bytes(&p);
     f->weights = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
     f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
@@ -51,7 +51,7 @@ static void row_and_output_indices_pass_2_to_the_32(void) {
     p.block_output_starts = LIST(0, 1);
     fixture *f = open_fixture(&p);
     p.tables[0].rows = far + 1;
-    f->layout = open_layout(&p);
+    use_layout(f, open_layout(&p));
     const int64_t bytes = weights_bytes(&p);
     f->weights = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
     f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};

@@ -7,7 +7,7 @@
 #define EXPECT_SPEC_ERROR(change, status, text)                                                    \
     do {                                                                                           \
         problem p = two_tables();                                                                  \
-        tbe_layout_spec spec = {sizeof spec, TBE_FP16, p.tables, 2, p.features, 2};                \
+        tbe_layout_spec spec = spec_of(&p, TBE_DEVICE_CPU);                                        \
         change;                                                                                    \
         tbe_layout *layout = NULL;                                                                 \
         fail_request(FAIL_NONE);                                                                   \
@@ -45,6 +45,10 @@ static void place_at(tbe_table *table, int64_t byte) {
 static void bad_tables_are_refused(void) {
     EXPECT_SPEC_ERROR(spec.struct_size = 0, INVALID, "spec.struct_size is 0");
     EXPECT_SPEC_ERROR(spec.dtype = 3, INVALID, "dtype 3");
+    EXPECT_SPEC_ERROR(spec.device = 3, INVALID, "spec.device is 3");
+    EXPECT_SPEC_ERROR(spec.device_index = 1, INVALID, "spec.device is TBE_DEVICE_CPU");
+    EXPECT_SPEC_ERROR((spec.device = TBE_DEVICE_AUTO, spec.device_index = -1), INVALID,
+                      "spec.device_index is -1");
     EXPECT_SPEC_ERROR(spec.tables = NULL, INVALID, "spec.tables is NULL");
     EXPECT_SPEC_ERROR(spec.num_tables = 0, INVALID, "spec.num_tables is 0");
     EXPECT_SPEC_ERROR(p.tables[1].struct_size = 0, INVALID, "tables[1]: table.struct_size");
@@ -237,7 +241,7 @@ static void newer_structs_work_unless_they_set_a_new_field(void) {
     } tables[2] = {{{sizeof tables[0], .rows = 4, .width = 4}, 0},
                    {{sizeof tables[0], .rows = 5, .width = 3}, 0}};
     const tbe_layout_spec spec = {sizeof spec, TBE_FP16, .tables = &tables[0].known,
-                                  .num_tables = 2};
+                                  .num_tables = 2, .device = device_under_test()};
     const fixture *valid = valid_call();
     fixture *f = clone_fixture(valid);
     struct {

@@ -165,7 +165,7 @@ static void bad_transfers_are_refused(void) {
 const test_case transfers_cases[] = {
     CASE(tables_round_once_on_the_way_in_and_out),
     CASE(chosen_rows_move_and_the_last_repeat_wins),
-    CASE(only_distinct_rows_are_imported_in_parallel),
+    CPU_CASE(only_distinct_rows_are_imported_in_parallel),
     CASE(overflow_names_table_and_row_and_writes_nothing),
     CASE(bad_transfers_are_refused),
     {0},

@@ -1,6 +1,4 @@
 /* Runs the cases with nothing but libc, each in a process of its own. */
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "runners/runner.h"
 

@@ -6,18 +6,28 @@
 
 #include "support/reference.h"
 
-enum { MAX_LAYOUTS = 1024, MAX_POOL_THREADS = 7 };
+enum { MAX_LAYOUTS = 1024, MAX_BUFFERS = 1024, MAX_POOL_THREADS = 7 };
 
 static tbe_layout *layouts[MAX_LAYOUTS];
 static int64_t num_layouts;
+static tbe_buffer buffers[MAX_BUFFERS];
+static int64_t num_buffers;
 static tbe_pool *pools[MAX_POOL_THREADS + 1]; /* by their number of threads */
 
-tbe_layout *open_layout(const problem *p) {
-    const tbe_layout_spec spec = {sizeof spec,   p->dtype,    p->tables,
-                                  p->num_tables, p->features, p->num_features};
+tbe_layout *open_layout_of(tbe_layout_spec spec) {
     EXPECT(num_layouts < MAX_LAYOUTS);
     EXPECT_OK(tbe_layout_create(&spec, &layouts[num_layouts]));
     return layouts[num_layouts++];
+}
+
+tbe_layout *open_layout(const problem *p) {
+    return open_layout_of(spec_of(p, device_under_test()));
+}
+
+tbe_buffer open_buffer(const tbe_layout *layout, size_t bytes) {
+    EXPECT(num_buffers < MAX_BUFFERS);
+    EXPECT_OK(tbe_buffer_alloc(layout, bytes, &buffers[num_buffers]));
+    return buffers[num_buffers++];
 }
 
 tbe_layout *open_portable_layout(const problem *p) {
@@ -25,7 +35,7 @@ tbe_layout *open_portable_layout(const problem *p) {
     char saved[32];
     (void)snprintf(saved, sizeof saved, "%s", current ? current : "");
     EXPECT(setenv("TBE_ISA", "portable", 1) == 0);
-    tbe_layout *layout = open_layout(p);
+    tbe_layout *layout = open_layout_of(spec_of(p, TBE_DEVICE_CPU));
     EXPECT(setenv("TBE_ISA", saved, 1) == 0);
     EXPECT(strcmp(tbe_backend_name(layout), "portable") == 0);
     return layout;
@@ -40,6 +50,9 @@ tbe_pool *open_pool(int64_t num_threads) {
 }
 
 void release_fixtures(void) {
+    while (num_buffers > 0) {
+        tbe_buffer_free(&buffers[--num_buffers]);
+    }
     while (num_layouts > 0) {
         tbe_layout_destroy(layouts[--num_layouts]);
     }
@@ -127,6 +140,14 @@ fixture *open_forward_fixture(const problem *p) {
     return f;
 }
 
+void use_layout(fixture *f, tbe_layout *layout) {
+    const problem *p = &f->problem;
+    size_t workspace = 0;
+    EXPECT_OK(tbe_workspace_bytes(layout, p->ids.count, num_bags(p), &workspace));
+    f->layout = layout;
+    f->context.workspace = place(p, (int64_t)workspace, TBE_FP16);
+}
+
 static void make_gradients(fixture *f) {
     const problem *p = &f->problem;
     const int64_t bytes = table_start_element(p, p->num_tables) * element_bytes(p->gradient_dtype);
@@ -137,9 +158,7 @@ static void make_gradients(fixture *f) {
                                    .sample_weights = guarded_alloc(p->ids.count * 4),
                                    .num_sample_weights = p->ids.count};
     memcpy(f->gradients.tables.data, f->old_gradient, (size_t)bytes);
-    size_t workspace = 0;
-    EXPECT_OK(tbe_workspace_bytes(f->layout, p->ids.count, num_bags(p), &workspace));
-    f->context.workspace = place(p, (int64_t)workspace, TBE_FP16);
+    use_layout(f, f->layout);
 }
 
 fixture *open_fixture(const problem *p) {
@@ -221,10 +240,11 @@ fixture *verify(const problem *p) {
     expect_reference_backward(f);
 
     static const int64_t thread_counts[] = {1, 2, 7};
-    for (int64_t i = 0; i < COUNT(thread_counts); i++) {
+    const int64_t runs = device_under_test() == TBE_DEVICE_CPU ? COUNT(thread_counts) : 1;
+    for (int64_t i = 0; i < runs; i++) {
         fixture *other = clone_fixture(f);
         if (thread_counts[i] == 1) {
-            other->layout = open_portable_layout(p);
+            use_layout(other, open_portable_layout(p));
         }
         other->context.pool = open_pool(thread_counts[i]);
         EXPECT_OK(run_forward(other));

@@ -1,5 +1,6 @@
 /* A problem as the library's arguments. Every buffer is guarded and has exactly its needed size,
- * and the inputs are read-only. Tests may tamper with the fields before a call. */
+ * and the inputs are read-only. Tests may tamper with the fields before a call.
+ * All of it is host memory, which mirror.c carries to a GPU and back. */
 #ifndef TESTS_SUPPORT_FIXTURE_H
 #define TESTS_SUPPORT_FIXTURE_H
 
@@ -20,7 +21,9 @@ typedef struct fixture {
 } fixture;
 
 /* These last until release_test_resources, which the runner calls after each case. */
-tbe_layout *open_layout(const problem *p);
+tbe_layout *open_layout(const problem *p); /* on the device under test */
+tbe_layout *open_layout_of(tbe_layout_spec spec);
+tbe_buffer open_buffer(const tbe_layout *layout, size_t bytes);
 tbe_layout *open_portable_layout(const problem *p);
 tbe_pool *open_pool(int64_t num_threads);
 fixture *open_fixture(const problem *p);
@@ -32,6 +35,9 @@ void release_test_resources(void);
 
 /* Shares the inputs, and has fresh outputs and a workspace of its own. */
 fixture *clone_fixture(const fixture *original);
+
+/* Swaps the layout, and gives the fixture the workspace that the new one needs. */
+void use_layout(fixture *f, tbe_layout *layout);
 
 typedef struct loop_log {
     int64_t calls;
@@ -49,7 +55,7 @@ void run_both(fixture *f);
 void expect_same_results(const fixture *a, const fixture *b);
 
 /* Runs both passes, holds them against the reference, and expects the same bits from the portable
- * path and at 2 and 7 threads. */
+ * path and, on the CPU, at 2 and 7 threads. */
 fixture *verify(const problem *p);
 
 #endif

@@ -9,6 +9,7 @@
 static struct {
     void *base;
     size_t bytes;
+    guarded_range range;
 } mappings[8192];
 static int64_t num_mappings;
 
@@ -22,9 +23,23 @@ static char *map_between_guards(int64_t bytes, int64_t start) {
     EXPECT(base != MAP_FAILED && num_mappings < COUNT(mappings));
     EXPECT(inner == 0 || mprotect(base + page, inner, PROT_READ | PROT_WRITE) == 0);
     mappings[num_mappings].base = base;
-    mappings[num_mappings++].bytes = inner + 2 * page;
-    return base + page + (start == AT_PAGE_END ? inner - (size_t)bytes : (size_t)start);
+    mappings[num_mappings].bytes = inner + 2 * page;
+    char *data = base + page + (start == AT_PAGE_END ? inner - (size_t)bytes : (size_t)start);
+    mappings[num_mappings++].range = (guarded_range){data, bytes, false};
+    return data;
 }
+
+static guarded_range *find_range(const void *address) {
+    for (int64_t i = num_mappings - 1; i >= 0; i--) {
+        guarded_range *range = &mappings[i].range;
+        if ((uintptr_t)address - (uintptr_t)range->data <= (uintptr_t)range->bytes) {
+            return range;
+        }
+    }
+    return NULL;
+}
+
+const guarded_range *guarded_holder(const void *address) { return find_range(address); }
 
 void *guarded_alloc_at(int64_t bytes, int64_t start) {
     return memset(map_between_guards(bytes, start), GUARDED_FILL, (size_t)bytes);
@@ -40,6 +55,7 @@ void *guarded_copy(const void *data, int64_t bytes) {
 }
 
 void guarded_make_read_only(const void *data, int64_t bytes) {
+    find_range(data)->is_read_only = true;
     const size_t into_page = (uintptr_t)data % page_bytes();
     EXPECT(bytes == 0 ||
            mprotect((char *)data - into_page, into_page + (size_t)bytes, PROT_READ) == 0);

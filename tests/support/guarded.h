@@ -2,6 +2,7 @@
 #ifndef TESTS_SUPPORT_GUARDED_H
 #define TESTS_SUPPORT_GUARDED_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum { GUARDED_FILL = 0xAB, AT_PAGE_END = -1 };
@@ -16,5 +17,14 @@ void *guarded_sparse(int64_t bytes);
 
 void guarded_make_read_only(const void *data, int64_t bytes);
 void guarded_free_all(void);
+
+typedef struct guarded_range {
+    char *data;
+    int64_t bytes;
+    bool is_read_only;
+} guarded_range;
+
+/* The allocation that holds this address or ends at it, or NULL. */
+const guarded_range *guarded_holder(const void *address);
 
 #endif

@@ -68,6 +68,8 @@ void fill_batch(problem *p, int64_t batch, int64_t length);
 int64_t *fill_ids(problem *p, int64_t num_ids);
 void fill_sample_weights(problem *p);
 
+tbe_layout_spec spec_of(const problem *p, tbe_device device);
+
 bool is_pooled(const problem *p);
 int64_t num_bags(const problem *p);
 int64_t table_start_byte(const problem *p, int64_t table);

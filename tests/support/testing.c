@@ -2,9 +2,15 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static char note[256];
+
+tbe_device device_under_test(void) {
+    const char *name = getenv("TBE_TEST_DEVICE");
+    return name && strcmp(name, "cuda") == 0 ? TBE_DEVICE_CUDA : TBE_DEVICE_CPU;
+}
 
 void test_note(const char *format, ...) {
     va_list arguments;

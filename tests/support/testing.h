@@ -15,10 +15,13 @@
 typedef struct test_case {
     const char *name;
     void (*run)(void);
+    bool is_cpu_only;
 } test_case;
 
 #define CASE(function)                                                                             \
-    { #function, function }
+    { #function, function, false }
+#define CPU_CASE(function)                                                                         \
+    { #function, function, true }
 
 /* A suite's cases end with a NULL name, and so do the suites. */
 typedef struct test_suite {
@@ -27,6 +30,9 @@ typedef struct test_suite {
 } test_suite;
 
 extern const test_suite test_suites[];
+
+/* Where the cases' layouts go: CUDA if TBE_TEST_DEVICE is "cuda", and otherwise the CPU. */
+tbe_device device_under_test(void);
 
 /* Ends the case, which has a process to itself. */
 _Noreturn void test_abort(const char *message);

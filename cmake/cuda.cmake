@@ -1,0 +1,57 @@
+# Decides whether the library gets its CUDA back end (TBE_HAS_CUDA), and sets nvcc up.
+set(TBE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where nvcc is found")
+set(TBE_CUDA_TUNING "" CACHE STRING "Definitions that override src/cuda/tuning.cuh")
+set(oldest_toolkit 12.0)
+
+# Listed by hand, as all-major names some that nvcc 13 has dropped. 80 also runs on 86 and 89, and
+# newer cards compile the PTX that 90 carries.
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+endif()
+
+string(TOUPPER "${TBE_CUDA}" wanted)
+set(TBE_HAS_CUDA OFF)
+if(wanted)
+  find_package(CUDAToolkit ${oldest_toolkit} QUIET)
+endif()
+if(wanted AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND NOT CMAKE_CROSSCOMPILING)
+  if(NOT DEFINED CMAKE_CUDA_COMPILER)
+    # The toolkit may lie outside PATH. The check fails where nvcc rejects the host compiler.
+    if(NOT DEFINED ENV{CUDACXX})
+      set(ENV{CUDACXX} ${CUDAToolkit_NVCC_EXECUTABLE})
+    endif()
+    include(CheckLanguage)
+    check_language(CUDA)
+  endif()
+  if(CMAKE_CUDA_COMPILER)
+    set(TBE_HAS_CUDA ON)
+  else()
+    unset(CMAKE_CUDA_COMPILER CACHE) # so that the next run looks again
+  endif()
+endif()
+
+if(NOT TBE_HAS_CUDA)
+  set(cause "no working nvcc ${oldest_toolkit} or later was found")
+  if(wanted STREQUAL AUTO)
+    message(STATUS "Building for the CPU alone: ${cause}")
+  elseif(wanted)
+    message(FATAL_ERROR "TBE_CUDA is ${TBE_CUDA}, and ${cause}")
+  endif()
+  return()
+endif()
+
+set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None) # named below, so that it also reaches programs in plain C
+enable_language(CUDA)
+
+# The same strict FP32 as on the CPU, whatever CUDAFLAGS asks for.
+set(TBE_NVCC_FLAGS -fmad=false -ftz=false -prec-div=true -prec-sqrt=true)
+if(TBE_WERROR)
+  list(APPEND TBE_NVCC_FLAGS -Werror=all-warnings)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${TBE_NVCC_FLAGS}>")
+
+# Static, so that the library loads on a machine with no driver. CUB needs the C++ library.
+get_target_property(static_runtime CUDA::cudart_static IMPORTED_LOCATION)
+set(TBE_CUDA_LIBRARIES ${static_runtime} -lstdc++ -ldl -lrt)

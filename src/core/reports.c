@@ -1,0 +1,73 @@
+/* Brings bad ids and offsets to the caller: as a message, a report, and through a fault record. */
+#include "core/reports.h"
+
+#include <string.h>
+
+#include "core/arguments.h"
+#include "core/layout.h"
+
+_Static_assert(sizeof(tbe_fault_record) <= TBE_FAULT_RECORD_BYTES, "callers allocate this much");
+
+static bool is_fault(tbe_status status) {
+    return status == TBE_BAD_ID || status == TBE_BAD_OFFSETS;
+}
+
+static tbe_status deliver(const tbe_call *call, tbe_report report) {
+    if (call->report) {
+        report.struct_size = call->report->struct_size;
+        memcpy(call->report, &report, (size_t)tbe_min(report.struct_size, sizeof report));
+    }
+    if (report.status == TBE_BAD_ID) {
+        tbe_set_error("bad id %" PRId64 " at position %" PRId64 " (feature %" PRId64
+                      ", sample %" PRId64 "): table %" PRId64 " has rows [0, %" PRId64 ")",
+                      report.value, report.position, report.feature, report.sample, report.table,
+                      report.valid_max + 1);
+    } else if (report.status == TBE_BAD_OFFSETS) {
+        tbe_set_error("bad offset %" PRId64 " at position %" PRId64 ": it must be in [%" PRId64
+                      ", %" PRId64 "], as offsets ascend from 0 to at most the number of ids",
+                      report.value, report.position, report.valid_min, report.valid_max);
+    }
+    return report.status;
+}
+
+tbe_status tbe_refuse(const tbe_call *call, tbe_status status) {
+    tbe_report report = tbe_clean_report(0);
+    report.status = status;
+    return deliver(call, report);
+}
+
+tbe_status tbe_conclude(const tbe_call *call, tbe_report report) {
+    /* Kernels keep a record on the GPU. Keeping it here too lets one program serve both devices. */
+    tbe_fault_record *record = call->record;
+    if (record && call->layout->backend->device == TBE_DEVICE_CPU) {
+        record->skipped_ids += (unsigned long long)report.skipped_ids;
+        if (is_fault(report.status) && !record->is_claimed) {
+            record->is_claimed = 1;
+            record->fault = report;
+        }
+    }
+    return deliver(call, report);
+}
+
+static tbe_status take_record(const tbe_call *call, tbe_fault_record *taken) {
+    static const tbe_fault_record empty;
+    const tbe_backend *backend = call->layout->backend;
+    TBE_TRY(tbe_check_pointer(call->record, "context.fault_record.data"));
+    TBE_TRY(backend->copy(call, taken, call->record, sizeof *taken));
+    if (!tbe_record_is_empty(taken)) {
+        TBE_TRY(backend->copy(call, call->record, &empty, sizeof empty));
+    }
+    if (taken->is_claimed && (taken->is_claimed != 1 || !is_fault(taken->fault.status))) {
+        return TBE_INVALID(
+            "context.fault_record was not zero at first, and may have missed a fault");
+    }
+    return TBE_OK;
+}
+
+tbe_status tbe_read_faults(const tbe_layout *layout, const tbe_context *context) {
+    tbe_call call;
+    tbe_fault_record taken;
+    tbe_status status = tbe_read_context(layout, context, &call);
+    status = status != TBE_OK ? status : take_record(&call, &taken);
+    return status != TBE_OK ? tbe_refuse(&call, status) : deliver(&call, tbe_record_report(&taken));
+}

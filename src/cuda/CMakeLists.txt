@@ -1,0 +1,28 @@
+# Everything but the sort, which the tests' emulator replaces.
+set(sources
+  backend.cu
+  backward/backward.cu
+  backward/chunk_sums.cu
+  backward/grouping.cu
+  backward/hot_rows.cu
+  backward/sample_weight_gradient.cu
+  backward/workspace.cu
+  forward/pooled.cu
+  forward/unpooled.cu
+  host/memory.cu
+  host/resident.cu
+  host/runtime.cu
+  tables/initialise.cu
+  tables/piece.cu
+  tables/transfer.cu)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+
+if(TBE_HAS_CUDA)
+  add_library(tbe_cuda_objects OBJECT backward/sort.cu ${sources})
+  set_source_files_properties(${sources} PROPERTIES COMPILE_DEFINITIONS "${TBE_CUDA_TUNING}")
+else()
+  add_library(tbe_cuda_objects OBJECT absent.c)
+endif()
+target_include_directories(tbe_cuda_objects PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(tbe_cuda_objects PROPERTIES
+  POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

@@ -1,0 +1,31 @@
+/* Backward's steps. Those after the first do nothing on the device if it found a fault. */
+#ifndef TBE_CUDA_BACKWARD_STEPS_CUH
+#define TBE_CUDA_BACKWARD_STEPS_CUH
+
+#include "cuda/backward/row_sink.cuh"
+#include "cuda/backward/workspace.cuh"
+
+namespace tbe_cuda {
+
+/* Checks the batch, and gives each id its use and its key. */
+tbe_status list_uses(const tbe_call &call, const tbe_lookup &lookup, const workspace &space);
+
+/* Leaves space.positions ordered by row, and by position within a row. */
+tbe_status sort_by_row(const tbe_call &call, const tbe_lookup &lookup, workspace &space);
+
+tbe_status sample_weight_gradient(const tbe_call &call, const tbe_lookup &lookup,
+                                  const workspace &space, const char *weights,
+                                  const tbe_matrix &upstream, float *gradient);
+
+/* Sums each chunk of each row's terms. A row of one chunk goes to the sink, and a hot row's sums to
+ * their slots. With no upstream.data, every named row goes to the sink as zeros. */
+tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const workspace &space,
+                      const tbe_matrix &upstream, const row_sink &sink);
+
+/* Adds the hot rows' chunk sums in order, and hands those rows to the sink. */
+tbe_status fold_hot_rows(const tbe_call &call, const tbe_lookup &lookup, const workspace &space,
+                         const row_sink &sink);
+
+} // namespace tbe_cuda
+
+#endif

@@ -1,0 +1,77 @@
+#include "cuda/backward/workspace.cuh"
+
+#include "cuda/host/resident.cuh"
+#include "cuda/host/runtime.cuh"
+#include "cuda/operations.cuh"
+
+namespace tbe_cuda {
+namespace {
+
+constexpr int64_t alignment = 256;
+
+/* Hands out aligned arrays. With no memory, it only adds up their sizes. */
+class carver {
+  public:
+    explicit carver(char *start) : start_(start) {}
+
+    template <class Element> Element *take(int64_t count) {
+        char *array = start_ && count > 0 ? start_ + bytes_ : nullptr;
+        bytes_ +=
+            tbe_ceil_div(count * static_cast<int64_t>(sizeof(Element)), alignment) * alignment;
+        return reinterpret_cast<Element *>(array);
+    }
+
+    int64_t bytes() const { return bytes_; }
+
+  private:
+    char *start_;
+    int64_t bytes_ = 0;
+};
+
+tbe_status carve(const tbe_layout &layout, int64_t num_ids, int64_t num_bags, carver &memory,
+                 workspace &space) {
+    space = {};
+    space.header = memory.take<workspace_header>(1);
+    space.ignored_ids = memory.take<unsigned>(layout.has_mean ? num_bags : 0);
+    space.zeroed_bytes = static_cast<size_t>(memory.bytes());
+
+    space.ignored_key = static_cast<uint64_t>(layout.total_rows);
+    const int bits = key_bits(space.ignored_key);
+    if (num_ids > 0) {
+        TBE_TRY(check(sort_pairs(space.scratch, space.keys, space.positions,
+                                 static_cast<int>(num_ids), bits < 32 ? bits : 32, nullptr),
+                      "size the sort"));
+    }
+    space.scratch.data = memory.take<char>(tbe_max(static_cast<int64_t>(space.scratch.bytes), 1));
+    space.uses = memory.take<id_use>(num_ids);
+    space.wide_keys = memory.take<uint64_t>(bits > 32 ? num_ids : 0);
+    space.keys = {memory.take<unsigned>(num_ids), memory.take<unsigned>(num_ids)};
+    space.positions = {memory.take<unsigned>(num_ids), memory.take<unsigned>(num_ids)};
+
+    /* Whole lanes of 8 columns, so that every slot is aligned. */
+    const int64_t slots =
+        num_ids > TBE_CHUNK_TERMS ? 2 * tbe_ceil_div(num_ids, TBE_CHUNK_TERMS) : 0;
+    space.slot_floats = tbe_ceil_div(layout.resident->widest, 8) * 8;
+    space.chunk_sums = memory.take<float>(slots * space.slot_floats);
+    space.fold_tasks = memory.take<fold_task>(most_fold_tasks(num_ids));
+    return TBE_OK;
+}
+
+} // namespace
+
+tbe_status workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t num_bags,
+                           int64_t *bytes) {
+    carver counter(nullptr);
+    workspace space;
+    TBE_TRY(carve(layout, num_ids, num_bags, counter, space));
+    *bytes = counter.bytes() + alignment - 1;
+    return TBE_OK;
+}
+
+tbe_status carve_workspace(const tbe_call &call, const tbe_lookup &lookup, workspace *space) {
+    char *start = static_cast<char *>(call.workspace.data);
+    carver memory(start + (0 - reinterpret_cast<uintptr_t>(start)) % alignment);
+    return carve(*call.layout, lookup.num_ids, lookup.num_bags, memory, *space);
+}
+
+} // namespace tbe_cuda

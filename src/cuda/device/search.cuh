@@ -1,0 +1,31 @@
+#ifndef TBE_CUDA_DEVICE_SEARCH_CUH
+#define TBE_CUDA_DEVICE_SEARCH_CUH
+
+#include "cuda/device/vectors.cuh"
+
+namespace tbe_cuda {
+
+/* The last index in [first, end) that `holds`, where it holds for `first` and then up to some
+ * point. On unchecked input the answer may be wrong, and is still in range. */
+template <class Test> TBE_DEVICE int last_where(int first, int end, Test holds) {
+    while (end - first > 1) {
+        const int middle = first + (end - first) / 2;
+        if (holds(middle)) {
+            first = middle;
+        } else {
+            end = middle;
+        }
+    }
+    return first;
+}
+
+/* The bag, among [first_bag, end_bag), that holds a position. */
+TBE_DEVICE int bag_holding(const tbe_lookup &lookup, int64_t first_bag, int64_t end_bag,
+                           int64_t position) {
+    return last_where(static_cast<int>(first_bag), static_cast<int>(end_bag),
+                      [&](int bag) { return tbe_bag_start(&lookup, bag) <= position; });
+}
+
+} // namespace tbe_cuda
+
+#endif

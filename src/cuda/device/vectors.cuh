@@ -1,0 +1,215 @@
+/* Loads and stores. A lane moves 16 bytes of a row at a time: in one instruction where they are
+ * whole and aligned, and otherwise in the largest pieces that fit. Only this file knows formats. */
+#ifndef TBE_CUDA_DEVICE_VECTORS_CUH
+#define TBE_CUDA_DEVICE_VECTORS_CUH
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "cuda/core.cuh"
+
+#define TBE_DEVICE __device__ __forceinline__
+
+/* An array stays in registers only if every index into it is a constant. */
+#define TBE_UNROLL _Pragma("unroll")
+#define TBE_KEEP_LOOP _Pragma("unroll 1")
+
+namespace tbe_cuda {
+
+constexpr int vector_bytes = 16;
+
+/* The columns in one lane's vector. */
+__host__ __device__ constexpr int lane_columns(tbe_dtype dtype) {
+    return dtype == TBE_FP32 ? 4 : 8;
+}
+
+/* The lanes in the group that covers a row. A wide row's group spans warps, or blocks. */
+__host__ __device__ constexpr int64_t row_lanes(int64_t width, tbe_dtype dtype) {
+    return dtype == TBE_FP32 ? (width + 3) / 4 : (width + 7) / 8;
+}
+
+template <int Count> struct floats { float at[Count]; };
+
+/* Up to 8 columns as they lie in memory. Only FP32 reaches `high`. */
+struct packed {
+    uint4 low;
+    uint4 high;
+};
+
+TBE_DEVICE int bytes_of(int columns, tbe_dtype dtype) {
+    return columns * static_cast<int>(tbe_dtype_bytes(dtype));
+}
+
+TBE_DEVICE unsigned low_bits(const void *address) {
+    return static_cast<unsigned>(reinterpret_cast<uintptr_t>(address));
+}
+
+TBE_DEVICE bool has_bit(unsigned mask, int bit) { return (mask >> bit & 1U) != 0; }
+
+/* From the last piece down, shifting each in: a loop that needs no index into registers. */
+template <class Piece, int Count>
+TBE_DEVICE void load_pieces(const char *const (&sources)[Count], unsigned wanted, int bytes,
+                            uint4 (&vectors)[Count]) {
+    constexpr int step = sizeof(Piece);
+    constexpr unsigned bits = 8 * step;
+    TBE_KEEP_LOOP
+    for (int byte = bytes - step; byte >= 0; byte -= step) {
+        TBE_UNROLL
+        for (int i = 0; i < Count; i++) {
+            const unsigned piece =
+                has_bit(wanted, i) ? *reinterpret_cast<const Piece *>(sources[i] + byte) : 0U;
+            const uint4 v = vectors[i];
+            vectors[i] =
+                make_uint4(v.x << bits | piece, __funnelshift_l(v.x, v.y, bits),
+                           __funnelshift_l(v.y, v.z, bits), __funnelshift_l(v.z, v.w, bits));
+        }
+    }
+}
+
+/* Issues the loads of `bytes` (1 to 16) from each source whose bit is set in `wanted`, all before
+ * any is used. What is not loaded is zero. */
+template <int Count>
+TBE_DEVICE void load_vectors(const char *const (&sources)[Count], unsigned wanted, int bytes,
+                             uint4 (&vectors)[Count]) {
+    auto misfit = static_cast<unsigned>(bytes);
+    TBE_UNROLL
+    for (int i = 0; i < Count; i++) {
+        misfit |= low_bits(sources[i]);
+        vectors[i] = make_uint4(0, 0, 0, 0);
+    }
+    if (misfit % vector_bytes == 0) {
+        TBE_UNROLL
+        for (int i = 0; i < Count; i++) {
+            if (has_bit(wanted, i)) {
+                vectors[i] = *reinterpret_cast<const uint4 *>(sources[i]);
+            }
+        }
+    } else if (misfit % 4 == 0) {
+        TBE_UNROLL
+        for (int i = 0; i < Count; i++) {
+            const auto *words = reinterpret_cast<const unsigned *>(sources[i]);
+            if (has_bit(wanted, i)) {
+                vectors[i] = make_uint4(words[0], bytes > 4 ? words[1] : 0,
+                                        bytes > 8 ? words[2] : 0, bytes > 12 ? words[3] : 0);
+            }
+        }
+    } else if (misfit % 2 == 0) {
+        load_pieces<uint16_t>(sources, wanted, bytes, vectors);
+    } else {
+        load_pieces<uint8_t>(sources, wanted, bytes, vectors);
+    }
+}
+
+TBE_DEVICE uint4 load_vector(const char *source, int bytes) {
+    const char *const sources[1] = {source};
+    uint4 vectors[1];
+    load_vectors(sources, 1, bytes, vectors);
+    return vectors[0];
+}
+
+template <class Piece> TBE_DEVICE void store_pieces(char *target, int bytes, uint4 v) {
+    constexpr int step = sizeof(Piece);
+    constexpr unsigned bits = 8 * step;
+    TBE_KEEP_LOOP
+    for (int byte = 0; byte < bytes; byte += step) {
+        *reinterpret_cast<Piece *>(target + byte) = static_cast<Piece>(v.x);
+        v = make_uint4(__funnelshift_rc(v.x, v.y, bits), __funnelshift_rc(v.y, v.z, bits),
+                       __funnelshift_rc(v.z, v.w, bits), __funnelshift_rc(v.w, 0, bits));
+    }
+}
+
+TBE_DEVICE void store_vector(char *target, int bytes, uint4 vector) {
+    const unsigned misfit = low_bits(target) | static_cast<unsigned>(bytes);
+    if (misfit % vector_bytes == 0) {
+        *reinterpret_cast<uint4 *>(target) = vector;
+    } else if (misfit % 8 == 0 && bytes == 8) { /* a lane of FP32, rounded to 16 bits */
+        *reinterpret_cast<uint2 *>(target) = make_uint2(vector.x, vector.y);
+    } else if (misfit % 4 == 0) {
+        store_pieces<unsigned>(target, bytes, vector);
+    } else if (misfit % 2 == 0) {
+        store_pieces<uint16_t>(target, bytes, vector);
+    } else {
+        store_pieces<uint8_t>(target, bytes, vector);
+    }
+}
+
+/* `Most` is the most columns that the caller ever passes. */
+template <int Most> TBE_DEVICE packed load_packed(const char *source, int bytes) {
+    packed result = {load_vector(source, min(bytes, vector_bytes)), {}};
+    if (Most > 4 && bytes > vector_bytes) {
+        result.high = load_vector(source + vector_bytes, bytes - vector_bytes);
+    }
+    return result;
+}
+
+template <int Most> TBE_DEVICE void store_packed(char *target, int bytes, const packed &value) {
+    store_vector(target, min(bytes, vector_bytes), value.low);
+    if (Most > 4 && bytes > vector_bytes) {
+        store_vector(target + vector_bytes, bytes - vector_bytes, value.high);
+    }
+}
+
+TBE_DEVICE float widen(unsigned word, tbe_dtype dtype) {
+    const auto bits = static_cast<uint16_t>(word);
+    return dtype == TBE_FP16 ? __half2float(__ushort_as_half(bits)) : __uint_as_float(word << 16);
+}
+
+/* To nearest even, as formats.h does on the CPU. */
+TBE_DEVICE unsigned narrow_pair(float first, float second, tbe_dtype dtype) {
+    if (dtype == TBE_FP16) {
+        const __half2_raw pair = __floats2half2_rn(first, second);
+        return pair.x | static_cast<unsigned>(pair.y) << 16;
+    }
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(first, second);
+    return pair.x | static_cast<unsigned>(pair.y) << 16;
+}
+
+template <int Count> TBE_DEVICE floats<Count> unpack(const packed &value, tbe_dtype dtype) {
+    const unsigned words[8] = {value.low.x,  value.low.y,  value.low.z,  value.low.w,
+                               value.high.x, value.high.y, value.high.z, value.high.w};
+    floats<Count> result;
+    TBE_UNROLL
+    for (int i = 0; i < Count; i++) {
+        result.at[i] = dtype == TBE_FP32 ? __uint_as_float(words[i])
+                                         : widen(words[i / 2] >> (i % 2 * 16), dtype);
+    }
+    return result;
+}
+
+template <int Count> TBE_DEVICE packed pack(const floats<Count> &values, tbe_dtype dtype) {
+    unsigned words[8] = {};
+    if (dtype == TBE_FP32) {
+        TBE_UNROLL
+        for (int i = 0; i < Count; i++) {
+            words[i] = __float_as_uint(values.at[i]);
+        }
+    } else {
+        TBE_UNROLL
+        for (int i = 0; i < Count; i += 2) {
+            words[i / 2] = narrow_pair(values.at[i], values.at[i + 1], dtype);
+        }
+    }
+    return {make_uint4(words[0], words[1], words[2], words[3]),
+            make_uint4(words[4], words[5], words[6], words[7])};
+}
+
+/* Rounds the first `columns` values, and stores them. */
+template <int Count>
+TBE_DEVICE void store_floats(char *target, tbe_dtype dtype, int columns,
+                             const floats<Count> &values) {
+    store_packed<Count>(target, bytes_of(columns, dtype), pack(values, dtype));
+}
+
+/* One term of a sum, in every column of a lane. */
+template <tbe_dtype Type>
+TBE_DEVICE void add_term(floats<lane_columns(Type)> &sum, float weight, uint4 vector) {
+    const auto values = unpack<lane_columns(Type)>({vector, {}}, Type);
+    TBE_UNROLL
+    for (int i = 0; i < lane_columns(Type); i++) {
+        sum.at[i] = fmaf(weight, values.at[i], sum.at[i]);
+    }
+}
+
+} // namespace tbe_cuda
+
+#endif

@@ -1,0 +1,134 @@
+/* No pooling. A thread owns 16 bytes of the rows of a few consecutive ids. */
+#include "cuda/device/blocks.cuh"
+#include "cuda/device/faults.cuh"
+#include "cuda/operations.cuh"
+
+namespace tbe_cuda {
+namespace {
+
+struct gather_job {
+    tbe_lookup lookup;
+    fault_policy policy;
+    const char *weights;
+    char *output;
+    tbe_dtype output_dtype;
+    int64_t width;
+    fixed_blocks blocks;
+};
+
+/* Finds the tables of ascending positions, and searches only where the feature changes. */
+class table_finder {
+  public:
+    TBE_DEVICE explicit table_finder(const gather_job &job)
+        : job_(job), begin_(feature_start(0)), end_(feature_start(job.blocks.count)) {}
+
+    /* Null outside the offsets. */
+    TBE_DEVICE const tbe_table_desc *table_of(int64_t position) {
+        if (position < begin_ || position >= end_) {
+            return nullptr;
+        }
+        if (position >= feature_end_) {
+            const int feature = last_where(0, job_.blocks.count,
+                                           [&](int f) { return feature_start(f) <= position; });
+            table_ = job_.blocks.at(job_.lookup, feature).table;
+            feature_end_ = feature_start(feature + 1);
+        }
+        return table_;
+    }
+
+  private:
+    TBE_DEVICE int64_t feature_start(int feature) const {
+        return tbe_bag_start(&job_.lookup, feature * job_.lookup.batch_size);
+    }
+
+    const gather_job &job_;
+    int64_t begin_;
+    int64_t end_;
+    int64_t feature_end_ = 0;
+    const tbe_table_desc *table_ = nullptr;
+};
+
+/* Returns the number of bad ids. */
+template <tbe_dtype Type>
+TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t lane) {
+    const tbe_lookup &lookup = job.lookup;
+    const int64_t column = lane * lane_columns(Type);
+    const auto columns = static_cast<int>(tbe_min(job.width - column, lane_columns(Type)));
+    int64_t ids[forward_loads];
+    TBE_UNROLL
+    for (int i = 0; i < forward_loads; i++) {
+        ids[i] = tbe_index_at(lookup.ids, tbe_min(first + i, lookup.num_ids - 1));
+    }
+
+    table_finder finder(job);
+    const char *sources[forward_loads];
+    unsigned used = 0;
+    unsigned bad_ids = 0;
+    TBE_UNROLL
+    for (int i = 0; i < forward_loads; i++) {
+        const tbe_table_desc *table =
+            first + i < lookup.num_ids ? finder.table_of(first + i) : nullptr;
+        const tbe_id_kind kind = table ? tbe_classify_id(table, ids[i]) : TBE_ID_PADDING;
+        used |= static_cast<unsigned>(kind == TBE_ID_USED) << i;
+        bad_ids += kind == TBE_ID_BAD;
+        sources[i] = job.weights +
+                     (kind == TBE_ID_USED ? tbe_row_byte(table, ids[i]) + lane * vector_bytes : 0);
+    }
+    uint4 rows[forward_loads];
+    load_vectors(sources, used, bytes_of(columns, Type), rows);
+
+    TBE_UNROLL
+    for (int i = 0; i < forward_loads; i++) {
+        if (first + i < lookup.num_ids) {
+            /* An ignored id's row is zeros, which its own weight could turn into -0 or NaN. */
+            const float weight = has_bit(used, i) ? tbe_sample_weight(&lookup, first + i) : 1.0F;
+            auto values = unpack<lane_columns(Type)>({rows[i], {}}, Type);
+            TBE_UNROLL
+            for (float &value : values.at) {
+                value *= weight;
+            }
+            const int64_t element = tbe_id_output(&lookup, first + i) + column;
+            store_floats(job.output + element * tbe_dtype_bytes(job.output_dtype), job.output_dtype,
+                         columns, values);
+        }
+    }
+    return bad_ids;
+}
+
+template <tbe_dtype Type>
+__global__ void __launch_bounds__(block_threads)
+    gather_rows(const __grid_constant__ gather_job job) {
+    const int64_t lanes = row_lanes(job.width, Type);
+    const int64_t first = thread_index() / lanes * forward_loads;
+    const int64_t lane = thread_index() % lanes;
+    findings found;
+    if (first < job.lookup.num_ids) {
+        const unsigned bad_ids = gather_lane<Type>(job, first, lane);
+        found.bad_ids = lane == 0 ? bad_ids : 0;
+    }
+    check_offsets(job.lookup, 0, job.lookup.num_bags, found);
+    settle(found, job.policy, job.lookup, job.blocks);
+}
+
+} // namespace
+
+tbe_status unpooled_forward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
+                            const tbe_matrix &output) {
+    const tbe_layout &layout = *call.layout;
+    const gather_job job = {lookup_on_device(layout, lookup),
+                            {call.record, nullptr, call.skip_bad_ids},
+                            weights,
+                            static_cast<char *>(output.data),
+                            output.dtype,
+                            layout.output_width,
+                            all_features(layout, lookup, 1)};
+    const int64_t for_rows =
+        tbe_ceil_div(lookup.num_ids, forward_loads) * row_lanes(job.width, layout.dtype);
+    const int64_t for_offsets = tbe_min(lookup.num_bags, layout.resident->filling_threads);
+    return with_dtype(layout.dtype, [&](auto type) {
+        return launch(gather_rows<decltype(type)::value>, tbe_max(for_rows, for_offsets), call,
+                      job);
+    });
+}
+
+} // namespace tbe_cuda

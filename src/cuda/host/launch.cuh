@@ -1,0 +1,46 @@
+/* The one way that a kernel is launched. */
+#ifndef TBE_CUDA_HOST_LAUNCH_CUH
+#define TBE_CUDA_HOST_LAUNCH_CUH
+
+#include <type_traits>
+
+#include "cuda/host/runtime.cuh"
+#include "cuda/tuning.cuh"
+
+namespace tbe_cuda {
+
+/* With at least `threads` threads and at least one block, in a flat grid. */
+template <class Job>
+tbe_status launch(void (*kernel)(Job), int64_t threads, const tbe_call &call, const Job &job) {
+    static_assert(sizeof(Job) <= 4096, "the limit on a kernel's parameters before CUDA 12.1");
+    const int64_t blocks = tbe_max(tbe_ceil_div(threads, block_threads), 1);
+    if (blocks > INT32_MAX) {
+        return TBE_FAIL(TBE_TOO_LARGE,
+                        "the call needs %" PRId64 " CUDA blocks, past the limit of %d", blocks,
+                        INT32_MAX);
+    }
+    cudaLaunchConfig_t config = {};
+    config.gridDim = dim3(static_cast<unsigned>(blocks));
+    config.blockDim = dim3(block_threads);
+    config.stream = stream_of(call);
+    return check(cudaLaunchKernelEx(&config, kernel, job), "launch a kernel");
+}
+
+template <tbe_dtype Type> using dtype_constant = std::integral_constant<tbe_dtype, Type>;
+
+/* Calls `use` with `dtype` as a constant, for choosing a kernel. */
+template <class Use> tbe_status with_dtype(tbe_dtype dtype, Use use) {
+    return dtype == TBE_FP32   ? use(dtype_constant<TBE_FP32>())
+           : dtype == TBE_FP16 ? use(dtype_constant<TBE_FP16>())
+                               : use(dtype_constant<TBE_BF16>());
+}
+
+__device__ inline int64_t thread_index() {
+    return static_cast<int64_t>(blockIdx.x) * block_threads + threadIdx.x;
+}
+
+__device__ inline int64_t thread_count() { return static_cast<int64_t>(gridDim.x) * block_threads; }
+
+} // namespace tbe_cuda
+
+#endif

@@ -1,0 +1,47 @@
+#include "cuda/host/runtime.cuh"
+
+#include <nvtx3/nvToolsExt.h>
+
+namespace tbe_cuda {
+
+tbe_status check(cudaError_t error, const char *action) {
+    if (error == cudaSuccess) {
+        return TBE_OK;
+    }
+    (void)cudaGetLastError(); /* or CUB would take it for its own in a later call */
+    return TBE_FAIL(error == cudaErrorMemoryAllocation ? TBE_OUT_OF_MEMORY : TBE_DEVICE_ERROR,
+                    "CUDA failed to %s: %s", action, cudaGetErrorString(error));
+}
+
+tbe_status check_can_wait(cudaStream_t stream, const char *who_waits) {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    TBE_TRY(check(cudaStreamIsCapturing(stream, &capture), "query the stream"));
+    if (capture != cudaStreamCaptureStatusNone) {
+        return TBE_INVALID("the stream is capturing a graph, and %s has to wait for it", who_waits);
+    }
+    return TBE_OK;
+}
+
+tbe_status copy_and_wait(void *target, const void *source, size_t bytes, cudaStream_t stream) {
+    TBE_TRY(check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream), "copy"));
+    return check(cudaStreamSynchronize(stream), "finish the stream's work");
+}
+
+call_scope::call_scope(int device_index, const char *range_name) {
+    nvtxRangePushA(range_name);
+    int current = device_index;
+    status_ = check(cudaGetDevice(&current), "name the current GPU");
+    if (status_ == TBE_OK && current != device_index) {
+        status_ = check(cudaSetDevice(device_index), "switch to the layout's GPU");
+        device_to_restore_ = current;
+    }
+}
+
+call_scope::~call_scope() {
+    if (device_to_restore_ >= 0 && cudaSetDevice(device_to_restore_) != cudaSuccess) {
+        (void)cudaGetLastError();
+    }
+    nvtxRangePop();
+}
+
+} // namespace tbe_cuda

@@ -1,0 +1,32 @@
+/* The back end's operations. Each runs with the layout's GPU current. The passes only queue their
+ * kernels on the call's stream, and find their faults' place in call.record. */
+#ifndef TBE_CUDA_OPERATIONS_CUH
+#define TBE_CUDA_OPERATIONS_CUH
+
+#include "cuda/core.cuh"
+
+namespace tbe_cuda {
+
+tbe_status pooled_forward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
+                          const tbe_matrix &output);
+tbe_status unpooled_forward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
+                            const tbe_matrix &output);
+
+tbe_status backward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
+                    const tbe_matrix &upstream, const tbe_gradients &gradients);
+tbe_status zero_gradient_rows(const tbe_call &call, const tbe_lookup &lookup,
+                              const tbe_gradients &gradients);
+tbe_status workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t num_bags,
+                           int64_t *bytes);
+
+tbe_status initialise(const tbe_call &call, char *weights, int64_t table,
+                      const tbe_distribution &distribution);
+tbe_status transfer_rows(const tbe_call &call, const tbe_transfer &transfer,
+                         tbe_overflow *overflow);
+
+/* Whether the library holds code that the current GPU can run. */
+cudaError_t find_kernel_image();
+
+} // namespace tbe_cuda
+
+#endif

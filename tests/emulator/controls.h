@@ -1,0 +1,28 @@
+/* What tests can ask of the emulator and could not ask of a GPU. */
+#ifndef TESTS_EMULATOR_CONTROLS_H
+#define TESTS_EMULATOR_CONTROLS_H
+
+#include <cuda_runtime_api.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Few multiprocessors, so that small problems reach what large ones do on a GPU. */
+enum { EMULATED_GPUS = 2, EMULATED_MULTIPROCESSORS = 2 };
+
+/* Restarts the count of runtime calls, and makes the one with this index fail; -1 is none. */
+void emulator_fail_call(int64_t index, cudaError_t error);
+int64_t emulator_calls_seen(void);
+
+int64_t emulator_live_allocations(void);
+
+/* Over all streams: what is queued and has not run. */
+int64_t emulator_queued_work(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,179 @@
+/* Lets the cases, which use host memory, run on a GPU. The linker routes the API's calls here
+ * (--wrap). With a CUDA layout, each argument in guarded memory is copied to an allocation of the
+ * same size and alignment on the device, and copied back after the call. Other pointers pass. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "support/guarded.h"
+#include "support/testing.h"
+
+enum { DEVICE_ALIGNMENT = 256, MOST_COPIES = 12 };
+
+/* Of a buffer past a gigabyte only the two ends are mirrored, which is all that the cases touch. */
+enum { SPARSE_BYTES = 1 << 30, SPARSE_END_BYTES = 1 << 16 };
+
+typedef struct copy {
+    const guarded_range *host;
+    tbe_buffer device;
+    size_t skew;
+} copy;
+
+typedef struct mirror {
+    const tbe_layout *layout;
+    int count;
+    copy copies[MOST_COPIES];
+    tbe_context plain; /* the call's stream, for the copies */
+    tbe_context context;
+    tbe_batch batch;
+    tbe_gradients gradients;
+} mirror;
+
+typedef void (*move_fn)(const mirror *m, const copy *c, size_t start, size_t bytes);
+
+static void upload(const mirror *m, const copy *c, size_t start, size_t bytes) {
+    EXPECT_OK(tbe_buffer_write(m->layout, c->device, c->skew + start, c->host->data + start, bytes,
+                               &m->plain));
+}
+
+static void download(const mirror *m, const copy *c, size_t start, size_t bytes) {
+    char *home = c->host->data + start;
+    char *target = c->host->is_read_only ? malloc(bytes + 1) : home;
+    EXPECT_OK(tbe_buffer_read(m->layout, c->device, c->skew + start, target, bytes, &m->plain));
+    if (target != home) {
+        EXPECT_THAT(target && memcmp(target, home, bytes) == 0, "an input was written to");
+        free(target);
+    }
+}
+
+static void move(const mirror *m, const copy *c, move_fn how) {
+    const size_t bytes = (size_t)c->host->bytes;
+    if (bytes < SPARSE_BYTES) {
+        how(m, c, 0, bytes);
+    } else {
+        how(m, c, 0, SPARSE_END_BYTES);
+        how(m, c, bytes - SPARSE_END_BYTES, SPARSE_END_BYTES);
+    }
+}
+
+static void *on_device(mirror *m, const void *pointer) {
+    const guarded_range *host =
+        tbe_layout_device(m->layout) == TBE_DEVICE_CUDA ? guarded_holder(pointer) : NULL;
+    if (!host) {
+        return (void *)pointer;
+    }
+    copy *c = m->copies;
+    while (c < m->copies + m->count && c->host != host) {
+        c++;
+    }
+    if (c == m->copies + m->count) {
+        EXPECT(m->count++ < MOST_COPIES);
+        *c = (copy){host, .skew = (uintptr_t)host->data % DEVICE_ALIGNMENT};
+        EXPECT_OK(tbe_buffer_alloc(m->layout, c->skew + (size_t)(host->bytes > 0 ? host->bytes : 1),
+                                   &c->device));
+        move(m, c, upload);
+    }
+    return (char *)c->device.data + c->skew + ((const char *)pointer - host->data);
+}
+
+static tbe_buffer buffer_on_device(mirror *m, tbe_buffer buffer) {
+    buffer.data = on_device(m, buffer.data);
+    return buffer;
+}
+
+static const tbe_context *begin(mirror *m, const tbe_layout *layout, const tbe_context *context) {
+    *m = (mirror){layout, .plain = {sizeof m->plain, .stream = context ? context->stream : NULL}};
+    if (!context) {
+        return NULL;
+    }
+    m->context = *context;
+    m->context.workspace = buffer_on_device(m, context->workspace);
+    m->context.fault_record = buffer_on_device(m, context->fault_record);
+    return &m->context;
+}
+
+static tbe_status end(mirror *m, tbe_status status) {
+    for (copy *c = m->copies; c < m->copies + m->count; c++) {
+        move(m, c, download);
+        tbe_buffer_free(&c->device);
+    }
+    return status;
+}
+
+static const tbe_batch *batch_on_device(mirror *m, const tbe_batch *batch) {
+    if (!batch) {
+        return NULL;
+    }
+    m->batch = *batch;
+    m->batch.ids64 = on_device(m, batch->ids64);
+    m->batch.ids32 = on_device(m, batch->ids32);
+    m->batch.offsets64 = on_device(m, batch->offsets64);
+    m->batch.offsets32 = on_device(m, batch->offsets32);
+    m->batch.sample_weights = on_device(m, batch->sample_weights);
+    return &m->batch;
+}
+
+static const tbe_gradients *gradients_on_device(mirror *m, const tbe_gradients *gradients) {
+    m->gradients = *gradients;
+    m->gradients.tables = buffer_on_device(m, gradients->tables);
+    m->gradients.sample_weights = on_device(m, gradients->sample_weights);
+    return &m->gradients;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+__typeof__(tbe_forward) __real_tbe_forward, __wrap_tbe_forward;
+__typeof__(tbe_backward) __real_tbe_backward, __wrap_tbe_backward;
+__typeof__(tbe_zero_gradient_rows) __real_tbe_zero_gradient_rows, __wrap_tbe_zero_gradient_rows;
+
+tbe_status __wrap_tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
+                              const tbe_matrix *output, const tbe_context *context) {
+    mirror m;
+    context = begin(&m, layout, context);
+    tbe_matrix moved = *output;
+    moved.data = on_device(&m, output->data);
+    return end(&m, __real_tbe_forward(layout, buffer_on_device(&m, weights),
+                                      batch_on_device(&m, batch), &moved, context));
+}
+
+tbe_status __wrap_tbe_backward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
+                               const tbe_const_matrix *upstream, const tbe_gradients *gradients,
+                               const tbe_context *context) {
+    mirror m;
+    context = begin(&m, layout, context);
+    tbe_const_matrix moved = *upstream;
+    moved.data = on_device(&m, upstream->data);
+    return end(&m, __real_tbe_backward(layout, buffer_on_device(&m, weights),
+                                       batch_on_device(&m, batch), &moved,
+                                       gradients_on_device(&m, gradients), context));
+}
+
+tbe_status __wrap_tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *batch,
+                                         const tbe_gradients *gradients,
+                                         const tbe_context *context) {
+    mirror m;
+    context = begin(&m, layout, context);
+    return end(&m, __real_tbe_zero_gradient_rows(layout, batch_on_device(&m, batch),
+                                                 gradients_on_device(&m, gradients), context));
+}
+
+/* The calls whose one device argument is the weights: their own parameters, then their names. */
+#define WRAP_TABLE_CALL(name, parameters, ...)                                                     \
+    __typeof__(name) __real_##name, __wrap_##name;                                                 \
+    tbe_status __wrap_##name(const tbe_layout *layout, tbe_buffer weights, int64_t table,          \
+                             UNPARENTHESISED parameters, const tbe_context *context) {             \
+        mirror m;                                                                                  \
+        context = begin(&m, layout, context);                                                      \
+        return end(&m, __real_##name(layout, buffer_on_device(&m, weights), table, __VA_ARGS__,    \
+                                     context));                                                    \
+    }
+#define UNPARENTHESISED(...) __VA_ARGS__
+
+WRAP_TABLE_CALL(tbe_init_uniform, (uint64_t seed, float low, float high), seed, low, high)
+WRAP_TABLE_CALL(tbe_init_normal, (uint64_t seed, float mean, float stddev), seed, mean, stddev)
+WRAP_TABLE_CALL(tbe_import_table, (const tbe_const_matrix *source), source)
+WRAP_TABLE_CALL(tbe_export_table, (const tbe_matrix *target), target)
+WRAP_TABLE_CALL(tbe_import_rows,
+                (const int64_t *rows, int64_t count, const tbe_const_matrix *source), rows, count,
+                source)
+WRAP_TABLE_CALL(tbe_export_rows, (const int64_t *rows, int64_t count, const tbe_matrix *target),
+                rows, count, target)
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

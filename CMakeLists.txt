@@ -17,7 +17,7 @@ endif()
 
 option(TBE_BUILD_PROGRAMS "Build the examples and the benchmarks" ${is_top_level})
 option(TBE_BUILD_TESTS "Build the tests" OFF)
-option(TBE_EMULATOR "With the tests, build their CUDA emulator" ON)
+set(TBE_EMULATOR AUTO CACHE STRING "Build the tests' CUDA emulator: ON, OFF, or AUTO where possible")
 option(TBE_WERROR "Treat warnings as errors" OFF)
 set(TBE_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 

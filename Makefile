@@ -1,19 +1,26 @@
 # Shortcuts over CMake. Each installs the Debian packages that it lacks, and says so.
 #
 #   make              the libraries, examples and benchmarks, in build/release
-#   make demo         the recommender; RATINGS=path/to/ratings.csv for real data
+#   make demo         the recommender; RATINGS=path/to/ratings.csv for real data; ARGS="--device cuda"
 #   make test         the tests; test-full adds the slow ones and every check below
 #   make test-asan    the tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
-#   make lint         clang-format, clang-tidy and ShellCheck; make format applies the first
+#   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
+#   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
+#
+# CUDA=ON insists on the CUDA back end, and fetches a toolkit if there is none. CUDA=OFF leaves it out.
 
 PREFIX ?= /usr/local
+CUDA ?= AUTO
+PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
+export PATH := $(PATH):$(CURDIR)/build/tools/cuda/toolkit/bin
+setup = scripts/setup build $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench footprint install test test-asan test-tsan test-clang test-full lint format clean
+.PHONY: all demo bench footprint gpu-check install test test-asan test-tsan test-clang test-full lint format clean
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
 build = cmake -S . -B build/$(1) --log-level=WARNING $(2) >&2 && \
@@ -21,15 +28,16 @@ build = cmake -S . -B build/$(1) --log-level=WARNING $(2) >&2 && \
 run_tests = cd build/$(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(2)
 
 # Warnings are errors in CI alone, so that a newer compiler's new warning never stops a user.
-TESTING = -DTBE_BUILD_TESTS=ON -DTBE_WERROR=$(if $(CI),ON,OFF)
-SANITIZED = $(TESTING) -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SANITIZE=
+TESTING = -DTBE_BUILD_TESTS=ON -DTBE_EMULATOR=$(CUDA) -DTBE_WERROR=$(if $(CI),ON,OFF)
+# Sanitizers see the kernels through the emulator, so these builds need no nvcc.
+SANITIZED = $(TESTING) -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SANITIZE=
 
 all:
-	@scripts/setup build
-	@$(call build,release,-DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF -DCMAKE_INSTALL_PREFIX="$(PREFIX)")
+	@$(setup)
+	@$(call build,release,-DTBE_CUDA=$(CUDA) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF -DCMAKE_INSTALL_PREFIX="$(PREFIX)")
 
 demo: all
-	@build/release/examples/recommend $(if $(RATINGS),"$(patsubst ~/%,$(HOME)/%,$(RATINGS))")
+	@build/release/examples/recommend $(ARGS) $(if $(RATINGS),"$(patsubst ~/%,$(HOME)/%,$(RATINGS))")
 
 bench: all
 	@build/release/bench/speed $(ARGS)
@@ -37,35 +45,40 @@ bench: all
 footprint: all
 	@build/release/bench/footprint $(ARGS)
 
+gpu-check:
+	@$(PYTHON) -B scripts/gpu_check $(ARGS)
+
 install: all
 	cmake --install build/release
 
 test:
-	@scripts/setup build test
-	@$(call build,test,$(TESTING))
+	@$(setup) test
+	@$(call build,test,$(TESTING) -DTBE_CUDA=$(CUDA))
 	@$(call run_tests,test,-E slow)
 
 test-asan:
-	@scripts/setup build test
+	@$(setup) test
 	@$(call build,asan,$(SANITIZED)address$(comma)undefined)
 	@$(call run_tests,asan,-E slow)
 
 test-tsan:
-	@scripts/setup build test
+	@$(setup) test
 	@$(call build,tsan,$(SANITIZED)thread)
 	@$(call run_tests,tsan,-E slow)
 
+# Also the build for the CPU alone.
 test-clang:
-	@scripts/setup build test clang
-	@$(call build,clang,$(TESTING) -DCMAKE_C_COMPILER=clang)
+	@$(setup) test clang
+	@$(call build,clang,$(TESTING) -DCMAKE_C_COMPILER=clang -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF)
 	@$(call run_tests,clang,-E slow)
 
 test-full: test test-asan test-tsan test-clang lint
 	@$(call run_tests,test,-R slow)
+	@$(MAKE) gpu-check ARGS=--emulated
 
 lint:
-	@scripts/setup build test lint
-	@cmake -S . -B build/lint --log-level=WARNING $(TESTING) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	@$(setup) test lint
+	@cmake -S . -B build/lint --log-level=WARNING $(TESTING) -DTBE_CUDA=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@scripts/lint build/lint $(JOBS)
 
 format:

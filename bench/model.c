@@ -7,7 +7,7 @@
 
 #include "sampling.h"
 
-static _Noreturn void die(const char *cause) {
+void die(const char *cause) {
     (void)fprintf(stderr, "error: %s\n", cause);
     exit(EXIT_FAILURE);
 }
@@ -30,7 +30,7 @@ model describe_model(const workload *shape, const options *chosen, tbe_dtype dty
         features[t] = (tbe_feature){sizeof *features, chosen->pooling, t};
     }
     const tbe_layout_spec spec = {sizeof spec, dtype,         tables,         shape->tables,
-                                  features,    shape->tables, TBE_DEVICE_CPU, 0};
+                                  features,    shape->tables, chosen->device, 0};
     model m = {
         shape, chosen, dtype,
         .gradients = {sizeof m.gradients, .dtype = chosen->fp32_gradient ? TBE_FP32 : dtype}};
@@ -62,6 +62,8 @@ void free_model(model *m) {
     tbe_layout_destroy(m->layout);
 }
 
+static bool is_on_gpu(const feed *f) { return f->model->options->device == TBE_DEVICE_CUDA; }
+
 feed describe_feed(const model *m, int64_t batch_size, bool training) {
     const workload *shape = m->shape;
     double ids = 0;
@@ -81,26 +83,57 @@ feed describe_feed(const model *m, int64_t batch_size, bool training) {
         (size_t)(batch_size * tbe_output_width(m->layout) * dtype_bytes(m->options->output_dtype));
     f.upstream.bytes = training ? f.output.bytes : 0;
     f.workspace.bytes = training ? workspace : 0;
+    f.fault_record.bytes = is_on_gpu(&f) ? TBE_FAULT_RECORD_BYTES : 0;
     return f;
 }
 
 #define BUFFERS_OF(f)                                                                              \
     {                                                                                              \
         &(f)->ids, &(f)->offsets, &(f)->sample_weights, &(f)->output, &(f)->upstream,              \
-            &(f)->workspace                                                                        \
+            &(f)->workspace, &(f)->fault_record                                                    \
     }
+
+static void *place_to_draw(const feed *f, tbe_buffer buffer) {
+    void *host = is_on_gpu(f) && buffer.data ? calloc(1, buffer.bytes) : buffer.data;
+    if (buffer.data && !host) {
+        die("out of memory");
+    }
+    return host;
+}
+
+static void send(const feed *f, tbe_buffer buffer, const void *drawn) {
+    if (is_on_gpu(f)) {
+        require(tbe_buffer_write(f->model->layout, buffer, 0, drawn, buffer.bytes, NULL));
+    }
+}
+
+static void fill_upstream(const feed *f) {
+    char piece[1 << 16];
+    memset(piece, 0x2c, sizeof piece); /* small and normal in all three types */
+    for (size_t start = 0; start < f->upstream.bytes; start += sizeof piece) {
+        const size_t left = f->upstream.bytes - start;
+        require(tbe_buffer_write(f->model->layout, f->upstream, start, piece,
+                                 left < sizeof piece ? left : sizeof piece, NULL));
+    }
+}
 
 void allocate_feed(feed *f) {
     tbe_buffer *const buffers[] = BUFFERS_OF(f);
     for (size_t i = 0; i < sizeof buffers / sizeof(tbe_buffer *); i++) {
         require(tbe_buffer_alloc(f->model->layout, buffers[i]->bytes, buffers[i]));
     }
-    if (f->upstream.data) {
-        memset(f->upstream.data, 0x2c, f->upstream.bytes); /* small and normal in all three types */
-    }
+    fill_upstream(f);
+    f->drawn_ids = place_to_draw(f, f->ids);
+    f->drawn_offsets = place_to_draw(f, f->offsets);
+    f->drawn_weights = place_to_draw(f, f->sample_weights);
 }
 
 void free_feed(feed *f) {
+    if (is_on_gpu(f)) {
+        free(f->drawn_ids);
+        free(f->drawn_offsets);
+        free(f->drawn_weights);
+    }
     tbe_buffer *const buffers[] = BUFFERS_OF(f);
     for (size_t i = 0; i < sizeof buffers / sizeof(tbe_buffer *); i++) {
         tbe_buffer_free(buffers[i]);
@@ -109,9 +142,9 @@ void free_feed(feed *f) {
 
 void refill(feed *f) {
     const workload *shape = f->model->shape;
-    int64_t *ids = f->ids.data;
-    int64_t *offsets = f->offsets.data;
-    float *weights = f->sample_weights.data;
+    int64_t *ids = f->drawn_ids;
+    int64_t *offsets = f->drawn_offsets;
+    float *weights = f->drawn_weights;
     int64_t count = 0;
     for (int64_t t = 0; t < shape->tables; t++) {
         const id_sampler sampler = make_id_sampler(table_rows(shape, t), shape->alpha);
@@ -127,17 +160,30 @@ void refill(feed *f) {
     for (int64_t i = 0; i < count && weights; i++) {
         weights[i] = (float)draw_unit(&f->state);
     }
+    send(f, f->ids, ids);
+    send(f, f->offsets, offsets);
+    send(f, f->sample_weights, weights);
     f->batch = (tbe_batch){sizeof f->batch,
-                           .ids64 = ids,
+                           .ids64 = f->ids.data,
                            .num_ids = count,
-                           .offsets64 = offsets,
+                           .offsets64 = f->offsets.data,
                            .num_offsets = shape->tables * f->batch_size + 1,
-                           .sample_weights = weights};
+                           .sample_weights = f->sample_weights.data};
+}
+
+static tbe_context context_of(const feed *f, tbe_pool *pool) {
+    return (tbe_context){sizeof(tbe_context), .workspace = f->workspace, .pool = pool,
+                         .fault_record = f->fault_record};
+}
+
+void check_feed(const feed *f) {
+    const tbe_context context = context_of(f, NULL);
+    require(is_on_gpu(f) ? tbe_read_faults(f->model->layout, &context) : TBE_OK);
 }
 
 void run_forward(const feed *f, tbe_pool *pool) {
     const model *m = f->model;
-    const tbe_context context = {sizeof context, .pool = pool};
+    const tbe_context context = context_of(f, pool);
     const tbe_matrix output = {sizeof output, m->options->output_dtype, f->output.data,
                                f->output.bytes, 0};
     require(tbe_forward(m->layout, m->weights, &f->batch, &output, &context));
@@ -145,7 +191,7 @@ void run_forward(const feed *f, tbe_pool *pool) {
 
 void run_backward(const feed *f, tbe_gradient_mode mode, tbe_pool *pool) {
     const model *m = f->model;
-    const tbe_context context = {sizeof context, .workspace = f->workspace, .pool = pool};
+    const tbe_context context = context_of(f, pool);
     const tbe_const_matrix upstream = {sizeof upstream, m->options->output_dtype, f->upstream.data,
                                        f->upstream.bytes, 0};
     tbe_gradients gradients = m->gradients;

@@ -13,6 +13,7 @@ typedef struct model {
     tbe_gradients gradients;
 } model;
 
+_Noreturn void die(const char *cause);
 void require(tbe_status status);
 
 static inline int64_t dtype_bytes(tbe_dtype dtype) { return dtype == TBE_FP32 ? 4 : 2; }
@@ -35,7 +36,13 @@ typedef struct feed {
     tbe_buffer output;
     tbe_buffer upstream; /* with the workspace, for training alone */
     tbe_buffer workspace;
+    tbe_buffer fault_record; /* on a GPU alone */
     tbe_batch batch;
+
+    /* Where a batch is drawn: the buffers above or, for a GPU, host memory. */
+    int64_t *drawn_ids;
+    int64_t *drawn_offsets;
+    float *drawn_weights;
 } feed;
 
 /* Sets each buffer's size and allocates none. */
@@ -46,7 +53,9 @@ void free_feed(feed *f);
 /* Draws a fresh batch. */
 void refill(feed *f);
 
+/* On a GPU these only queue their work; check_feed waits for it. */
 void run_forward(const feed *f, tbe_pool *pool);
 void run_backward(const feed *f, tbe_gradient_mode mode, tbe_pool *pool);
+void check_feed(const feed *f);
 
 #endif

@@ -9,10 +9,12 @@
 #include <string.h>
 
 static const char *const dtype_names[] = {"fp32", "fp16", "bf16", NULL};
+static const char *const device_names[] = {"cpu", "cuda", NULL};
 static const char *const pooling_names[] = {"sum", "mean", NULL};
 
 static const char common_help[] =
     "  --shape NAME,...    uniform, dcn, serve, criteo, mixed, hot (default: all)\n"
+    "  --device D          cpu (default) or cuda\n"
     "  --output-dtype T    fp32 (default), fp16 or bf16\n"
     "  --pooling P         sum (default) or mean\n"
     "  --fp32-gradient     in place of a gradient in the tables' type\n"
@@ -28,10 +30,11 @@ static const char common_help[] =
 
 static const char speed_help[] =
     "Times forward and backward on fresh ids, and reports medians.\n"
-    "  --threads N,...     thread counts to compare (default: 1,2)\n"
+    "  --threads N,...     CPU thread counts to compare (default: 1,2)\n"
     "  --rounds N          timed rounds (default: 21)\n"
     "  --dtype T           of the tables: fp16 (default), fp32 or bf16\n"
-    "  --no-scaling        leave out the run at ten times the batch\n";
+    "  --no-scaling        leave out the CPU's run at ten times the batch\n"
+    "  --describe          print the shapes as JSON, and time nothing\n";
 
 static const char footprint_help[] =
     "Sets predicted bytes beside measured peak memory, for each table type.\n";
@@ -40,7 +43,8 @@ static const char footprint_help[] =
 static const struct option flags[] = {
     /* The speed benchmark's own flags come first. */
     {"threads", 1, 0, 'j'}, {"rounds", 1, 0, 'n'}, {"dtype", 1, 0, 't'}, {"no-scaling", 0, 0, 'x'},
-    {"shape", 1, 0, 's'}, {"output-dtype", 1, 0, 'o'}, {"pooling", 1, 0, 'p'},
+    {"describe", 0, 0, 'e'},
+    {"device", 1, 0, 'd'}, {"shape", 1, 0, 's'}, {"output-dtype", 1, 0, 'o'}, {"pooling", 1, 0, 'p'},
     {"fp32-gradient", 0, 0, 'g'}, {"json", 0, 0, 'm'}, {"help", 0, 0, 'h'},
     /* Capital letters change a shape. */
     {"tables", 1, 0, 'T'}, {"rows", 1, 0, 'R'}, {"dims", 1, 0, 'D'}, {"lengths", 1, 0, 'L'},
@@ -48,7 +52,7 @@ static const struct option flags[] = {
     {"weighted", 0, 0, 'W'}, {"forward-only", 0, 0, 'F'}, {0},
 };
 /* clang-format on */
-enum { SPEED_ONLY_FLAGS = 4, NUM_FLAGS = sizeof flags / sizeof *flags - 1 };
+enum { SPEED_ONLY_FLAGS = 5, NUM_FLAGS = sizeof flags / sizeof *flags - 1 };
 
 const char *pooling_name(tbe_pooling pooling) { return pooling_names[pooling]; }
 const char *dtype_name(tbe_dtype dtype) { return dtype_names[dtype]; }
@@ -149,6 +153,8 @@ static void set_option(argument given, options *chosen) {
     case 'n': chosen->rounds = read_number(given, 1, MAX_ROUNDS); break;
     case 't': chosen->dtype = read_choice(given, dtype_names); break;
     case 'x': chosen->no_scaling = true; break;
+    case 'e': chosen->describe = chosen->json = true; break;
+    case 'd': chosen->device = read_choice(given, device_names); break;
     case 's': choose_shapes(given, chosen); break;
     case 'o': chosen->output_dtype = read_choice(given, dtype_names); break;
     case 'p': chosen->pooling = read_choice(given, pooling_names); break;

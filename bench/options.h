@@ -14,11 +14,13 @@ typedef struct options {
     workload workloads[NUM_WORKLOADS];
     number_list threads;
     int64_t rounds;
+    tbe_device device;
     tbe_dtype dtype;
     tbe_dtype output_dtype;
     tbe_pooling pooling;
     bool fp32_gradient;
     bool no_scaling;
+    bool describe;
     bool json;
 } options;
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "gpu.h"
 #include "report.h"
 #include "timing.h"
 
@@ -170,6 +171,21 @@ static void measure(report *r, const workload *shape, const options *chosen, tbe
     free_model(&m);
 }
 
+static void describe(report *r, const workload *shape) {
+    for (int64_t t = 0; t < shape->tables; t++) {
+        print_row(r, (const cell[]){{"shape", .text = shape->name},
+                                    {"rows", .number = (double)table_rows(shape, t)},
+                                    {"width", .number = (double)in_turn(&shape->dims, t)},
+                                    {"length", .number = (double)in_turn(&shape->lengths, t)},
+                                    {"batch", .number = (double)shape->batch},
+                                    {"alpha", .number = shape->alpha, .decimals = 2},
+                                    {"poisson", .number = shape->poisson},
+                                    {"weighted", .number = shape->weighted},
+                                    {"forward_only", .number = shape->forward_only},
+                                    {0}});
+    }
+}
+
 int main(int argc, char **argv) {
     static options chosen;
     read_options(SPEED, argc, argv, &chosen);
@@ -179,9 +195,15 @@ int main(int argc, char **argv) {
     }
     report r = {.json = chosen.json};
     for (int w = 0; w < chosen.num_workloads; w++) {
-        measure(&r, &chosen.workloads[w], &chosen, pools);
+        if (chosen.describe) {
+            describe(&r, &chosen.workloads[w]);
+        } else if (chosen.device == TBE_DEVICE_CUDA) {
+            measure_on_gpu(&r, &chosen.workloads[w], &chosen);
+        } else {
+            measure(&r, &chosen.workloads[w], &chosen, pools);
+        }
     }
-    finish_report(&r, legend);
+    finish_report(&r, chosen.device == TBE_DEVICE_CUDA ? gpu_legend : legend);
     for (int i = 0; i < chosen.threads.count; i++) {
         tbe_pool_destroy(pools[i]);
     }

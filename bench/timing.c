@@ -16,15 +16,21 @@ static double now_microseconds(void) {
     return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
 }
 
+void run_pass(const feed *f, operation pass, tbe_pool *pool) {
+    if (pass == FORWARD) {
+        run_forward(f, pool);
+    } else {
+        run_backward(f, pass == ACCUMULATE ? TBE_ACCUMULATE : TBE_OVERWRITE, pool);
+    }
+}
+
 static double time_once(const contender *c) {
     refill(c->feed);
     const double start = now_microseconds();
-    if (c->operation == FORWARD) {
-        run_forward(c->feed, c->pool);
-    } else if (c->operation == CEILING) {
+    if (c->operation == CEILING) {
         run_ceiling(c->feed, c->tables, c->variant, c->pool);
     } else {
-        run_backward(c->feed, c->operation == ACCUMULATE ? TBE_ACCUMULATE : TBE_OVERWRITE, c->pool);
+        run_pass(c->feed, c->operation, c->pool);
     }
     return now_microseconds() - start;
 }
@@ -35,6 +41,11 @@ static int compare_times(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+double median(double *times, int64_t count) {
+    qsort(times, (size_t)count, sizeof *times, compare_times);
+    return times[count / 2];
+}
+
 static double time_round(const contender *c) {
     /* A warm-up, so that the caches hold what this contender leaves and not the last one. */
     const double first = time_once(c);
@@ -42,14 +53,13 @@ static double time_round(const contender *c) {
         return first;
     }
     double times[MAX_REPEATS];
-    size_t count = 0;
+    int64_t count = 0;
     double total = 0;
     while (count < MAX_REPEATS && total < ROUND_MICROSECONDS) {
         times[count] = time_once(c);
         total += times[count++];
     }
-    qsort(times, count, sizeof *times, compare_times);
-    return times[count / 2];
+    return median(times, count);
 }
 
 void race(contender *contenders, int count, int64_t rounds) {
@@ -64,9 +74,9 @@ void race(contender *contenders, int count, int64_t rounds) {
         }
     }
     for (int i = 0; i < count; i++) {
-        qsort(times[i], (size_t)rounds, sizeof(double), compare_times);
+        contenders[i].median = median(times[i], rounds);
         contenders[i].lower_quartile = times[i][rounds / 4];
-        contenders[i].median = times[i][rounds / 2];
+
         contenders[i].upper_quartile = times[i][rounds * 3 / 4];
     }
     free(times);

@@ -18,6 +18,12 @@ typedef struct contender {
     double upper_quartile;
 } contender;
 
+/* Any operation but the ceiling. */
+void run_pass(const feed *f, operation pass, tbe_pool *pool);
+
+/* Sorts the times. */
+double median(double *times, int64_t count);
+
 void race(contender *contenders, int count, int64_t rounds);
 
 #endif

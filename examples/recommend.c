@@ -9,6 +9,8 @@
 #include <string.h>
 #include <tbe/tbe.h>
 
+#include "arguments.h"
+#include "mirrored.h"
 #include "ratings/dataset.h"
 #include "ratings/support.h"
 
@@ -43,31 +45,25 @@ typedef struct pooled_row {
 
 typedef struct model {
     tbe_layout *layout;
-    tbe_buffer weights;
+    mirrored weights;
     int64_t rows[NUM_TABLES];
 } model;
 
-static void require(tbe_status status) {
-    if (status != TBE_OK) {
-        die("%s", tbe_last_error());
-    }
-}
-
-static model create_model(const dataset *data, tbe_dtype dtype) {
+static model create_model(const dataset *data, tbe_dtype dtype, tbe_device device) {
     model m = {.rows = {data->num_users, data->num_movies, data->num_users, data->num_movies}};
     tbe_table tables[NUM_TABLES];
     for (int t = 0; t < NUM_TABLES; t++) {
         tables[t] = (tbe_table){sizeof(tbe_table), .rows = m.rows[t], .width = table_widths[t]};
     }
-    const tbe_layout_spec spec = {sizeof spec, dtype,        tables,         NUM_TABLES,
-                                  features,    NUM_FEATURES, TBE_DEVICE_CPU, 0};
+    const tbe_layout_spec spec = {sizeof spec, dtype,        tables, NUM_TABLES,
+                                  features,    NUM_FEATURES, device, 0};
     require(tbe_layout_create(&spec, &m.layout));
-    require(tbe_buffer_alloc(m.layout, tbe_weights_bytes(m.layout), &m.weights));
+    m.weights = create_mirrored(m.layout, tbe_weights_bytes(m.layout));
     return m;
 }
 
 static void free_model(model *m) {
-    tbe_buffer_free(&m->weights);
+    free_mirrored(&m->weights);
     tbe_layout_destroy(m->layout);
 }
 
@@ -82,20 +78,18 @@ static float score(const user_side *user, const float *movie, float movie_bias) 
 /* ---- Batches -------------------------------------------------------------------------------- */
 
 typedef struct bag_list {
+    mirrored memory; /* holds both arrays */
     int32_t *ids;
     int32_t *offsets;
     int32_t num_ids;
     int32_t num_bags;
 } bag_list;
 
-static bag_list create_bag_list(int64_t samples) {
-    return (bag_list){allocate(samples * (NUM_FEATURES + MAX_LIKED), sizeof(int32_t)),
-                      allocate(samples * NUM_FEATURES + 1, sizeof(int32_t)), 0, 0};
-}
-
-static void free_bag_list(bag_list *bags) {
-    free(bags->ids);
-    free(bags->offsets);
+static bag_list create_bag_list(const model *m, int64_t samples) {
+    const int64_t offsets = samples * NUM_FEATURES + 1;
+    const int64_t ids = samples * (NUM_FEATURES + MAX_LIKED);
+    const mirrored memory = create_mirrored(m->layout, (size_t)(offsets + ids) * sizeof(int32_t));
+    return (bag_list){memory, .offsets = memory.host, .ids = (int32_t *)memory.host + offsets};
 }
 
 static void add_bag(bag_list *bags, const dataset *data, int feature, example sample) {
@@ -115,9 +109,12 @@ static void add_bag(bag_list *bags, const dataset *data, int feature, example sa
     bags->offsets[++bags->num_bags] = bags->num_ids;
 }
 
-static tbe_batch batch_of(const bag_list *bags) {
-    return (tbe_batch){sizeof(tbe_batch), .ids32 = bags->ids, .num_ids = bags->num_ids,
-                       .offsets32 = bags->offsets, .num_offsets = bags->num_bags + 1};
+static tbe_batch send_batch(const bag_list *bags) {
+    to_device(&bags->memory);
+    const int32_t *offsets = bags->memory.device.data;
+    return (tbe_batch){sizeof(tbe_batch), .ids32 = offsets + (bags->ids - bags->offsets),
+                       .num_ids = bags->num_ids, .offsets32 = offsets,
+                       .num_offsets = bags->num_bags + 1};
 }
 
 /* ---- Training ------------------------------------------------------------------------------- */
@@ -140,7 +137,7 @@ static pooled_row loss_gradient(const pooled_row *row, bool liked) {
  * each row once it is applied keeps a repeated id from stepping twice, and leaves the whole
  * gradient zero for the next backward to accumulate into. */
 static void apply_gradient(const model *m, const bag_list *bags, float *gradient, float *squares) {
-    float *weights = m->weights.data;
+    float *weights = m->weights.host;
     const int64_t samples = bags->num_bags / NUM_FEATURES;
     for (int64_t f = 0; f < NUM_FEATURES; f++) {
         const int64_t width = table_widths[features[f].table];
@@ -174,22 +171,26 @@ static void train(const model *m, const dataset *data) {
     require(tbe_gradient_bytes(m->layout, TBE_FP32, &gradient_bytes));
     require(tbe_workspace_bytes(m->layout, (int64_t)BATCH * (NUM_FEATURES + MAX_LIKED),
                                 (int64_t)BATCH * NUM_FEATURES, &workspace_bytes));
-    tbe_gradients gradients = {sizeof gradients, TBE_FP32, .mode = TBE_ACCUMULATE};
+    mirrored gradient = create_mirrored(m->layout, gradient_bytes);
+    const tbe_gradients gradients = {sizeof gradients, TBE_FP32, gradient.device,
+                                     .mode = TBE_ACCUMULATE};
     tbe_context context = {.struct_size = sizeof context};
-    tbe_buffer squares;
-    require(tbe_buffer_alloc(m->layout, gradient_bytes, &gradients.tables));
-    require(tbe_buffer_alloc(m->layout, gradient_bytes, &squares));
+    float *squares = allocate((int64_t)gradient_bytes, 1);
     require(tbe_buffer_alloc(m->layout, workspace_bytes, &context.workspace));
     require(tbe_pool_create(0, &context.pool));
-    require(tbe_init_normal(m->layout, m->weights, USER_TABLE, 1, 0, initial_scale, &context));
-    require(tbe_init_normal(m->layout, m->weights, MOVIE_TABLE, 1, 0, initial_scale, &context));
+    require(
+        tbe_init_normal(m->layout, m->weights.device, USER_TABLE, 1, 0, initial_scale, &context));
+    require(
+        tbe_init_normal(m->layout, m->weights.device, MOVIE_TABLE, 1, 0, initial_scale, &context));
+    to_host(&m->weights);
 
-    static pooled_row rows[BATCH];
-    const tbe_matrix output = {sizeof output, TBE_FP32, rows, sizeof rows, 0};
-    const tbe_const_matrix upstream = {sizeof upstream, TBE_FP32, rows, sizeof rows, 0};
+    mirrored pooled = create_mirrored(m->layout, BATCH * sizeof(pooled_row));
+    pooled_row *rows = pooled.host;
+    const tbe_matrix output = {sizeof output, TBE_FP32, pooled.device.data, pooled.device.bytes, 0};
+    const tbe_const_matrix upstream = {sizeof upstream, TBE_FP32, output.data, output.bytes, 0};
     const int64_t count = data->num_examples - data->num_held_out;
     example *order = allocate(count, sizeof *order);
-    bag_list bags = create_bag_list(BATCH);
+    bag_list bags = create_bag_list(m, BATCH);
     uint64_t state = 1;
     for (int epoch = 0; epoch < EPOCHS; epoch++) {
         shuffle_training_examples(data, order, &state);
@@ -201,34 +202,41 @@ static void train(const model *m, const dataset *data) {
                     add_bag(&bags, data, feature, order[first + i]);
                 }
             }
-            const tbe_batch batch = batch_of(&bags);
-            require(tbe_forward(m->layout, m->weights, &batch, &output, &context));
+            const tbe_batch batch = send_batch(&bags);
+            require(tbe_forward(m->layout, m->weights.device, &batch, &output, &context));
+            to_host(&pooled);
             for (int64_t i = 0; i < samples; i++) {
                 rows[i] = loss_gradient(&rows[i], order[first + i].liked);
             }
-            require(tbe_backward(m->layout, m->weights, &batch, &upstream, &gradients, &context));
-            apply_gradient(m, &bags, gradients.tables.data, squares.data);
+            to_device(&pooled);
+            require(tbe_backward(m->layout, m->weights.device, &batch, &upstream, &gradients,
+                                 &context));
+            to_host(&gradient);
+            apply_gradient(m, &bags, gradient.host, squares);
+            to_device(&gradient);
+            to_device(&m->weights);
         }
     }
-    free_bag_list(&bags);
+    free_mirrored(&bags.memory);
     free(order);
     tbe_pool_destroy(context.pool);
     tbe_buffer_free(&context.workspace);
-    tbe_buffer_free(&squares);
-    tbe_buffer_free(&gradients.tables);
+    free(squares);
+    free_mirrored(&pooled);
+    free_mirrored(&gradient);
 }
 
 /* ---- Serving -------------------------------------------------------------------------------- */
 
 static model convert_to_fp16(const model *trained, const dataset *data) {
-    model half = create_model(data, TBE_FP16);
+    model half = create_model(data, TBE_FP16, tbe_layout_device(trained->layout));
+    const tbe_buffer source = trained->weights.device;
     for (int t = 0; t < NUM_TABLES; t++) {
         int64_t byte = 0;
         require(tbe_locate_table(trained->layout, t, &byte, NULL));
-        const tbe_const_matrix table = {sizeof table, TBE_FP32,
-                                        (char *)trained->weights.data + byte,
-                                        trained->weights.bytes - (size_t)byte, 0};
-        require(tbe_import_table(half.layout, half.weights, t, &table, NULL));
+        const tbe_const_matrix table = {sizeof table, TBE_FP32, (char *)source.data + byte,
+                                        source.bytes - (size_t)byte, 0};
+        require(tbe_import_table(half.layout, half.weights.device, t, &table, NULL));
     }
     return half;
 }
@@ -238,7 +246,7 @@ static model convert_to_fp16(const model *trained, const dataset *data) {
 static void score_candidates(const model *m, const dataset *data, const example *candidates,
                              int64_t count, float *scores) {
     const example request = {.user = candidates[0].user, .movie = -1};
-    bag_list bags = create_bag_list(count);
+    bag_list bags = create_bag_list(m, count);
     int64_t bag_starts[NUM_FEATURES + 1] = {0};
     int64_t output_starts[NUM_FEATURES + 1] = {0};
     for (int feature = 0; feature < NUM_FEATURES; feature++) {
@@ -250,23 +258,25 @@ static void score_candidates(const model *m, const dataset *data, const example 
         output_starts[feature + 1] =
             output_starts[feature] + size * table_widths[features[feature].table];
     }
-    tbe_batch batch = batch_of(&bags);
+    tbe_batch batch = send_batch(&bags);
     batch.num_blocks = NUM_FEATURES;
     batch.block_bag_starts = bag_starts;
     batch.block_output_starts = output_starts;
-    float *flat = allocate(output_starts[NUM_FEATURES], sizeof *flat);
-    const tbe_matrix output = {sizeof output, TBE_FP32, flat,
-                               (size_t)output_starts[NUM_FEATURES] * sizeof *flat, 0};
-    require(tbe_forward(m->layout, m->weights, &batch, &output, NULL));
+    mirrored pooled =
+        create_mirrored(m->layout, (size_t)output_starts[NUM_FEATURES] * sizeof(float));
+    const tbe_matrix output = {sizeof output, TBE_FP32, pooled.device.data, pooled.device.bytes, 0};
+    require(tbe_forward(m->layout, m->weights.device, &batch, &output, NULL));
+    to_host(&pooled);
 
+    const float *flat = pooled.host;
     user_side user;
     memcpy(&user, flat, sizeof user);
     for (int64_t i = 0; i < count; i++) {
         scores[i] = score(&user, flat + output_starts[MOVIE] + i * WIDTH,
                           flat[output_starts[MOVIE_BIAS] + i]);
     }
-    free(flat);
-    free_bag_list(&bags);
+    free_mirrored(&pooled);
+    free_mirrored(&bags.memory);
 }
 
 static double evaluate(const model *m, const dataset *data) {
@@ -313,20 +323,16 @@ static void print_top_movies(const model *m, const dataset *data, const char *ra
 }
 
 int main(int argc, char **argv) {
-    const char *path = argc > 1 ? argv[1] : NULL;
-    if (argc > 2 || (path && path[0] == '-')) {
-        const bool asked = argc == 2 && (!strcmp(path, "--help") || !strcmp(path, "-h"));
-        (void)fprintf(asked ? stdout : stderr,
-                      "Usage: %s [ratings.csv]\nTrains and serves a recommender on MovieLens "
-                      "ratings (userId,movieId,rating,timestamp), or on generated ones.\n",
-                      argv[0]);
-        return asked ? 0 : 2;
-    }
+    const arguments chosen = read_arguments(argc, argv);
+    const char *path = chosen.ratings_path;
     if (!path) {
         printf("No ratings file was given, so this runs on generated ratings.\n");
     }
     dataset data = make_dataset(path ? read_ratings(path) : generate_ratings());
-    model trained = create_model(&data, TBE_FP32);
+    model trained = create_model(&data, TBE_FP32, chosen.device);
+    if (tbe_fallback_reason(trained.layout)[0]) {
+        printf("Using the CPU. %s.\n", tbe_fallback_reason(trained.layout));
+    }
     printf("%" PRId64 " ratings of %" PRId64 " movies by %" PRId64 " users; %" PRId64
            " held out.\nTraining for %d epochs on the %s path.\n",
            data.num_examples, data.num_movies, data.num_users, data.num_held_out, EPOCHS,
@@ -336,8 +342,8 @@ int main(int argc, char **argv) {
     model half = convert_to_fp16(&trained, &data);
 
     print_top_movies(&half, &data, path);
-    printf("\ntables fp32 %zu bytes\ntables fp16 %zu bytes\n", trained.weights.bytes,
-           half.weights.bytes);
+    printf("\ntables fp32 %zu bytes\ntables fp16 %zu bytes\n", tbe_weights_bytes(trained.layout),
+           tbe_weights_bytes(half.layout));
     printf("AUC fp32 %.5f\n", evaluate(&trained, &data));
     printf("AUC fp16 %.5f\n", evaluate(&half, &data));
     free_model(&half);

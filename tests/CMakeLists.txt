@@ -1,9 +1,9 @@
 # A suite NAME is the array NAME_cases in cases/NAME.c, and slow_NAME is in the same file.
 set(common_suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
-                  transfers initialisation)
+                  transfers initialisation records)
 set(cpu_suites ${common_suites} threads memory dispatch slow_thresholds slow_random_shapes)
-set(gpu_suites ${common_suites} slow_thresholds slow_random_shapes)
-set(emulated_suites ${gpu_suites})
+set(gpu_suites ${common_suites} gpu_thresholds gpu_streams gpu_memory slow_thresholds slow_random_shapes)
+set(emulated_suites ${gpu_suites} gpu_runtime)
 
 add_library(tbe_test_support OBJECT
   support/failing_system.c
@@ -11,8 +11,10 @@ add_library(tbe_test_support OBJECT
   support/guarded.c
   support/mirror.c
   support/numbers.c
+  support/on_device.c
   support/problem.c
   support/reference.c
+  support/shapes.c
   support/testing.c)
 target_include_directories(tbe_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 set(wrapped malloc calloc mmap madvise pthread_create tbe_forward tbe_backward tbe_zero_gradient_rows
@@ -55,6 +57,11 @@ function(add_suites backend runner environment)
   endforeach()
 endfunction()
 
+function(add_skipped name reason)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endfunction()
+
 set(linked_suites ${cpu_suites})
 if(TBE_HAS_CUDA)
   list(APPEND linked_suites ${gpu_suites})
@@ -72,6 +79,7 @@ add_suites(avx2 ${framework}_runner TBE_ISA=avx2 ${cpu_suites})
 add_suites(portable ${framework}_runner TBE_ISA=portable ${cpu_suites})
 add_suites(gpu ${framework}_runner TBE_TEST_DEVICE=cuda ${gpu_suites})
 
+set(emulator_needs "the emulator needs the CUDA Toolkit's headers, g++ 11 or later, and x86-64")
 if(TBE_EMULATOR AND CUDAToolkit_FOUND AND TBE_TARGET_IS_X86_64 AND NOT CMAKE_CROSSCOMPILING)
   set(can_emulate ON)
   enable_language(CXX)
@@ -79,19 +87,42 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 11
    AND can_emulate)
   add_subdirectory(emulator)
-  add_runner(emulated_runner ${framework} tbe_emulated ${emulated_suites})
-  add_suites(emulated emulated_runner TBE_TEST_DEVICE=cuda ${emulated_suites})
+  add_runner(emulated_plain_runner plain tbe_emulated ${emulated_suites})
+  if(CHECK_FOUND)
+    add_runner(emulated_check_runner check tbe_emulated ${emulated_suites})
+  endif()
+  add_suites(emulated emulated_${framework}_runner TBE_TEST_DEVICE=cuda ${emulated_suites})
+elseif(TBE_EMULATOR STREQUAL ON)
+  message(FATAL_ERROR "TBE_EMULATOR is ON, and ${emulator_needs}")
 else()
-  add_test(NAME emulated COMMAND ${CMAKE_COMMAND} -E echo
-           "skipped: the emulator needs TBE_EMULATOR, the CUDA Toolkit's headers, g++ 11 and x86-64")
-  set_tests_properties(emulated PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  add_skipped(emulated "TBE_EMULATOR is ${TBE_EMULATOR}, and ${emulator_needs}")
 endif()
 
+set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+if(TBE_HAS_CUDA)
+  add_test(NAME compiled_kernels COMMAND bash ${programs}/compiled_kernels.sh ${PROJECT_SOURCE_DIR}
+           ${CMAKE_CUDA_COMPILER} ${TBE_NVCC_FLAGS})
+else()
+  add_skipped(compiled_kernels "this build has no nvcc")
+endif()
+
+# add_gpu_programs(BACKEND PREFIX)
+function(add_gpu_programs backend prefix)
+  add_test(NAME ${backend}.programs COMMAND bash ${programs}/gpu_programs.sh
+           $<TARGET_FILE:${prefix}recommend> $<TARGET_FILE:${prefix}speed> $<TARGET_FILE:${prefix}footprint>)
+  set_tests_properties(${backend}.programs PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
 if(TBE_BUILD_PROGRAMS AND NOT CMAKE_CROSSCOMPILING)
-  set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
   add_test(NAME recommender COMMAND bash ${programs}/recommender.sh $<TARGET_FILE:recommend>)
   add_test(NAME benchmarks COMMAND bash ${programs}/benchmarks.sh $<TARGET_FILE:speed>
            $<TARGET_FILE:footprint>)
+  add_gpu_programs(gpu "")
+  if(TARGET tbe_emulated)
+    add_recommender(emulated_recommend tbe_emulated)
+    add_benchmarks(emulated_ ON tbe_emulated)
+    add_gpu_programs(emulated emulated_)
+  endif()
   if(NOT TBE_SANITIZE)
     add_test(NAME installed COMMAND bash ${programs}/installed.sh ${PROJECT_SOURCE_DIR}
              ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})

@@ -130,8 +130,12 @@ TBE_INLINE bool tbe_is_row(const tbe_table_desc *table, int64_t id) {
     return (uint64_t)id < (uint64_t)table->rows;
 }
 
+TBE_INLINE bool tbe_is_used(const tbe_table_desc *table, int64_t id) {
+    return tbe_is_row(table, id) && id != table->padding_id;
+}
+
 TBE_INLINE tbe_id_kind tbe_classify_id(const tbe_table_desc *table, int64_t id) {
-    if (TBE_LIKELY(tbe_is_row(table, id) && id != table->padding_id)) {
+    if (TBE_LIKELY(tbe_is_used(table, id))) {
         return TBE_ID_USED;
     }
     return table->has_padding && id == table->padding_id ? TBE_ID_PADDING : TBE_ID_BAD;

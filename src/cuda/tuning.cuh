@@ -11,7 +11,7 @@
  * a few tens of KiB in flight per multiprocessor; each load costs registers, and so resident warps.
  */
 #ifndef TBE_FORWARD_LOADS
-#define TBE_FORWARD_LOADS 4
+#define TBE_FORWARD_LOADS 8
 #endif
 
 /* More in backward, where a hot row's chunk keeps just one lane group of a block busy. */
@@ -19,11 +19,25 @@
 #define TBE_BACKWARD_LOADS 8
 #endif
 
+/* Registers per thread. Left alone, the compiler may spill to reach an occupancy of its own choice.
+ */
+#ifndef TBE_FORWARD_REGISTERS
+#define TBE_FORWARD_REGISTERS 128
+#endif
+#ifndef TBE_BACKWARD_REGISTERS
+#define TBE_BACKWARD_REGISTERS 96
+#endif
+
 namespace tbe_cuda {
 
 constexpr int block_threads = TBE_BLOCK_THREADS;
 constexpr int forward_loads = TBE_FORWARD_LOADS;
 constexpr int backward_loads = TBE_BACKWARD_LOADS;
+
+/* The same budgets as __launch_bounds__ takes them: blocks in a multiprocessor's 65,536 registers.
+ */
+constexpr int forward_blocks = 65536 / TBE_FORWARD_REGISTERS / block_threads;
+constexpr int backward_blocks = 65536 / TBE_BACKWARD_REGISTERS / block_threads;
 
 /* Threads per multiprocessor at which a launch counts as filling the GPU. */
 constexpr int filling_threads = 1024;

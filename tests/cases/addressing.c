@@ -66,6 +66,39 @@ static void row_and_output_indices_pass_2_to_the_32(void) {
     EXPECT_EQUAL(get_element(f->gradients.tables.data, TBE_FP16, far), 20);
 }
 
+/* Rows that agree in their low 32 bits, with each other and with the count of all rows. */
+static void rows_on_both_sides_of_2_to_the_32_stay_apart(void) {
+    for (int64_t extra = -1; extra <= 1; extra++) {
+        const int64_t rows = (INT64_C(1) << 32) + extra;
+        problem p = {.dtype = TBE_FP16,
+                     .gradient_dtype = TBE_FP16,
+                     .mode = TBE_ACCUMULATE,
+                     .value = counting_value};
+        add_table(&p, 1, 1, TBE_POOL_SUM);
+        set_padding(&p, 0, -1);
+        p.ids = LIST(rows - 1, 0, -1, rows - 1, 1, -1, 0, rows - 1, 1, 0, 0);
+        p.offsets = LIST(0, 11);
+        fixture *f = open_fixture(&p);
+        p.tables[0].rows = rows;
+        use_layout(f, open_layout(&p));
+        f->gradients = (tbe_gradients){sizeof f->gradients,
+                                       TBE_FP16,
+                                       {guarded_sparse(rows * 2), (size_t)rows * 2, NULL},
+                                       .mode = TBE_ACCUMULATE};
+        /* 2048 absorbs a 1, so a row that was stored twice comes out short. */
+        const int64_t named[] = {0, 1, rows - 1};
+        static const double expected[] = {2052, 2050, 2052};
+        for (int64_t i = 0; i < COUNT(named); i++) {
+            set_element(f->gradients.tables.data, TBE_FP16, named[i], 2048);
+        }
+        EXPECT_OK(run_backward(f));
+        for (int64_t i = 0; i < COUNT(named); i++) {
+            EXPECT_EQUAL(get_element(f->gradients.tables.data, TBE_FP16, named[i]), expected[i]);
+        }
+        release_fixtures();
+    }
+}
+
 static problem three_widths(tbe_dtype dtype) {
     problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
     add_table(&p, 9, 16, TBE_POOL_SUM);
@@ -180,6 +213,7 @@ static void each_gradient_is_computed_only_when_asked_for(void) {
 const test_case addressing_cases[] = {
     CASE(case_17_table_of_more_than_2_to_the_32_elements),
     CASE(row_and_output_indices_pass_2_to_the_32),
+    CASE(rows_on_both_sides_of_2_to_the_32_stay_apart),
     CASE(case_18_alignment_changes_no_bit),
     CASE(tables_lie_at_any_byte_in_any_order),
     CASE(stride_leaves_the_other_columns_alone),

@@ -4,10 +4,6 @@
 
 #include "support/fixture.h"
 
-static tbe_status run_zeroing(fixture *f) {
-    return tbe_zero_gradient_rows(f->layout, &f->batch, &f->gradients, &f->context);
-}
-
 /* Every pass fails alike at every thread count, and no gradient is written. */
 static fixture *expect_refused(const problem *p, tbe_status status, int64_t position,
                                const char *text) {
@@ -125,6 +121,44 @@ static void several_bad_ids_are_counted_or_the_lowest_named(void) {
     }
 }
 
+/* More blocks than one CUDA launch holds, with some empty. Feature 1 starts at bag 200. */
+static void lowest_fault_is_named_across_many_blocks(void) {
+    enum { BLOCKS = 600, BAGS = 400 };
+    problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    add_feature(&p, 0, TBE_POOL_MEAN);
+    fill_batch(&p, BAGS / 2, 1);
+    int64_t *bag_starts = guarded_alloc((int64_t)(BLOCKS + 1) * 8);
+    int64_t *output_starts = guarded_alloc((int64_t)(BLOCKS + 1) * 8);
+    for (int64_t k = 0; k <= BLOCKS; k++) {
+        bag_starts[k] = k * BAGS / BLOCKS;
+        output_starts[k] = bag_starts[k] * 4;
+    }
+    p.block_bag_starts = (int_list){bag_starts, BLOCKS + 1};
+    p.block_output_starts = (int_list){output_starts, BLOCKS};
+    int64_t *ids = fill_ids(&p, BAGS);
+    ids[399] = ids[301] = ids[300] = 4;
+    expect_refused(&p, TBE_BAD_ID, 300, "position 300 (feature 1, sample 100)");
+    ids[5] = -1;
+    expect_refused(&p, TBE_BAD_ID, 5, "position 5 (feature 0, sample 5)");
+    int64_t *offsets = guarded_copy(p.offsets.at, p.offsets.count * 8);
+    offsets[390] = 0;
+    p.offsets.at = offsets;
+    expect_refused(&p, TBE_BAD_OFFSETS, 390, "position 390");
+}
+
+/* Every other bag looks valid by itself, and holds all the ids. */
+static void offsets_that_jump_to_and_fro_are_refused(void) {
+    enum { BAGS = 40000 };
+    problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    fill_batch(&p, BAGS, 10);
+    int64_t *offsets = guarded_alloc((int64_t)(BAGS + 1) * 8);
+    for (int64_t i = 0; i <= BAGS; i++) {
+        offsets[i] = i % 2 * p.ids.count;
+    }
+    p.offsets.at = offsets;
+    expect_refused(&p, TBE_BAD_OFFSETS, 2, "bad offset 0 at position 2");
+}
+
 static void next_valid_call_works(void) {
     problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
     p.mode = TBE_ACCUMULATE;
@@ -147,6 +181,8 @@ const test_case bad_batches_cases[] = {
     CASE(case_11_bad_id_never_reads_the_next_table),
     CASE(report_locates_a_bad_id_in_a_variable_batch),
     CASE(several_bad_ids_are_counted_or_the_lowest_named),
+    CASE(lowest_fault_is_named_across_many_blocks),
+    CASE(offsets_that_jump_to_and_fro_are_refused),
     CASE(next_valid_call_works),
     {0},
 };

@@ -34,8 +34,29 @@ static void environment_forces_a_back_end(void) {
     EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_INVALID_ARGUMENT, "TBE_ISA is \"sse9\"");
 }
 
+static void without_a_gpu_auto_falls_back_and_cuda_is_refused(void) {
+    EXPECT(setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
+    problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    fill_batch(&p, 2, 3);
+    fixture *f = verify(&p);
+    EXPECT(strcmp(tbe_fallback_reason(f->layout), "") == 0);
+
+    f->layout = open_layout_of(spec_of(&p, TBE_DEVICE_AUTO));
+    EXPECT_EQUAL(tbe_layout_device(f->layout), TBE_DEVICE_CPU);
+    EXPECT(strstr(tbe_fallback_reason(f->layout), "CUDA is unavailable: "));
+    EXPECT(strcmp(tbe_last_error(), "") == 0);
+    run_both(f);
+
+    const tbe_layout_spec spec = spec_of(&p, TBE_DEVICE_CUDA);
+    tbe_layout *layout = NULL;
+    EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_UNSUPPORTED,
+                 tbe_fallback_reason(f->layout));
+    EXPECT(layout == NULL);
+}
+
 const test_case dispatch_cases[] = {
     CASE(fastest_back_end_is_the_default),
     CASE(environment_forces_a_back_end),
+    CASE(without_a_gpu_auto_falls_back_and_cuda_is_refused),
     {0},
 };

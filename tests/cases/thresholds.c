@@ -1,36 +1,5 @@
 /* Case 20: sizes on both sides of each point at which a kernel or a strategy changes. */
-#include "support/fixture.h"
-
-typedef struct shape {
-    int64_t rows;
-    int64_t width;
-    int64_t batch;
-    int64_t length;
-} shape;
-
-static void verify_shape(shape s, problem p, tbe_pooling pooling) {
-    test_note("%" PRId64 " rows, width %" PRId64 ", batch %" PRId64 ", length %" PRId64
-              ", dtypes %d to %d",
-              s.rows, s.width, s.batch, s.length, p.dtype, p.output_dtype);
-    p.seed = (uint64_t)(s.rows + s.width + s.batch + s.length);
-    add_table(&p, s.rows, s.width, pooling);
-    fill_batch(&p, s.batch, s.length);
-    fill_sample_weights(&p);
-    verify(&p);
-    release_fixtures();
-}
-
-/* Each shape, with one of its sizes also one lower and one higher. */
-static void verify_around(const shape *shapes, int64_t count, shape step) {
-    for (int64_t i = 0; i < count; i++) {
-        for (int64_t d = -1; d <= 1; d++) {
-            const shape s = {shapes[i].rows + d * step.rows, shapes[i].width + d * step.width,
-                             shapes[i].batch + d * step.batch, shapes[i].length + d * step.length};
-            verify_shape(s, (problem){.dtype = TBE_FP16, .mode = (tbe_gradient_mode)(i % 2)},
-                         d ? TBE_POOL_MEAN : TBE_POOL_SUM);
-        }
-    }
-}
+#include "support/shapes.h"
 
 /* Every tile shape, as the only tile and as the last, between every pair of types. */
 static void case_20_widths(void) {

@@ -1,5 +1,6 @@
 /* Import and export. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "support/fixture.h"
@@ -146,6 +147,74 @@ static void overflow_names_table_and_row_and_writes_nothing(void) {
     }
 }
 
+/* Out and back in, against the portable path, with an overflow in the last element first. */
+static void expect_large_transfer(int64_t rows, int64_t width, int64_t slack,
+                                  const int64_t *listed) {
+    test_note("%" PRId64 " rows of width %" PRId64, rows, width);
+    problem p = {.dtype = TBE_FP16};
+    add_table(&p, rows, width, TBE_POOL_SUM);
+    const int64_t elements = (rows - 1) * (width + slack) + width;
+    float *values = guarded_alloc(elements * 4);
+    for (int64_t i = 0; i < elements; i++) {
+        values[i] = (float)(i % 60013) / 7;
+    }
+    const tbe_const_matrix source = {sizeof source, TBE_FP32, values, (size_t)elements * 4,
+                                     width + slack};
+    const tbe_layout *layouts[] = {open_layout(&p), open_portable_layout(&p)};
+    tbe_buffer weights[2];
+    tbe_matrix targets[2];
+    char where[96];
+    (void)snprintf(where, sizeof where, "row %" PRId64 ", column %" PRId64 ": 70000 is",
+                   listed ? listed[rows - 1] : rows - 1, width - 1);
+    for (int i = 0; i < 2; i++) {
+        const tbe_buffer w = weights[i] =
+            (tbe_buffer){guarded_alloc(rows * width * 2), (size_t)(rows * width) * 2, NULL};
+        targets[i] = (tbe_matrix){sizeof source, TBE_FP32, guarded_alloc(elements * 4),
+                                  source.bytes, source.row_stride};
+        for (int fits = 0; fits < 2; fits++) {
+            values[elements - 1] = fits ? 1 : 70000;
+            const tbe_status status =
+                listed ? tbe_import_rows(layouts[i], w, 0, listed, rows, &source, NULL)
+                       : tbe_import_table(layouts[i], w, 0, &source, NULL);
+            EXPECT_ERROR(status, fits ? TBE_OK : TBE_VALUE_OVERFLOW, where);
+            EXPECT_EQUAL(is_untouched(w.data, (int64_t)w.bytes), !fits);
+        }
+        EXPECT_OK(listed ? tbe_export_rows(layouts[i], w, 0, listed, rows, &targets[i], NULL)
+                         : tbe_export_table(layouts[i], w, 0, &targets[i], NULL));
+    }
+    EXPECT(memcmp(weights[0].data, weights[1].data, weights[0].bytes) == 0);
+    EXPECT(memcmp(targets[0].data, targets[1].data, source.bytes) == 0);
+}
+
+/* A GPU moves at most 2 MiB, or 32,768 listed rows, at a time. */
+static void case_20_transfers_of_several_pieces(void) {
+    enum { PIECE = (2 << 20) / 4, LISTED = 70000 };
+    expect_large_transfer(PIECE / 128, 128, 0, NULL);
+    expect_large_transfer(2 * PIECE / 128 + 1, 128, 0, NULL);
+    expect_large_transfer(PIECE / 99 + 1, 99, 2, NULL);
+    expect_large_transfer(2, PIECE + 1, 1, NULL);
+    expect_large_transfer(2, PIECE + 9, 0, LIST(1, 0).at);
+    int64_t *listed = guarded_alloc((int64_t)LISTED * 8);
+    uint64_t state = 1;
+    for (int64_t i = 0; i < LISTED; i++) {
+        listed[i] = random_below(&state, LISTED); /* repeats within pieces and between them */
+    }
+    expect_large_transfer(LISTED, 3, 1, listed);
+}
+
+static void one_type_keeps_nan_payloads(void) {
+    FOR_EACH_DTYPE (dtype) {
+        const store s = open_store(dtype);
+        const tbe_const_matrix source = random_matrix(dtype, 1);
+        const tbe_matrix target = blank_matrix(dtype, 1);
+        memset((void *)source.data, 0xFF, source.bytes);
+        *(unsigned char *)source.data = 0x81;
+        EXPECT_OK(tbe_import_rows(s.layout, s.weights, 1, LIST(7).at, 1, &source, NULL));
+        EXPECT_OK(tbe_export_rows(s.layout, s.weights, 1, LIST(7).at, 1, &target, NULL));
+        EXPECT(memcmp(source.data, target.data, source.bytes) == 0);
+    }
+}
+
 static void bad_transfers_are_refused(void) {
     const store s = open_store(TBE_FP16);
     const tbe_const_matrix source = random_matrix(TBE_FP32, 2);
@@ -167,6 +236,8 @@ const test_case transfers_cases[] = {
     CASE(chosen_rows_move_and_the_last_repeat_wins),
     CPU_CASE(only_distinct_rows_are_imported_in_parallel),
     CASE(overflow_names_table_and_row_and_writes_nothing),
+    CASE(case_20_transfers_of_several_pieces),
+    CASE(one_type_keeps_nan_payloads),
     CASE(bad_transfers_are_refused),
     {0},
 };

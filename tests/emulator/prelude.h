@@ -69,6 +69,9 @@ inline float __shfl_xor_sync(unsigned mask, float value, int apart) {
 template <class Integer> Integer atomicAdd(Integer *target, Integer value) {
     return __atomic_fetch_add(target, value, __ATOMIC_RELAXED);
 }
+template <class Integer> Integer atomicOr(Integer *target, Integer value) {
+    return __atomic_fetch_or(target, value, __ATOMIC_RELAXED);
+}
 template <class Integer> Integer atomicExch(Integer *target, Integer value) {
     return emulator::keep_best(target, value, [](Integer, Integer) { return true; });
 }

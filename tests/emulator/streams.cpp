@@ -147,7 +147,12 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-    return runtime_call([&] { return wait_for(stream); });
+    bool has_waited = false;
+    const cudaError_t error = runtime_call([&] { return has_waited = true, wait_for(stream); });
+    if (!has_waited) { /* a planned failure: a real one leaves no work behind either */
+        runtime_call([&] { return wait_for(stream); });
+    }
+    return error;
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *pCaptureStatus) {

@@ -5,18 +5,6 @@
 speed=$1
 footprint=$2
 
-# expect_json FILE ROW KEY VALUE, through CMake's parser.
-expect_json() {
-    cat >read.cmake <<END
-file(READ $1 text)
-string(JSON value GET "\${text}" $2 $3)
-if(NOT value MATCHES "^$4\$")
-  message(FATAL_ERROR "$3 is \${value}")
-endif()
-END
-    cmake -P read.cmake || fail "in $(cat "$1")"
-}
-
 shape=(--tables 3 --rows '50,700' --dims '3,16,128' --lengths '1,5' --batch 40 --alpha 1 --poisson
     --weighted)
 "$speed" "${shape[@]}" --rounds 1 --threads 1,3 --dtype bf16 --json >speed.json
@@ -32,6 +20,13 @@ expect_json speed.json 1 accumulate_us '[0-9]+'
 expect_json footprint.json 0 weights '4\\.0'
 expect_json footprint.json 4 gradient '2\\.0'
 
+"$speed" --shape dcn --describe >shapes.json
+expect_json shapes.json 20 length 100
+expect_json shapes.json 20 rows 1000000
+
+for program in "$speed" "$footprint"; do
+    CUDA_VISIBLE_DEVICES='' expect_refusal 1 'CUDA is unavailable' "$program" --device cuda --shape hot
+done
 expect_refusal 2 'there is no shape "tiny"' "$speed" --shape tiny
 expect_refusal 2 '--dims takes' "$speed" --dims 4,x
 expect_refusal 2 '--dtype cannot be "int8"' "$speed" --dtype int8

@@ -20,3 +20,15 @@ expect_refusal() {
         fail "wanted status $wanted and '$text'; got $status and '$(cat stderr.txt)'"
     fi
 }
+
+# expect_json FILE ROW KEY VALUE, through CMake's parser.
+expect_json() {
+    cat >read.cmake <<END
+file(READ $1 text)
+string(JSON value GET "\${text}" $2 $3)
+if(NOT value MATCHES "^$4\$")
+  message(FATAL_ERROR "$3 is \${value}")
+endif()
+END
+    cmake -P read.cmake || fail "in $(cat "$1")"
+}

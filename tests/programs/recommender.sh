@@ -22,6 +22,11 @@ for line in '80 ratings of 12 movies by 8 users; 16 held out.' 'AUC fp32 1.00000
     grep -qF "$line" expected.txt || fail "no '$line' in: $(cat expected.txt)"
 done
 
+CUDA_VISIBLE_DEVICES='' "$recommend" --device auto plain.csv >auto.txt
+grep -q '^Using the CPU. CUDA is unavailable' auto.txt || fail "no reason in: $(cat auto.txt)"
+CUDA_VISIBLE_DEVICES='' expect_refusal 1 'CUDA is unavailable' "$recommend" plain.csv --device cuda
+expect_refusal 2 '--device cannot be "tpu"' "$recommend" --device tpu
+
 # same NAME COMMAND...: the command rewrites the file, and the results must not change.
 same() {
     local name=$1

@@ -203,6 +203,10 @@ tbe_status run_backward(fixture *f) {
     return tbe_backward(f->layout, f->weights, &f->batch, &f->upstream, &f->gradients, &f->context);
 }
 
+tbe_status run_zeroing(fixture *f) {
+    return tbe_zero_gradient_rows(f->layout, &f->batch, &f->gradients, &f->context);
+}
+
 void run_both(fixture *f) {
     EXPECT_OK(run_forward(f));
     EXPECT_OK(run_backward(f));

@@ -49,6 +49,7 @@ void run_tasks_reversed(void *user, int64_t count, tbe_task_fn task, void *arg);
 
 tbe_status run_forward(fixture *f);
 tbe_status run_backward(fixture *f);
+tbe_status run_zeroing(fixture *f);
 void run_both(fixture *f);
 
 /* Output and both gradients are bit-identical, NaN payloads aside. */

@@ -53,7 +53,7 @@ TBE_DEVICE void fold_lane(const folding_job &job, const fold_task &task, int64_t
     }
 }
 
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, 1)
     fold_level(const __grid_constant__ folding_job job) {
     /* After a fault there are no tasks. */
     for (unsigned t = blockIdx.x; t < job.space.header->fold_tasks; t += gridDim.x) {

@@ -11,7 +11,7 @@ struct row_sink {
     tbe_dtype dtype;
     bool accumulates;
 
-    /* Call it before summing, so that this load overlaps the sum's. */
+    /* Apart from the store, so that this load can overlap others. */
     template <int Count> TBE_DEVICE packed load_old(int64_t element, int columns) const {
         return accumulates ? load_packed<Count>(address(element), bytes_of(columns, dtype))
                            : packed{};

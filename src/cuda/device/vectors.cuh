@@ -46,18 +46,26 @@ TBE_DEVICE unsigned low_bits(const void *address) {
 
 TBE_DEVICE bool has_bit(unsigned mask, int bit) { return (mask >> bit & 1U) != 0; }
 
+/* A mask of `count` bits, and at most of `most`. */
+TBE_DEVICE unsigned first_bits(unsigned count, unsigned most) {
+    return (1U << min(count, most)) - 1;
+}
+
 /* From the last piece down, shifting each in: a loop that needs no index into registers. */
-template <class Piece, int Count>
-TBE_DEVICE void load_pieces(const char *const (&sources)[Count], unsigned wanted, int bytes,
-                            uint4 (&vectors)[Count]) {
+template <class Piece, int Count, class Source>
+TBE_DEVICE void load_pieces(Source source, unsigned wanted, int bytes, uint4 (&vectors)[Count]) {
     constexpr int step = sizeof(Piece);
     constexpr unsigned bits = 8 * step;
+    TBE_UNROLL
+    for (uint4 &vector : vectors) {
+        vector = make_uint4(0, 0, 0, 0);
+    }
     TBE_KEEP_LOOP
     for (int byte = bytes - step; byte >= 0; byte -= step) {
         TBE_UNROLL
         for (int i = 0; i < Count; i++) {
             const unsigned piece =
-                has_bit(wanted, i) ? *reinterpret_cast<const Piece *>(sources[i] + byte) : 0U;
+                has_bit(wanted, i) ? *reinterpret_cast<const Piece *>(source(i) + byte) : 0U;
             const uint4 v = vectors[i];
             vectors[i] =
                 make_uint4(v.x << bits | piece, __funnelshift_l(v.x, v.y, bits),
@@ -66,44 +74,45 @@ TBE_DEVICE void load_pieces(const char *const (&sources)[Count], unsigned wanted
     }
 }
 
-/* Issues the loads of `bytes` (1 to 16) from each source whose bit is set in `wanted`, all before
- * any is used. What is not loaded is zero. */
-template <int Count>
-TBE_DEVICE void load_vectors(const char *const (&sources)[Count], unsigned wanted, int bytes,
+/* What a lane's loads have in common. */
+struct load_shape {
+    int bytes;       /* 1 to 16; the rest of a vector becomes zero */
+    unsigned misfit; /* the OR of `bytes` and of the addresses' low bits */
+};
+
+/* Loads from source(i) for each bit i of `wanted`, and issues all before it uses any. The other
+ * vectors stay as they are, or become zero. */
+template <int Count, class Source>
+TBE_DEVICE void load_vectors(Source source, unsigned wanted, load_shape shape,
                              uint4 (&vectors)[Count]) {
-    auto misfit = static_cast<unsigned>(bytes);
-    TBE_UNROLL
-    for (int i = 0; i < Count; i++) {
-        misfit |= low_bits(sources[i]);
-        vectors[i] = make_uint4(0, 0, 0, 0);
-    }
-    if (misfit % vector_bytes == 0) {
+    if (shape.misfit % vector_bytes == 0) {
         TBE_UNROLL
         for (int i = 0; i < Count; i++) {
             if (has_bit(wanted, i)) {
-                vectors[i] = *reinterpret_cast<const uint4 *>(sources[i]);
+                vectors[i] = *reinterpret_cast<const uint4 *>(source(i));
             }
         }
-    } else if (misfit % 4 == 0) {
+    } else if (shape.misfit % 4 == 0) {
         TBE_UNROLL
         for (int i = 0; i < Count; i++) {
-            const auto *words = reinterpret_cast<const unsigned *>(sources[i]);
             if (has_bit(wanted, i)) {
-                vectors[i] = make_uint4(words[0], bytes > 4 ? words[1] : 0,
-                                        bytes > 8 ? words[2] : 0, bytes > 12 ? words[3] : 0);
+                const auto *words = reinterpret_cast<const unsigned *>(source(i));
+                vectors[i] =
+                    make_uint4(words[0], shape.bytes > 4 ? words[1] : 0,
+                               shape.bytes > 8 ? words[2] : 0, shape.bytes > 12 ? words[3] : 0);
             }
         }
-    } else if (misfit % 2 == 0) {
-        load_pieces<uint16_t>(sources, wanted, bytes, vectors);
+    } else if (shape.misfit % 2 == 0) {
+        load_pieces<uint16_t>(source, wanted, shape.bytes, vectors);
     } else {
-        load_pieces<uint8_t>(sources, wanted, bytes, vectors);
+        load_pieces<uint8_t>(source, wanted, shape.bytes, vectors);
     }
 }
 
 TBE_DEVICE uint4 load_vector(const char *source, int bytes) {
-    const char *const sources[1] = {source};
     uint4 vectors[1];
-    load_vectors(sources, 1, bytes, vectors);
+    load_vectors([&](int) { return source; }, 1,
+                 {bytes, low_bits(source) | static_cast<unsigned>(bytes)}, vectors);
     return vectors[0];
 }
 

@@ -3,6 +3,8 @@
  */
 #include "cuda/device/blocks.cuh"
 #include "cuda/device/faults.cuh"
+#include "cuda/forward/chunks.cuh"
+#include "cuda/forward/row_stream.cuh"
 #include "cuda/operations.cuh"
 
 namespace tbe_cuda {
@@ -16,145 +18,6 @@ template <class Blocks> struct pooling_job {
     tbe_dtype output_dtype;
     int bags_per_run;
     Blocks blocks;
-};
-
-/* The levels above a chunk: 256^4 terms are more than a batch can hold. */
-constexpr int upper_levels = 3;
-
-/* Adds the sum of chunk `index` of `count` to the levels above it, and after the last chunk leaves
- * the bag's sum in `sum`. The levels lie in local memory, which only a long bag ever touches. */
-template <int Count>
-TBE_DEVICE void fold_chunk(floats<Count> &sum, floats<Count> *levels, unsigned index,
-                           unsigned count) {
-    TBE_KEEP_LOOP
-    for (; count > 1; levels++) {
-        const bool is_first = index % TBE_CHUNK_TERMS == 0;
-        TBE_UNROLL
-        for (int i = 0; i < Count; i++) {
-            sum.at[i] += is_first ? 0.0F : levels->at[i];
-        }
-        if (index + 1 < count && (index + 1) % TBE_CHUNK_TERMS != 0) {
-            *levels = sum;
-            return;
-        }
-        index /= TBE_CHUNK_TERMS;
-        count = (count + TBE_CHUNK_TERMS - 1) / TBE_CHUNK_TERMS;
-    }
-}
-
-/* Walks a run's bags chunk by chunk, and checks each offset before it is used. */
-class chunk_cursor {
-  public:
-    TBE_DEVICE chunk_cursor(const tbe_lookup &lookup, int first_bag, int end_bag)
-        : lookup_(lookup), bag_(first_bag), end_bag_(end_bag) {}
-
-    /* These three return false at a bad offset. */
-    TBE_DEVICE bool start() {
-        const int64_t begin = tbe_bag_start(&lookup_, bag_);
-        const int64_t end = tbe_bag_start(&lookup_, end_bag_);
-        bag_end_ = static_cast<unsigned>(begin);
-        run_end_ = static_cast<unsigned>(end);
-        return enter_bag() && begin >= 0 && tbe_is_valid_offset(begin, end, lookup_.num_ids);
-    }
-
-    TBE_DEVICE bool next_bag() {
-        bag_++;
-        return enter_bag();
-    }
-
-    /* It checks one later offset too, or offsets that jump to and fro could send every thread of
-     * the grid through all the ids. */
-    TBE_DEVICE bool next_chunk() {
-        chunk_end_ = min(chunk_end_ + TBE_CHUNK_TERMS, bag_end_);
-        const int64_t later = tbe_min(bag_ + 1 + static_cast<int64_t>(chunk()), lookup_.num_bags);
-        return tbe_bag_start(&lookup_, later) >= bag_end_;
-    }
-
-    TBE_DEVICE unsigned bag_begin() const { return bag_begin_; }
-    TBE_DEVICE unsigned chunk_end() const { return chunk_end_; }
-    TBE_DEVICE unsigned run_end() const { return run_end_; }
-    TBE_DEVICE bool is_last_chunk() const { return chunk_end_ == bag_end_; }
-    TBE_DEVICE bool is_last_bag() const { return bag_ + 1 == end_bag_; }
-    TBE_DEVICE bool bag_is_long() const { return bag_end_ - bag_begin_ > TBE_CHUNK_TERMS; }
-
-    /* Of a bag that is not empty. */
-    TBE_DEVICE unsigned chunk() const { return (chunk_end_ - 1 - bag_begin_) / TBE_CHUNK_TERMS; }
-    TBE_DEVICE unsigned chunks() const { return (bag_end_ - 1 - bag_begin_) / TBE_CHUNK_TERMS + 1; }
-
-  private:
-    TBE_DEVICE bool enter_bag() {
-        const int64_t end = tbe_bag_start(&lookup_, bag_ + 1);
-        bag_begin_ = bag_end_;
-        bag_end_ = static_cast<unsigned>(end);
-        chunk_end_ = min(bag_begin_ + TBE_CHUNK_TERMS, bag_end_);
-        return tbe_is_valid_offset(bag_begin_, end, run_end_);
-    }
-
-    const tbe_lookup &lookup_;
-    int bag_;
-    int end_bag_;
-    unsigned bag_begin_ = 0;
-    unsigned bag_end_ = 0;
-    unsigned chunk_end_ = 0;
-    unsigned run_end_ = 0;
-};
-
-/* One lane's loads. They run through a whole run and ignore where its bags end, so short bags keep
- * as many in flight as long ones. */
-class row_stream {
-  public:
-    uint4 rows[forward_loads];
-    float weights[forward_loads];
-    unsigned used = 0; /* a bit per row that was loaded */
-    unsigned bad_ids = 0;
-
-    TBE_DEVICE row_stream(const tbe_lookup &lookup, const tbe_table_desc &table,
-                          const char *lane_start, int bytes)
-        : lookup_(lookup), table_(table), lane_start_(lane_start), bytes_(bytes) {}
-
-    TBE_DEVICE void load_ids(unsigned first, unsigned end) {
-        if (lookup_.ids.is_64bit) {
-            load_ids({lookup_.ids.data, true}, first, end);
-        } else {
-            load_ids({lookup_.ids.data, false}, first, end);
-        }
-    }
-
-    /* The next ids follow the rows at once, and so arrive while those are summed. */
-    TBE_DEVICE void load_rows(unsigned first, unsigned end) {
-        const char *sources[forward_loads];
-        used = 0;
-        TBE_UNROLL
-        for (int i = 0; i < forward_loads; i++) {
-            const tbe_id_kind kind =
-                first + i < end ? tbe_classify_id(&table_, ids_[i]) : TBE_ID_PADDING;
-            used |= static_cast<unsigned>(kind == TBE_ID_USED) << i;
-            bad_ids += kind == TBE_ID_BAD;
-            sources[i] = lane_start_ + tbe_row_byte(&table_, kind == TBE_ID_USED ? ids_[i] : 0);
-        }
-        load_vectors(sources, used, bytes_, rows);
-        TBE_UNROLL
-        for (int i = 0; i < forward_loads; i++) {
-            weights[i] = has_bit(used, i)
-                             ? tbe_sample_weight(&lookup_, static_cast<int64_t>(first) + i)
-                             : 0.0F;
-        }
-        load_ids(first + forward_loads, end);
-    }
-
-  private:
-    TBE_DEVICE void load_ids(tbe_indices ids, unsigned first, unsigned end) {
-        TBE_UNROLL
-        for (int i = 0; i < forward_loads; i++) {
-            ids_[i] = first + i < end ? tbe_index_at(ids, static_cast<int64_t>(first) + i) : 0;
-        }
-    }
-
-    const tbe_lookup &lookup_;
-    const tbe_table_desc table_;
-    const char *lane_start_; /* the weights, plus the lane's bytes into a row */
-    int bytes_;
-    int64_t ids_[forward_loads];
 };
 
 /* Where a lane's finished sums go, bag after bag. */
@@ -189,11 +52,12 @@ TBE_DEVICE bool pool_run(chunk_cursor cursor, row_stream &stream, bag_writer wri
     unsigned used_ids = 0;
     unsigned first = cursor.bag_begin();
     stream.load_ids(first, cursor.run_end());
-    stream.load_rows(first, cursor.run_end());
+    bool is_drained = true;
     while (true) {
-        const unsigned in_chunk =
-            min(cursor.chunk_end() - first, static_cast<unsigned>(forward_loads));
-        const unsigned taken = stream.used & ((1U << in_chunk) - 1);
+        if (is_drained) {
+            stream.load_rows(first, cursor.run_end());
+        }
+        const unsigned taken = stream.used & first_bits(cursor.chunk_end() - first, forward_loads);
         TBE_UNROLL
         for (int i = 0; i < forward_loads; i++) {
             if (has_bit(taken, i)) {
@@ -202,9 +66,9 @@ TBE_DEVICE bool pool_run(chunk_cursor cursor, row_stream &stream, bag_writer wri
         }
         stream.used &= ~taken;
         used_ids += __popc(taken);
-        if (cursor.chunk_end() - first > forward_loads) {
+        is_drained = cursor.chunk_end() - first > forward_loads;
+        if (is_drained) {
             first += forward_loads;
-            stream.load_rows(first, cursor.run_end());
             continue;
         }
         if (cursor.bag_is_long()) {
@@ -239,8 +103,7 @@ TBE_DEVICE findings pool_lane(const pooling_job<Blocks> &job, int64_t thread) {
     const int64_t end_bag = tbe_min(first_bag + job.bags_per_run, block.end_bag);
     const int64_t element_bytes = tbe_dtype_bytes(job.output_dtype);
 
-    row_stream stream(job.lookup, *block.table, job.weights + lane * vector_bytes,
-                      bytes_of(columns, Type));
+    row_stream stream(job.lookup, *block.table, job.weights, lane, bytes_of(columns, Type));
     const bool offsets_are_valid = pool_run<Type>(
         chunk_cursor(job.lookup, static_cast<int>(first_bag), static_cast<int>(end_bag)), stream,
         {job.output + (tbe_bag_output(&block, first_bag) + column) * element_bytes,
@@ -249,7 +112,7 @@ TBE_DEVICE findings pool_lane(const pooling_job<Blocks> &job, int64_t thread) {
 }
 
 template <tbe_dtype Type, class Blocks>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, forward_blocks)
     pool_bags(const __grid_constant__ pooling_job<Blocks> job) {
     findings found;
     if (thread_index() < job.blocks.threads) {

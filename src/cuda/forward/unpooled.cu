@@ -62,6 +62,8 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
 
     table_finder finder(job);
     const char *sources[forward_loads];
+    const int bytes = bytes_of(columns, Type);
+    load_shape shape = {bytes, static_cast<unsigned>(bytes)};
     unsigned used = 0;
     unsigned bad_ids = 0;
     TBE_UNROLL
@@ -73,9 +75,10 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
         bad_ids += kind == TBE_ID_BAD;
         sources[i] = job.weights +
                      (kind == TBE_ID_USED ? tbe_row_byte(table, ids[i]) + lane * vector_bytes : 0);
+        shape.misfit |= low_bits(sources[i]);
     }
-    uint4 rows[forward_loads];
-    load_vectors(sources, used, bytes_of(columns, Type), rows);
+    uint4 rows[forward_loads] = {};
+    load_vectors([&](int i) { return sources[i]; }, used, shape, rows);
 
     TBE_UNROLL
     for (int i = 0; i < forward_loads; i++) {

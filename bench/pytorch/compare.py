@@ -1,0 +1,149 @@
+"""Times the CUDA back end beside PyTorch's embedding_bag, and prints JSON.
+
+Usage: speed --describe | python3 compare.py libtbe.so
+docs/cuda.md gives the method.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from batches import Bags, Table, draw, join, read_shapes
+from library import Tables
+
+# PyTorch rounds partial sums of some shapes to FP16, each by up to 2^-11, so its results are only
+# close. A wrong row or bag is off by about 1.
+RELATIVE_ERROR = 0.02
+
+
+class Ours:
+    def __init__(self, tables: Tables, batches: list[list[Bags]]) -> None:
+        self.tables = tables
+        joined = [join(parts, [0] * len(parts)) for parts in batches]
+        self.batches = [tables.prepare(bags.ids, bags.offsets, bags.weights) for bags in joined]
+
+    def forward(self, index: int) -> None:
+        self.tables.forward(self.batches[index])
+
+    def backward(self, index: int) -> None:
+        self.tables.backward(self.batches[index])
+
+
+class Peer:
+    """One embedding_bag call per weight. Nothing is concatenated, and ids come ready shifted."""
+
+    def __init__(
+        self,
+        weights: list[torch.Tensor],
+        upstream: list[torch.Tensor],
+        batches: list[list[Bags]],
+        trains: bool,
+    ) -> None:
+        self.weights = [weight.detach().requires_grad_(trains) for weight in weights]
+        self.upstream = upstream
+        self.batches = [[bags.to(str(weights[0].device)) for bags in parts] for parts in batches]
+        self.outputs: list[torch.Tensor] = []
+        self.gradients: tuple[torch.Tensor, ...] = ()
+
+    def forward(self, index: int) -> None:
+        self.outputs = [
+            torch.nn.functional.embedding_bag(
+                bags.ids,
+                weight,
+                bags.offsets,
+                mode="sum",
+                per_sample_weights=bags.weights,
+                include_last_offset=True,
+            )
+            for bags, weight in zip(self.batches[index], self.weights, strict=True)
+        ]
+
+    def backward(self, _index: int) -> None:
+        self.gradients = torch.autograd.grad(self.outputs, self.weights, self.upstream)
+
+
+def microseconds(work: Callable[[int], None], index: int, tables: Tables, device: str) -> float:
+    """From an idle GPU to the end of the work, so each side pays for its own launches."""
+    tables.wait()
+    if device == "cpu":
+        begin = time.perf_counter()
+        work(index)
+        tables.wait()
+        return 1e6 * (time.perf_counter() - begin)
+    start, stop = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    work(index)
+    stop.record()
+    stop.synchronize()
+    return 1e3 * float(start.elapsed_time(stop))
+
+
+def expect_close(what: str, ours: torch.Tensor, theirs: torch.Tensor) -> None:
+    expected = theirs.detach().flatten().float()
+    error = float((ours.to(theirs.device).float() - expected).norm() / expected.norm())
+    if not error <= RELATIVE_ERROR:
+        raise RuntimeError(f"{what} differs from PyTorch's by {error:.3g} of its norm")
+
+
+def check_results(tables: Tables, peers: dict[str, Peer], batch: int) -> None:
+    output = tables.download(tables.output_buffer)
+    gradient = tables.download(tables.gradients.tables)
+    for name, peer in peers.items():
+        by_table = [part for whole in peer.outputs for part in whole.split(batch)]
+        expect_close(f"the output ({name})", output, torch.cat(by_table, dim=1))
+        if peer.gradients:
+            flat = torch.cat([part.flatten() for part in peer.gradients])
+            expect_close(f"the gradient ({name})", gradient, flat)
+
+
+def compare(shape: list[Table], library: str, rounds: int, device: str) -> dict[str, float]:
+    trains = not shape[0].forward_only
+    weights = [torch.randn(t.rows, t.width, dtype=torch.float16, device=device) for t in shape]
+    upstream = [torch.randn(t.batch, t.width, dtype=torch.float16, device=device) for t in shape]
+    by_table = [draw(table, rounds + 1, device) for table in shape]
+    batches = [list(parts) for parts in zip(*by_table, strict=True)]
+    tables = Tables(library, weights, torch.cat(upstream, dim=1))
+    peers = {"per_table": Peer(weights, upstream, batches, trains)}
+    if len({table.width for table in shape}) == 1:
+        first_rows = [0, *itertools.accumulate(table.rows for table in shape[:-1])]
+        stacked = [[join(parts, first_rows)] for parts in batches]
+        peers["stacked"] = Peer([torch.cat(weights)], [torch.cat(upstream)], stacked, trains)
+    contenders: dict[str, Ours | Peer] = {"ours": Ours(tables, batches), **peers}
+
+    times: dict[str, list[float]] = {}
+    for index in range(rounds + 1):
+        for name, contender in contenders.items():
+            for step in (contender.forward, contender.backward)[: 1 + trains]:
+                key = f"{step.__name__}_{name}_us"
+                times.setdefault(key, []).append(microseconds(step, index, tables, device))
+    check_results(tables, peers, shape[0].batch)
+    tables.close()
+    return {key: round(statistics.median(values[1:]), 1) for key, values in times.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library")
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--emulated", action="store_true", help="PyTorch then runs on the CPU")
+    chosen = parser.parse_args()
+    torch.manual_seed(0)
+    device = "cpu" if chosen.emulated else "cuda"
+    rows = [
+        {
+            "shape": name,
+            "torch": torch.__version__,
+            **compare(shape, chosen.library, chosen.rounds, device),
+        }
+        for name, shape in read_shapes(sys.stdin.read()).items()
+    ]
+    print(json.dumps(rows, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+/* What only the emulator can show: a runtime that fails, a second GPU, and an attached profiler. */
+#include <string.h>
+
+#define NVTX_NO_IMPL
+#include <nvtx3/nvToolsExt.h>
+
+#include "emulator/controls.h"
+#include "support/on_device.h"
+
+static fixture *hot_rows(void) {
+    problem p = {.dtype = TBE_FP16};
+    add_table(&p, 2, 8, TBE_POOL_MEAN);
+    fill_batch(&p, 6, 100);
+    return verify(&p);
+}
+
+static void hot_calls_with_a_record_only_queue_work(void) {
+    const fixture *host = hot_rows();
+    fixture *f = move_to_device(host, host->layout);
+    const int64_t allocations = emulator_live_allocations();
+    EXPECT_OK(run_forward(f));
+    EXPECT_EQUAL(emulator_queued_work(), 1);
+    EXPECT_OK(run_backward(f));
+    EXPECT(emulator_queued_work() > 1);
+    EXPECT_EQUAL(emulator_live_allocations(), allocations);
+    EXPECT_OK(read_faults(f));
+    EXPECT_EQUAL(emulator_queued_work(), 0);
+}
+
+static void second_gpu_is_used_and_the_current_one_restored(void) {
+    const fixture *host = hot_rows();
+    tbe_layout_spec spec = spec_of(&host->problem, TBE_DEVICE_CUDA);
+    for (spec.device_index = 0; spec.device_index < EMULATED_GPUS; spec.device_index++) {
+        int current = 1 - spec.device_index;
+        EXPECT_CUDA(cudaSetDevice(current));
+        fixture *f = move_to_device(host, open_layout_of(spec));
+        run_both(f);
+        expect_same_results(fetch_results(f, host), host);
+        EXPECT_OK(tbe_export_table(f->layout, f->weights, 0, &f->output, NULL));
+        EXPECT_OK(tbe_init_normal(f->layout, f->weights, 0, 1, 0, 1, NULL));
+        if (spec.device_index == 1) {
+            EXPECT_ERROR(tbe_forward(host->layout, f->weights, &f->batch, &f->output, NULL),
+                         TBE_INVALID_ARGUMENT, "is on GPU 1, and the layout is on GPU 0");
+            EXPECT_ERROR(tbe_export_table(host->layout, host->weights, 0, &f->output, NULL),
+                         TBE_INVALID_ARGUMENT, "target is on GPU 1");
+        }
+        EXPECT_CUDA(cudaGetDevice(&current));
+        EXPECT_EQUAL(current, 1 - spec.device_index);
+    }
+}
+
+/* Every kind of call on a new layout, up to the first failure. `calls` counts the runtime's calls
+ * before the clean-up, whose failures nobody could be told of. */
+static tbe_status use_everything(const fixture *device, int64_t *calls) {
+    static float row[8];
+    const tbe_const_matrix source = {sizeof source, TBE_FP32, row, sizeof row, 0};
+    const tbe_layout_spec spec = spec_of(&device->problem, TBE_DEVICE_CUDA);
+    fixture f = *device;
+    tbe_status status = tbe_layout_create(&spec, &f.layout);
+    f.weights = (tbe_buffer){0};
+    status = status ? status : tbe_buffer_alloc(f.layout, device->weights.bytes, &f.weights);
+    status = status ? status : tbe_init_uniform(f.layout, f.weights, 0, 1, 0, 1, NULL);
+    status =
+        status ? status : tbe_import_rows(f.layout, f.weights, 0, LIST(1).at, 1, &source, NULL);
+    status = status ? status : run_zeroing(&f);
+    status = status ? status : read_faults(&f);
+    f.context.fault_record = (tbe_buffer){0};
+    status = status ? status : run_forward(&f);
+    status = status ? status : run_backward(&f);
+    *calls = emulator_calls_seen();
+    tbe_buffer_free(&f.weights);
+    tbe_layout_destroy(f.layout);
+    return status;
+}
+
+static void each_failure_of_the_runtime_is_reported_and_leaks_nothing(void) {
+    static const cudaError_t errors[] = {cudaErrorUnknown, cudaErrorMemoryAllocation};
+    const fixture *host = hot_rows();
+    const fixture *f = move_to_device(host, host->layout);
+    const int64_t allocations = emulator_live_allocations();
+    int64_t calls = 0;
+    int64_t reached = 0;
+    emulator_fail_call(-1, cudaSuccess);
+    EXPECT_OK(use_everything(f, &calls));
+    for (int64_t i = 0; i < calls * COUNT(errors); i++) {
+        const cudaError_t error = errors[i / calls];
+        test_note("call %" PRId64 " fails with %d", i % calls, error);
+        emulator_fail_call(i % calls, error);
+        const tbe_status status = use_everything(f, &reached);
+        EXPECT(status == TBE_UNSUPPORTED ||
+               status == (i < calls ? TBE_DEVICE_ERROR : TBE_OUT_OF_MEMORY));
+        EXPECT_THAT(strstr(tbe_last_error(), cudaGetErrorString(error)), "%s", tbe_last_error());
+        EXPECT_CUDA(cudaGetLastError());
+        EXPECT_EQUAL(emulator_live_allocations(), allocations);
+    }
+    EXPECT_OK(use_everything(f, &calls));
+}
+
+static void auto_says_why_a_gpu_is_unusable(void) {
+    static const struct {
+        int64_t call;
+        cudaError_t error;
+        const char *reason;
+    } causes[] = {{0, cudaErrorInsufficientDriver, "there is no NVIDIA driver"},
+                  {0, cudaErrorNoDevice, "CUDA is unavailable: emulated error 100"},
+                  {2, cudaErrorNoKernelImageForDevice, "GPU 0 cannot load the kernels"}};
+    const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    for (int64_t i = 0; i < COUNT(causes); i++) {
+        emulator_fail_call(causes[i].call, causes[i].error);
+        const tbe_layout *layout = open_layout_of(spec_of(&p, TBE_DEVICE_AUTO));
+        EXPECT_EQUAL(tbe_layout_device(layout), TBE_DEVICE_CPU);
+        EXPECT(strstr(tbe_fallback_reason(layout), causes[i].reason));
+    }
+}
+
+/* NVTX attaches to this profiler, as it is linked into the program. */
+static _Thread_local int open_ranges;
+static _Thread_local const char *latest_range = "";
+
+static int push_range(const char *name) {
+    latest_range = name;
+    return open_ranges++;
+}
+
+static int pop_range(void) { return --open_ranges; }
+
+static int attach_profiler(NvtxGetExportTableFunc_t export_table) {
+    const NvtxExportTableCallbacks *callbacks = export_table(NVTX_ETID_CALLBACKS);
+    NvtxFunctionTable table = NULL;
+    unsigned int size = 0;
+    EXPECT(callbacks->GetModuleFunctionTable(NVTX_CB_MODULE_CORE, &table, &size));
+    *table[NVTX_CBID_CORE_RangePushA] = (NvtxFunctionPointer)push_range;
+    *table[NVTX_CBID_CORE_RangePop] = (NvtxFunctionPointer)pop_range;
+    return 1;
+}
+
+NvtxInitializeInjectionNvtxFunc_t InitializeInjectionNvtx2_fnptr = attach_profiler;
+
+static void expect_range(tbe_status status, const char *name) {
+    EXPECT_OK(status);
+    EXPECT_THAT(strcmp(latest_range, name) == 0 && open_ranges == 0, "the range is %s",
+                latest_range);
+}
+
+static void profiler_sees_a_range_round_each_call(void) {
+    const fixture *host = hot_rows();
+    fixture *f = move_to_device(host, host->layout);
+    expect_range(run_forward(f), "tbe_forward");
+    expect_range(run_backward(f), "tbe_backward");
+    expect_range(run_zeroing(f), "tbe_zero_gradient_rows");
+    expect_range(tbe_init_uniform(f->layout, f->weights, 0, 1, 0, 1, NULL), "tbe_init_uniform");
+    expect_range(tbe_export_table(f->layout, f->weights, 0, &f->output, NULL), "tbe_export");
+}
+
+const test_case gpu_runtime_cases[] = {
+    CASE(hot_calls_with_a_record_only_queue_work),
+    CASE(second_gpu_is_used_and_the_current_one_restored),
+    CASE(each_failure_of_the_runtime_is_reported_and_leaks_nothing),
+    CASE(auto_says_why_a_gpu_is_unusable),
+    CASE(profiler_sees_a_range_round_each_call),
+    {0},
+};

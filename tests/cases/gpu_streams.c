@@ -1,0 +1,176 @@
+/* Streams and graphs. A capture fails on any wait or allocation, so it also shows there is none. */
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "support/on_device.h"
+
+/* More ids than CUB sorts in one block, and a table of hot rows. */
+enum { BATCH = 500, CAPACITY = 3 * BATCH * 8 };
+
+/* Ragged bags, padded to a fixed number of ids. The seed changes the batch alone. */
+static problem padded_batch(uint64_t seed, tbe_pooling pooling) {
+    problem p = {.dtype = TBE_FP16, .seed = seed, .value = random_value};
+    add_table(&p, 3, 16, pooling);
+    add_table(&p, 900, 16, pooling == TBE_POOL_NONE ? pooling : TBE_POOL_SUM);
+    add_feature(&p, 1, pooling);
+    int64_t *offsets = guarded_sparse((int64_t)(3 * BATCH + 1) * 8);
+    for (int bag = 0; bag < 3 * BATCH; bag++) {
+        offsets[bag + 1] = offsets[bag] + random_below(&seed, 9);
+    }
+    p.offsets = (int_list){offsets, 3 * BATCH + 1};
+    fill_ids(&p, CAPACITY);
+    fill_sample_weights(&p);
+    p.seed = 0;
+    return p;
+}
+
+static fixture *portable_results(const problem *p) {
+    fixture *f = open_fixture(p);
+    use_layout(f, open_portable_layout(p));
+    run_both(f);
+    return f;
+}
+
+static fixture *on_new_stream(const fixture *host, tbe_layout *layout) {
+    fixture *f = move_to_device(host, layout);
+    cudaStream_t stream = NULL;
+    EXPECT_CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    f->context.stream = stream;
+    return f;
+}
+
+static void begin_capture(const fixture *f) {
+    EXPECT_CUDA(cudaStreamBeginCapture(f->context.stream, cudaStreamCaptureModeGlobal));
+}
+
+static cudaGraphExec_t end_capture(const fixture *f, size_t *nodes) {
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t ready = NULL;
+    EXPECT_CUDA(cudaStreamEndCapture(f->context.stream, &graph));
+    EXPECT_CUDA(cudaGraphGetNodes(graph, NULL, nodes));
+    EXPECT_CUDA(cudaGraphInstantiate(&ready, graph, 0));
+    EXPECT_CUDA(cudaGraphDestroy(graph));
+    return ready;
+}
+
+static void replay(const fixture *f, cudaGraphExec_t graph, const fixture *batch) {
+    replace_batch(f, batch);
+    EXPECT_CUDA(cudaGraphLaunch(graph, f->context.stream));
+}
+
+static void graph_replays_with_new_ids_and_after_bad_ones(void) {
+    for (tbe_pooling pooling = TBE_POOL_MEAN; pooling <= TBE_POOL_NONE; pooling++) {
+        problem p = padded_batch(0, pooling);
+        fixture *f = on_new_stream(open_fixture(&p), open_layout(&p));
+        size_t nodes = 0;
+        begin_capture(f);
+        EXPECT_OK(run_zeroing(f));
+        run_both(f);
+        cudaGraphExec_t graph = end_capture(f, &nodes);
+        for (uint64_t seed = 1; seed <= 2; seed++) {
+            p = padded_batch(seed, pooling);
+            const fixture *expected = portable_results(&p);
+            replay(f, graph, expected);
+            EXPECT_OK(read_faults(f));
+            expect_same_results(fetch_results(f, expected), expected);
+
+            int64_t *ids = (int64_t *)p.ids.at;
+            ids[40] = ids[4000] = 1000 + (int64_t)seed;
+            replay(f, graph, open_fixture(&p));
+            ids[7] = ids[40] = -3;
+            replay(f, graph, open_fixture(&p));
+            EXPECT_ERROR(read_faults(f), TBE_BAD_ID, "at position 40");
+            EXPECT_EQUAL(f->report.value, 1000 + seed);
+            const tbe_buffer kept = fetch_results(f, expected)->gradients.tables;
+            EXPECT(memcmp(kept.data, expected->gradients.tables.data, kept.bytes) == 0);
+        }
+        EXPECT_CUDA(cudaGraphExecDestroy(graph));
+    }
+}
+
+static void forward_is_one_launch_and_keeps_no_host_pointer(void) {
+    for (int is_variable = 0; is_variable < 2; is_variable++) {
+        problem p = {.dtype = TBE_FP16};
+        int64_t *starts = guarded_alloc((int64_t)(MAX_TABLES + 1) * 8);
+        for (int64_t t = 0; t < MAX_TABLES; t++) {
+            add_table(&p, 5, 1 + t, TBE_POOL_SUM);
+            starts[t] = t * MAX_TABLES;
+        }
+        fill_batch(&p, 1, 1);
+        if (is_variable) {
+            p.block_bag_starts = p.offsets;
+            p.block_output_starts = (int_list){starts, MAX_TABLES};
+        }
+        const fixture *expected = portable_results(&p);
+        fixture *f = on_new_stream(expected, open_layout(&p));
+        starts = guarded_copy(starts, (int64_t)MAX_TABLES * 8);
+        f->batch.block_output_starts = is_variable ? starts : NULL;
+        size_t nodes = 0;
+        begin_capture(f);
+        EXPECT_OK(run_forward(f));
+        cudaGraphExec_t graph = end_capture(f, &nodes);
+        EXPECT_EQUAL(nodes, 1);
+        memset(starts, 0, (size_t)MAX_TABLES * 8);
+        replay(f, graph, expected);
+        EXPECT(memcmp(fetch_results(f, expected)->output.data, expected->output.data,
+                      f->output.bytes) == 0);
+        EXPECT_CUDA(cudaGraphExecDestroy(graph));
+    }
+}
+
+static void calls_that_would_wait_leave_a_capture_whole(void) {
+    const problem p = padded_batch(0, TBE_POOL_SUM);
+    fixture *f = on_new_stream(open_fixture(&p), open_layout(&p));
+    fixture waiting = *f;
+    waiting.context.fault_record = (tbe_buffer){0};
+    size_t nodes = 0;
+    begin_capture(f);
+    EXPECT_ERROR(run_forward(&waiting), TBE_INVALID_ARGUMENT, "without context.fault_record");
+    EXPECT_ERROR(run_backward(&waiting), TBE_INVALID_ARGUMENT, "capturing a graph");
+    EXPECT_ERROR(read_faults(f), TBE_INVALID_ARGUMENT, "capturing a graph");
+    EXPECT_ERROR(tbe_import_table(f->layout, f->weights, 0, &f->upstream, &f->context),
+                 TBE_INVALID_ARGUMENT, "an import or export");
+    EXPECT_OK(tbe_init_uniform(f->layout, f->weights, 0, 1, 0, 1, &f->context));
+    EXPECT_CUDA(cudaGraphExecDestroy(end_capture(f, &nodes)));
+    EXPECT_EQUAL(nodes, 1);
+}
+
+/* Each caller skips its own number of ids, so a record that two of them shared would show. */
+static void *call_and_wait(void *arg) {
+    fixture *f = arg;
+    for (int round = 0; round < 5; round++) {
+        run_both(f);
+        EXPECT_EQUAL(f->report.skipped_ids, f->batch.num_ids - 1);
+    }
+    return NULL;
+}
+
+static void threads_share_a_layout_without_records(void) {
+    enum { CALLERS = 20 }; /* more than a layout has records to lend */
+    problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    p.on_bad_id = TBE_BAD_ID_SKIP;
+    tbe_layout *layout = open_layout(&p);
+    fixture *callers[CALLERS];
+    pthread_t threads[CALLERS];
+    for (int i = 0; i < CALLERS; i++) {
+        fill_batch(&p, 1, 1 + i);
+        memset((int64_t *)p.ids.at + 1, 0xFF, (size_t)i * 8);
+        callers[i] = on_new_stream(open_fixture(&p), layout);
+        callers[i]->context.fault_record = (tbe_buffer){0};
+    }
+    for (int i = 0; i < CALLERS; i++) {
+        EXPECT(pthread_create(&threads[i], NULL, call_and_wait, callers[i]) == 0);
+    }
+    for (int i = 0; i < CALLERS; i++) {
+        EXPECT(pthread_join(threads[i], NULL) == 0);
+    }
+}
+
+const test_case gpu_streams_cases[] = {
+    CASE(graph_replays_with_new_ids_and_after_bad_ones),
+    CASE(forward_is_one_launch_and_keeps_no_host_pointer),
+    CASE(calls_that_would_wait_leave_a_capture_whole),
+    CASE(threads_share_a_layout_without_records),
+    {0},
+};

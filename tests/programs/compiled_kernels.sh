@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Usage: compiled_kernels.sh SOURCE NVCC [FLAG]... What nvcc makes of the kernels, for A100 and H100.
+# shellcheck source=tests/programs/common.sh
+. "$(dirname "$0")/common.sh"
+source=$1
+nvcc=("${@:2}" -std=c++17 -O3 -I"$source/src" -I"$source/include")
+
+# compile FILE ARCHITECTURE [FLAG]...: appends to all.ptx and usage.txt.
+compile() {
+    "${nvcc[@]}" "${@:3}" -arch="sm_$2" -ptx "$1" -o one.ptx
+    "${nvcc[@]}" -arch="sm_$2" -Xptxas -v -cubin one.ptx -o one.cubin >>usage.txt 2>&1
+    cat one.ptx >>all.ptx
+}
+
+spills() { grep -B1 -E '[1-9][0-9]* bytes spill' usage.txt; }
+
+# has_wide_loads PATTERN KERNELS: so many kernels match, and each has at least four 128-bit loads.
+has_wide_loads() {
+    awk -v pattern="$1" -v wanted="$2" '
+        /\.entry / { name = $0 ~ pattern ? $0 : ""; if (name) loads[name] = 0 }
+        name && /ld\.global(\.nc)?\.v4\.[bfu]32/ { loads[name]++ }
+        END { for (name in loads) good += loads[name] >= 4; exit good != wanted }' all.ptx
+}
+
+mapfile -t files < <(grep -rl --include='*.cu' -e __global__ -e '<cub/' "$source/src/cuda")
+for architecture in 80 90; do
+    rm -f all.ptx usage.txt
+    for file in "${files[@]}"; do
+        compile "$file" $architecture
+    done
+    [ "$(grep -c ' 0 bytes spill stores' usage.txt)" -gt 0 ] || fail "no report in $(cat usage.txt)"
+    ! spills || fail "a kernel spills registers on sm_$architecture"
+
+    # In a mangled name, ILi1E and ILi2E are the template arguments TBE_FP16 and TBE_BF16.
+    for kernels in 'pool_bagsILi[12]E 4' 'gather_rowsILi[12]E 2' 'sum_tileILi[12]E 2' 'dot_rows 1'; do
+        has_wide_loads "${kernels% *}" "${kernels#* }" ||
+            fail "${kernels% *} lacks 128-bit loads on sm_$architecture"
+    done
+
+    # Any of these would cost the CPU's bits. An add or a mul with no rounding named may be fused.
+    ! grep -E '\.ftz|\.approx|div\.full|(atom|red)\.[a-z.]*\.b?f(16|32|64)|(add|sub|mul)\.f32' all.ptx ||
+        fail "inexact or unordered arithmetic on sm_$architecture"
+done
+
+# The first two checks can fail.
+! has_wide_loads fill_table 1 || fail "a kernel that loads nothing passes for one with wide loads"
+compile "$source/src/cuda/backward/chunk_sums.cu" 90 -DTBE_BACKWARD_REGISTERS=32
+spills >/dev/null || fail "a kernel that is starved of registers shows no spill"

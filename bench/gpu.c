@@ -8,7 +8,7 @@
 #include "traffic.h"
 
 enum { WARM, FLUSHED, CACHE_STATES };
-enum { PASSES = 3 };
+enum { PASSES = 3, FLUSHES = 5 };
 static const operation passes[PASSES] = {FORWARD, BACKWARD, ACCUMULATE};
 
 /* In sizes of the L2 cache. */
@@ -81,10 +81,16 @@ static double stop_clock(const track *t) {
     return 1e3 * milliseconds;
 }
 
-/* The untimed work also keeps the GPU busy while the host queues the timed call. */
+/* One flush would do for the cache. The others keep the GPU busy until the host has queued it all.
+ */
 static double time_pass(track *t, operation pass, int cache) {
     refill(&t->timed);
-    run_pass(cache == WARM ? &t->warming : &t->flusher.feed, cache == WARM ? pass : FORWARD, NULL);
+    for (int i = 0; i < FLUSHES; i++) {
+        run_forward(&t->flusher.feed, NULL);
+    }
+    if (cache == WARM) {
+        run_pass(&t->warming, pass, NULL);
+    }
     require_cuda(cudaEventRecord(t->start, NULL));
     run_pass(&t->timed, pass, NULL);
     const double time = stop_clock(t);

@@ -11,7 +11,7 @@ endif()
 
 string(TOUPPER "${TBE_CUDA}" wanted)
 set(TBE_HAS_CUDA OFF)
-if(wanted)
+if(wanted OR (TBE_BUILD_TESTS AND TBE_EMULATOR)) # which needs the headers alone
   find_package(CUDAToolkit ${oldest_toolkit} QUIET)
 endif()
 if(wanted AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND NOT CMAKE_CROSSCOMPILING)

@@ -1,4 +1,4 @@
-"""Times the CUDA back end beside PyTorch's embedding_bag, and prints JSON.
+"""Times the CUDA back end beside PyTorch's embedding_bag, and prints a JSON line per shape.
 
 Usage: speed --describe | python3 compare.py libtbe.so
 docs/cuda.md gives the method.
@@ -134,15 +134,13 @@ def main() -> None:
     chosen = parser.parse_args()
     torch.manual_seed(0)
     device = "cpu" if chosen.emulated else "cuda"
-    rows = [
-        {
-            "shape": name,
-            "torch": torch.__version__,
-            **compare(shape, chosen.library, chosen.rounds, device),
-        }
-        for name, shape in read_shapes(sys.stdin.read()).items()
-    ]
-    print(json.dumps(rows, indent=1))
+    for name, shape in read_shapes(sys.stdin.read()).items():
+        row: dict[str, object] = {"shape": name, "torch": torch.__version__}
+        try:
+            row |= compare(shape, chosen.library, chosen.rounds, device)
+        except RuntimeError as error:  # the other shapes may still work
+            row["error"] = str(error)
+        print(json.dumps(row), flush=True)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ context = sized_struct(
 
 
 class Tables:
-    """FP16 tables with FP16 output and gradient. Calls go to the default stream, as PyTorch's do."""
+    """FP16 tables with FP16 output and gradient. Like PyTorch, it uses the default stream."""
 
     def __init__(self, path: str, weights: list[torch.Tensor], upstream: torch.Tensor) -> None:
         self.library = ctypes.CDLL(path)

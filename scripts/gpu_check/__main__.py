@@ -27,7 +27,7 @@ def ask(*command: str) -> str:
 
 
 def describe_source(commit: str) -> str:
-    """With a digest, which still tells two reports apart where the tree came without its history."""
+    """With a digest, which tells reports apart even where the tree came without its history."""
     digest = hashlib.sha256()
     for path in sorted([*SOURCE.glob("src/**/*.*"), *SOURCE.glob("include/**/*.h")]):
         digest.update(path.read_bytes())
@@ -63,35 +63,36 @@ def main() -> int:
     path = chosen.report or folder / "report.md"
     path.parent.mkdir(parents=True, exist_ok=True)
     card, architecture = (
-        ("emulated; no figure here says anything of a GPU", "90-real")
-        if chosen.emulated
-        else find_card()
+        ("none: the figures are the emulator's", "90-real") if chosen.emulated else find_card()
     )
     nvcc = ask("nvcc", "--version").splitlines() or ["not on PATH"]
-    heading = f"# GPU check\n\n- Commit: {describe_source(chosen.commit)}\n- Card: {card}\n- nvcc: {nvcc[-1]}"
+    source = describe_source(chosen.commit)
+    heading = f"# GPU check\n\n- Commit: {source}\n- Card: {card}\n- nvcc: {nvcc[-1]}"
     slowdown = REHEARSAL_SLOWDOWN if chosen.emulated else 1
     report = Report(path, heading, SECONDS * slowdown)
     steps = Steps(report, folder, architecture, chosen.emulated)
 
-    # What matters most comes first, each with the most seconds that it may take.
+    # Each step with the most seconds that it may take.
     plan = [
         (steps.build, 180),
         (steps.cases, 150),
         (steps.graphs, 30),
-        (steps.benchmark, 70),
+        (steps.sanitizer, 60),
+        (steps.benchmark, 90),
         (steps.pytorch, 80),
-        (steps.sanitizer, 70),
         (steps.sweep, 150),
         (steps.footprint, 30),
         (steps.slow_cases, 180),
     ]
+    optional = (steps.sweep, steps.footprint, steps.slow_cases)  # these may run out of time
     names = [work.__name__ for work, _ in plan]
     wanted = {"build", *chosen.only.split(",")} if chosen.only else set(names)
     if not wanted <= set(names):
         parser.error("--only takes some of " + ",".join(names))
+    steps.builds_ahead = "sweep" in wanted
     for work, seconds in plan:
         if work.__name__ in wanted:
-            report.step(work.__name__, work, seconds * slowdown)
+            report.step(work, seconds * slowdown, is_optional=work in optional)
     print(f"{heading}\n\n{report.summary()}\n\nThe report is in {path}")
     return int(report.has_failed())
 

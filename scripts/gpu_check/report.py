@@ -4,7 +4,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,10 @@ Command = Sequence[str | Path]
 
 class Failed(Exception):
     """Ends a step. Its text goes into the report."""
+
+
+class OutOfTime(Failed):
+    """Ends a step whose command was killed at a deadline."""
 
 
 class Skipped(Exception):
@@ -40,9 +44,12 @@ class Report:
         self.step_deadline = self.deadline
         self.steps: list[Row] = []
 
-    def run(self, command: Command, stdin: str = "", **environment: str) -> str:
-        """Returns the command's stdout. At the step's deadline, it and its children are killed."""
+    def run(
+        self, command: Command, stdin: str = "", outlasts_step: bool = False, **environment: str
+    ) -> str:
+        """Returns the command's stdout. At the deadline, it and its children are killed."""
         words = [str(word) for word in command]
+        deadline = self.deadline if outlasts_step else self.step_deadline
         with subprocess.Popen(
             words,
             stdin=subprocess.PIPE,
@@ -54,33 +61,43 @@ class Report:
             start_new_session=True,
         ) as process:
             try:
-                output, errors = process.communicate(stdin, self.step_deadline - time.monotonic())
-                ending = f"exited with {process.returncode}"
+                output, errors = process.communicate(stdin, deadline - time.monotonic())
+                kind, ending = Failed, f"exited with {process.returncode}"
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
                 output, errors = process.communicate()
-                ending = "ran out of time"
+                kind, ending = OutOfTime, "ran out of time"
             except KeyboardInterrupt:
                 os.killpg(process.pid, signal.SIGKILL)
                 raise
         if process.returncode != 0:
-            raise Failed(
-                f"`{' '.join(words)}` {ending}:\n\n```\n{output[-6000:]}{errors[-6000:]}\n```"
-            )
+            log = output[-6000:] + errors[-6000:]
+            raise kind(f"`{' '.join(words)}` {ending}:\n\n```\n{log}\n```")
         return output
 
-    def step(self, name: str, work: Callable[[], str], seconds: float) -> None:
-        """A step gets at most `seconds`, so that one that hangs leaves time for the others."""
+    def step(self, work: Callable[[], Iterator[str]], seconds: float, is_optional: bool) -> None:
+        """A step gets at most `seconds`, so that one that hangs leaves time for the others.
+
+        What it has yielded stays in the report if it then fails.
+        """
         began = time.monotonic()
         self.step_deadline = min(self.deadline, began + seconds)
+        result = "passed"
+        parts = []
         try:
-            if began >= self.deadline:
-                raise Failed("No time was left.")
-            result, text = "passed", work()
-        except Skipped as reason:
-            result, text = "skipped", str(reason)
+            for part in work():
+                parts.append(part)
         except Exception as error:  # even a fault in this script must not stop the later steps
-            result, text = "FAILED", str(error) if isinstance(error, Failed) else repr(error)
+            is_cut_short = is_optional and isinstance(error, OutOfTime)
+            result = (
+                "skipped"
+                if isinstance(error, Skipped)
+                else "unfinished"
+                if is_cut_short
+                else "FAILED"
+            )
+            parts.append(str(error) if isinstance(error, Failed | Skipped) else repr(error))
+        name, text = work.__name__, "\n\n".join(parts)
         took = round(time.monotonic() - began)
         self.steps.append({"step": name, "result": result, "seconds": took, "text": text})
         print(f"== {name}: {result} in {took} s\n{text}\n", flush=True)

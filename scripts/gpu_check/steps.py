@@ -1,4 +1,4 @@
-"""What gpu-check builds, tests and measures. Each step returns its part of the report."""
+"""What gpu-check builds, tests and measures. Each step yields its part of the report."""
 
 import importlib.util
 import json
@@ -7,11 +7,12 @@ import re
 import shutil
 import statistics
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from report import Failed, Report, Row, Skipped, table
+from report import Command, Failed, OutOfTime, Report, Row, Skipped, table
 
 SOURCE = Path(__file__).resolve().parents[2]
 CORES = len(os.sched_getaffinity(0))
@@ -20,6 +21,7 @@ CORES = len(os.sched_getaffinity(0))
 SANITIZED_CASES = [
     ("gpu_thresholds", "case_20_rows_against_tiles_and_slots"),
     ("addressing", "tables_lie_at_any_byte_in_any_order"),
+    ("addressing", "rows_on_both_sides_of_2_to_the_32_stay_apart"),
     ("bad_batches", "lowest_fault_is_named_across_many_blocks"),
     ("known_values", "case_13_no_pooling_gives_a_row_per_id"),
     ("transfers", "chosen_rows_move_and_the_last_repeat_wins"),
@@ -39,6 +41,7 @@ VARIANTS = [
 PASS_COLUMNS = [
     f"{name}_{unit}" for name in ("forward", "backward", "accumulate") for unit in ("us", "pct")
 ]
+COLUMNS = ["shape", "batch", "l2", *PASS_COLUMNS, "copy_gbs"]
 
 
 def verdict(what: str, figure: float, target: str, is_met: bool) -> Row:
@@ -60,6 +63,8 @@ class Steps:
     folder: Path
     architecture: str
     emulated: bool
+    builds_ahead: bool = False
+    variant_builds: list[Future[None]] = field(default_factory=list)
 
     def program(self, folder: str, name: str, build: str = "main") -> Path:
         return (
@@ -81,134 +86,129 @@ class Steps:
             "CMAKE_CUDA_ARCHITECTURES": self.architecture,
         }
         flags = [f"-D{key}={value}" for key, value in options.items()]
-        self.report.run(["cmake", "-S", SOURCE, "-B", self.folder / name, *flags])
-        self.report.run(
-            ["cmake", "--build", self.folder / name, "-j", str(jobs), "--target", *targets]
-        )
+        flags += [] if shutil.which("make") else ["-GNinja"]
+        commands: list[Command] = [
+            ["cmake", "-S", SOURCE, "-B", self.folder / name, *flags],
+            ["cmake", "--build", self.folder / name, "-j", str(jobs), "--target", *targets],
+        ]
+        for command in commands:
+            self.report.run(command, outlasts_step=name != "main")
 
-    def build(self) -> str:
+    def build(self) -> Iterator[str]:
         self.build_in(
             "main", "", ["all", "tbe_emulated_shared"] if self.emulated else ["all"], CORES
         )
-        return f"For CUDA architecture {self.architecture}."
-
-    def ctest(self, pattern: str, without: str) -> str:
-        prefix = "emulated" if self.emulated else "gpu"
-        output = self.report.run(
-            [
-                "ctest",
-                "--test-dir",
-                self.folder / "main",
-                "-j",
-                str(min(CORES, 4)),
-                "--output-on-failure",
-                "--no-tests=error",
-                "-R",
-                rf"^{prefix}\.{pattern}",
-                "-E",
-                without,
+        yield f"For CUDA architecture {self.architecture}."
+        if self.builds_ahead:  # the sweep's builds, beside the steps that time nothing
+            targets = [self.program("", name).name for name in ("speed", "plain_runner")]
+            pool = ThreadPoolExecutor(max(1, CORES // 3))
+            self.variant_builds = [
+                pool.submit(self.build_in, f"variant{index}", tuning, targets, min(CORES, 3))
+                for index, tuning in enumerate(VARIANTS)
             ]
-        )
-        results = "\n".join(line for line in output.splitlines() if re.search(r"Test +#", line))
-        if "Skipped" in results:
-            raise Failed(f"The library finds no GPU that it can use:\n\n```\n{results}\n```")
-        return f"```\n{results}\n```"
 
-    def cases(self) -> str:
+    def ctest(self, pattern: str, without: str) -> Iterator[str]:
+        prefix = "emulated" if self.emulated else "gpu"
+        flags = ["-j", str(min(CORES, 4)), "--output-on-failure", "--no-tests=error"]
+        flags += ["-R", rf"^{prefix}\.{pattern}", "-E", without]
+        output = self.report.run(["ctest", "--test-dir", self.folder / "main", *flags])
+        results = "\n".join(line for line in output.splitlines() if re.search(r"Test +#", line))
+        yield f"```\n{results}\n```"
+        if "Skipped" in results:
+            raise Failed("The library finds no GPU that it can use.")
+
+    def cases(self) -> Iterator[str]:
         return self.ctest("", "slow|gpu_streams")
 
-    def graphs(self) -> str:
+    def graphs(self) -> Iterator[str]:
         return self.ctest("gpu_streams", "slow")
 
-    def slow_cases(self) -> str:
-        if self.emulated:
-            raise Skipped("`make test-full` runs these through the emulator.")
+    def slow_cases(self) -> Iterator[str]:
         return self.ctest("slow", "^$")
 
-    def sanitizer(self) -> str:
+    def run_case(self, case: tuple[str, str], build: str = "main", under: Command = ()) -> None:
+        runner = self.program("tests", "plain_runner", build)
+        self.report.run([*under, runner, *case], TBE_TEST_DEVICE="cuda")
+
+    def sanitizer(self) -> Iterator[str]:
         nvcc = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve()
-        tool = shutil.which("compute-sanitizer") or shutil.which(
+        program = shutil.which("compute-sanitizer") or shutil.which(
             nvcc.with_name("compute-sanitizer")
         )
-        runner = self.program("tests", "plain_runner")
-        if self.emulated or not tool:
+        if self.emulated or not program:
             for case in SANITIZED_CASES:
-                self.report.run([runner, *case], TBE_TEST_DEVICE="cuda")
+                self.run_case(case)
             raise Skipped("It needs a GPU and compute-sanitizer. Its cases pass without.")
-
-        def check(job: tuple[str, tuple[str, str]]) -> None:
-            # CUB's kernels are not this project's to check.
-            flags = [
-                "--tool",
-                job[0],
-                "--error-exitcode",
-                "1",
-                "--kernel-name-exclude",
-                "kns=DeviceRadixSort",
-            ]
-            self.report.run([tool, *flags, runner, *job[1]], TBE_TEST_DEVICE="cuda")
-
-        tools = ("memcheck", "racecheck", "synccheck")
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(check, [(name, case) for name in tools for case in SANITIZED_CASES]))
-        return f"{', '.join(tools)}: no error in {len(SANITIZED_CASES)} cases."
+        # CUB's kernels are not this project's to check.
+        flags = ["--error-exitcode", "1", "--kernel-name-exclude", "kns=DeviceRadixSort"]
+        for tool in ("memcheck", "racecheck", "synccheck"):
+            under: Command = [program, "--tool", tool, *flags]
+            with ThreadPoolExecutor(len(SANITIZED_CASES)) as pool:
+                runs = [pool.submit(self.run_case, case, "main", under) for case in SANITIZED_CASES]
+            for error in filter(None, (run.exception() for run in runs)):
+                if "Device not supported" in str(error):
+                    raise Skipped("compute-sanitizer does not support this host.")
+                raise error
+            yield f"{tool}: no error in {len(SANITIZED_CASES)} cases."
 
     def speed(self, flags: str, rounds: int, build: str = "main") -> list[Row]:
-        command = [self.program("bench", "speed", build), "--device", "cuda", "--json"]
-        rounds = 1 if self.emulated else rounds
-        rows: list[Row] = json.loads(
-            self.report.run([*command, "--rounds", str(rounds), *flags.split(), *self.small()])
+        wait(self.variant_builds)
+        arguments = (
+            f"--device cuda --json --rounds {1 if self.emulated else rounds} {flags}".split()
         )
-        return rows
+        output = self.report.run([self.program("bench", "speed", build), *arguments, *self.small()])
+        return list(json.loads(output))
 
-    def benchmark(self) -> str:
-        rows = self.speed("", 21)
+    def benchmark(self) -> Iterator[str]:
+        yield table(self.speed("", 21), COLUMNS)
+
         large = self.speed("--shape uniform --batch 16384", 7)
-        # As many ids and rows as uniform has, in one table. All but 2^-16 of them name one row.
-        spread, one_row = (
-            self.speed(f"--tables 1 --rows 3200000 --batch 16384 --alpha {alpha}", 11)
-            for alpha in (0, 16)
-        )
-        for name, named in (("spread", spread), ("one row", one_row)):
-            rows += [row | {"shape": name} for row in named]
         share = large[1]["forward_pct"]
-        targets = [
-            verdict(
-                "forward on uniform at batch 16,384, flushed, % of copy",
-                share,
-                ">= 80",
-                share >= 80,
-            )
+        yield table(large, COLUMNS)
+        yield verdicts([verdict("forward, flushed, % of copy", share, ">= 80", share >= 80)])
+
+        # As many ids and rows as uniform has, in one table. A skew of 16 leaves 2^-16 of the ids
+        # off the one row.
+        odd_shapes = {
+            "spread": "--tables 1 --rows 3200000 --batch 16384",
+            "one row": "--tables 1 --rows 3200000 --batch 16384 --alpha 16",
+            "long bags": "--tables 2 --lengths 5000 --batch 32",
+        }
+        rows: list[Row] = [
+            self.speed(flags, 11)[1] | {"shape": name} for name, flags in odd_shapes.items()
         ]
-        for name in ("backward", "accumulate"):
-            ratio = one_row[1][name + "_us"] / spread[1][name + "_us"]
-            targets.append(verdict(f"{name}: one row over spread", ratio, "<= 2", ratio <= 2))
-        return (
-            table(rows + large, ["shape", "batch", "l2", *PASS_COLUMNS, "copy_gbs"])
-            + "\n\n"
-            + verdicts(targets)
+        ratios = {key: rows[1][key] / rows[0][key] for key in ("backward_us", "accumulate_us")}
+        yield table(rows, COLUMNS)
+        yield verdicts(
+            [
+                verdict(f"{key}: one row over spread", ratio, "<= 2", ratio <= 2)
+                for key, ratio in ratios.items()
+            ]
         )
 
-    def footprint(self) -> str:
+    def footprint(self) -> Iterator[str]:
         flags = ["--device", "cuda", "--shape", "uniform", "--json", *self.small()]
         rows = json.loads(self.report.run([self.program("bench", "footprint"), *flags]))
-        return table(rows, list(rows[0]))
+        yield table(rows, list(rows[0]))
 
-    def pytorch(self) -> str:
+    def pytorch(self) -> Iterator[str]:
         if not importlib.util.find_spec("torch"):
             raise Skipped(f"{sys.executable} has no PyTorch; PYTHON= names another.")
+        wait(self.variant_builds)
         shapes = self.report.run([self.program("bench", "speed"), "--describe", *self.small()])
-        library = (
-            self.folder
-            / "main"
-            / ("tests/emulator/libtbe_emulated.so" if self.emulated else "src/libtbe.so")
-        )
+        library = "tests/emulator/libtbe_emulated.so" if self.emulated else "src/libtbe.so"
+        command: Command = [
+            sys.executable,
+            "-B",
+            SOURCE / "bench/pytorch/compare.py",
+            self.folder / "main" / library,
+        ]
         flags = ["--emulated", "--rounds", "1"] if self.emulated else []
-        rows: list[Row] = json.loads(
-            self.report.run(
-                [sys.executable, "-B", SOURCE / "bench/pytorch/compare.py", library, *flags], shapes
-            )
-        )
+        output = self.report.run([*command, *flags], shapes)
+        rows: list[Row] = [json.loads(line) for line in output.splitlines()]
+        yield table(rows, list(dict.fromkeys(key for row in rows for key in row)))
+        if any("error" in row for row in rows):
+            raise Failed("A shape failed, so there is no mean.")
         targets = []
         for name in ("forward", "backward"):
             mean = statistics.geometric_mean(
@@ -220,29 +220,30 @@ class Steps:
             targets.append(
                 verdict(f"{name}: geometric mean over the faster form", mean, ">= 1.5", mean >= 1.5)
             )
-        return table(rows, list(rows[0])) + "\n\n" + verdicts(targets)
+        yield verdicts(targets)
 
-    def sweep(self) -> str:
-        targets = [self.program("", name).name for name in ("speed", "plain_runner")]
-        names = [f"variant{index}" for index in range(len(VARIANTS))]
-        jobs = min(CORES, 3)
-        with ThreadPoolExecutor(max(1, CORES // jobs)) as pool:
-            list(
-                pool.map(
-                    lambda name, tuning: self.build_in(name, tuning, targets, jobs), names, VARIANTS
-                )
-            )
-        rows = []
-        for name, tuning in zip(["main", *names], ["as committed", *VARIANTS], strict=True):
-            for case in ("case_20_loads_in_flight", "case_20_rows_against_tiles_and_slots"):
-                self.report.run(
-                    [self.program("tests", "plain_runner", name), "gpu_thresholds", case],
-                    TBE_TEST_DEVICE="cuda",
-                )
-            timed = self.speed("--shape uniform,dcn,criteo,mixed,hot", 5, name)
-            timed += self.speed("--shape uniform --batch 16384 --forward-only", 3, name)
-            rows += [row | {"constants": tuning} for row in timed if row["l2"] == "flushed"]
+    def time_variant(self, build: str) -> Iterator[Row]:
+        for case in ("case_20_loads_in_flight", "case_20_rows_against_tiles_and_slots"):
+            self.run_case(("gpu_thresholds", case), build)
+        yield from self.speed("--shape uniform,dcn,criteo,mixed,hot", 5, build)
+        yield from self.speed("--shape uniform --batch 16384 --forward-only", 3, build)
+
+    def sweep(self) -> Iterator[str]:
+        if not self.variant_builds:
+            raise Failed("The build failed.")
+        rows: list[Row] = []
+        failures: list[Failed] = []
+        for index, tuning in enumerate(["as committed", *VARIANTS], start=-1):
+            try:
+                if index >= 0:
+                    self.variant_builds[index].result()
+                timed = self.time_variant(f"variant{index}" if index >= 0 else "main")
+                rows += [row | {"constants": tuning} for row in timed if row["l2"] == "flushed"]
+            except Failed as failure:
+                failures.append(failure)
         rows.sort(key=lambda row: (row["shape"], row["batch"]))
-        return table(
+        yield table(
             rows, ["shape", "batch", "constants", "forward_us", "accumulate_us", "copy_gbs"]
         )
+        if failures:
+            raise next((f for f in failures if not isinstance(f, OutOfTime)), failures[0])

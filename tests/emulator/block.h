@@ -19,7 +19,8 @@ struct thread_place {
     uint3 grid_size;
 };
 
-void run_grid(unsigned blocks, unsigned threads, void (*body)(const void *), const void *argument);
+void run_grid(unsigned blocks, unsigned block_size, void (*body)(const void *),
+              const void *argument);
 
 /* For the running thread. */
 extern thread_place current;

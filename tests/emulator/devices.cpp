@@ -13,7 +13,7 @@ int64_t calls_seen = 0;
 int64_t failing_call = -1;
 cudaError_t planned_error = cudaSuccess;
 thread_local cudaError_t last_error = cudaSuccess;
-thread_local int device = 0;
+thread_local int chosen_device = 0;
 
 template <class Answer> cudaError_t ask_device(int index, Answer answer) {
     return runtime_call([&] {
@@ -33,7 +33,7 @@ cudaError_t runtime_call(const std::function<cudaError_t()> &body) {
     return error;
 }
 
-int current_device() { return device; }
+int current_device() { return chosen_device; }
 
 } // namespace emulator
 
@@ -64,7 +64,7 @@ cudaError_t cudaGetDevice(int *device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-    return ask_device(device, [&] { return emulator::device = device, cudaSuccess; });
+    return ask_device(device, [&] { return chosen_device = device, cudaSuccess; });
 }
 
 cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr, int device) {

@@ -92,6 +92,16 @@ TBE_DEVICE void load_vectors(Source source, unsigned wanted, load_shape shape,
                 vectors[i] = *reinterpret_cast<const uint4 *>(source(i));
             }
         }
+    } else if (shape.misfit % 8 == 0) {
+        TBE_UNROLL
+        for (int i = 0; i < Count; i++) {
+            if (has_bit(wanted, i)) {
+                const auto *halves = reinterpret_cast<const uint2 *>(source(i));
+                const uint2 low = halves[0];
+                const uint2 high = shape.bytes > 8 ? halves[1] : make_uint2(0, 0);
+                vectors[i] = make_uint4(low.x, low.y, high.x, high.y);
+            }
+        }
     } else if (shape.misfit % 4 == 0) {
         TBE_UNROLL
         for (int i = 0; i < Count; i++) {
@@ -131,8 +141,12 @@ TBE_DEVICE void store_vector(char *target, int bytes, uint4 vector) {
     const unsigned misfit = low_bits(target) | static_cast<unsigned>(bytes);
     if (misfit % vector_bytes == 0) {
         *reinterpret_cast<uint4 *>(target) = vector;
-    } else if (misfit % 8 == 0 && bytes == 8) { /* a lane of FP32, rounded to 16 bits */
-        *reinterpret_cast<uint2 *>(target) = make_uint2(vector.x, vector.y);
+    } else if (misfit % 8 == 0) {
+        auto *halves = reinterpret_cast<uint2 *>(target);
+        halves[0] = make_uint2(vector.x, vector.y);
+        if (bytes > 8) {
+            halves[1] = make_uint2(vector.z, vector.w);
+        }
     } else if (misfit % 4 == 0) {
         store_pieces<unsigned>(target, bytes, vector);
     } else if (misfit % 2 == 0) {

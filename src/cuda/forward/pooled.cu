@@ -28,7 +28,7 @@ struct bag_writer {
     tbe_pooling pooling;
     int columns;
 
-    template <int Count> TBE_DEVICE void write(floats<Count> sum, unsigned used_ids) {
+    template <int Count> TBE_DEVICE void write(floats<Count> sum, int used_ids) {
         const float divisor = tbe_bag_divisor(pooling, used_ids);
         if (divisor != 1.0F) {
             TBE_UNROLL
@@ -49,7 +49,7 @@ TBE_DEVICE bool pool_run(chunk_cursor cursor, row_stream &stream, bag_writer wri
     }
     floats<lane_columns(Type)> sum = {};
     floats<lane_columns(Type)> levels[upper_levels];
-    unsigned used_ids = 0;
+    int used_ids = 0;
     unsigned first = cursor.bag_begin();
     stream.load_ids(first, cursor.run_end());
     bool is_drained = true;
@@ -57,15 +57,7 @@ TBE_DEVICE bool pool_run(chunk_cursor cursor, row_stream &stream, bag_writer wri
         if (is_drained) {
             stream.load_rows(first, cursor.run_end());
         }
-        const unsigned taken = stream.used & first_bits(cursor.chunk_end() - first, forward_loads);
-        TBE_UNROLL
-        for (int i = 0; i < forward_loads; i++) {
-            if (has_bit(taken, i)) {
-                add_term<Type>(sum, stream.weights[i], stream.rows[i]);
-            }
-        }
-        stream.used &= ~taken;
-        used_ids += __popc(taken);
+        used_ids += stream.take<Type>(cursor.chunk_end() - first, sum);
         is_drained = cursor.chunk_end() - first > forward_loads;
         if (is_drained) {
             first += forward_loads;
@@ -108,7 +100,7 @@ TBE_DEVICE findings pool_lane(const pooling_job<Blocks> &job, int64_t thread) {
         chunk_cursor(job.lookup, static_cast<int>(first_bag), static_cast<int>(end_bag)), stream,
         {job.output + (tbe_bag_output(&block, first_bag) + column) * element_bytes,
          block.output_step * element_bytes, job.output_dtype, block.pooling, columns});
-    return {lane == 0 ? stream.bad_ids : 0, !offsets_are_valid};
+    return {lane == 0 ? stream.bad_ids() : 0, !offsets_are_valid};
 }
 
 template <tbe_dtype Type, class Blocks>

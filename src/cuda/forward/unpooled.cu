@@ -20,20 +20,23 @@ struct gather_job {
 class table_finder {
   public:
     TBE_DEVICE explicit table_finder(const gather_job &job)
-        : job_(job), begin_(feature_start(0)), end_(feature_start(job.blocks.count)) {}
+        : job_(job), begin_(feature_start(0)),
+          end_(tbe_min(feature_start(job.blocks.count), job.lookup.num_ids)) {}
 
-    /* Null outside the offsets. */
-    TBE_DEVICE const tbe_table_desc *table_of(int64_t position) {
+    TBE_DEVICE const tbe_table_desc *table() const { return &table_; }
+
+    /* Finds the position's table, or returns false outside the offsets. */
+    TBE_DEVICE bool move_to(int64_t position) {
         if (position < begin_ || position >= end_) {
-            return nullptr;
+            return false;
         }
         if (position >= feature_end_) {
             const int feature = last_where(0, job_.blocks.count,
                                            [&](int f) { return feature_start(f) <= position; });
-            table_ = job_.blocks.at(job_.lookup, feature).table;
+            table_ = *job_.blocks.at(job_.lookup, feature).table;
             feature_end_ = feature_start(feature + 1);
         }
-        return table_;
+        return true;
     }
 
   private:
@@ -45,7 +48,7 @@ class table_finder {
     int64_t begin_;
     int64_t end_;
     int64_t feature_end_ = 0;
-    const tbe_table_desc *table_ = nullptr;
+    tbe_table_desc table_ = {}; /* a copy, so that each id does not load it again */
 };
 
 /* Returns the number of bad ids. */
@@ -55,9 +58,12 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     const int64_t column = lane * lane_columns(Type);
     const auto columns = static_cast<int>(tbe_min(job.width - column, lane_columns(Type)));
     int64_t ids[forward_loads];
+    float weights[forward_loads];
     TBE_UNROLL
     for (int i = 0; i < forward_loads; i++) {
-        ids[i] = tbe_index_at(lookup.ids, tbe_min(first + i, lookup.num_ids - 1));
+        const int64_t position = tbe_min(first + i, lookup.num_ids - 1);
+        ids[i] = tbe_index_at(lookup.ids, position);
+        weights[i] = tbe_sample_weight(&lookup, position);
     }
 
     table_finder finder(job);
@@ -68,13 +74,13 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     unsigned bad_ids = 0;
     TBE_UNROLL
     for (int i = 0; i < forward_loads; i++) {
-        const tbe_table_desc *table =
-            first + i < lookup.num_ids ? finder.table_of(first + i) : nullptr;
-        const tbe_id_kind kind = table ? tbe_classify_id(table, ids[i]) : TBE_ID_PADDING;
+        const tbe_id_kind kind =
+            finder.move_to(first + i) ? tbe_classify_id(finder.table(), ids[i]) : TBE_ID_PADDING;
         used |= static_cast<unsigned>(kind == TBE_ID_USED) << i;
         bad_ids += kind == TBE_ID_BAD;
-        sources[i] = job.weights +
-                     (kind == TBE_ID_USED ? tbe_row_byte(table, ids[i]) + lane * vector_bytes : 0);
+        sources[i] =
+            job.weights +
+            (kind == TBE_ID_USED ? tbe_row_byte(finder.table(), ids[i]) + lane * vector_bytes : 0);
         shape.misfit |= low_bits(sources[i]);
     }
     uint4 rows[forward_loads] = {};
@@ -84,7 +90,7 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     for (int i = 0; i < forward_loads; i++) {
         if (first + i < lookup.num_ids) {
             /* An ignored id's row is zeros, which its own weight could turn into -0 or NaN. */
-            const float weight = has_bit(used, i) ? tbe_sample_weight(&lookup, first + i) : 1.0F;
+            const float weight = has_bit(used, i) ? weights[i] : 1.0F;
             auto values = unpack<lane_columns(Type)>({rows[i], {}}, Type);
             TBE_UNROLL
             for (float &value : values.at) {
@@ -99,7 +105,7 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
 }
 
 template <tbe_dtype Type>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, forward_blocks)
     gather_rows(const __grid_constant__ gather_job job) {
     const int64_t lanes = row_lanes(job.width, Type);
     const int64_t first = thread_index() / lanes * forward_loads;

@@ -65,8 +65,8 @@ tbe_status attach(tbe_layout *layout) {
     }
     tbe_resident &resident = *layout->resident;
     pthread_mutex_init(&resident.staging_lock, nullptr);
-    for (pthread_mutex_t &lock : resident.record_locks) {
-        pthread_mutex_init(&lock, nullptr);
+    for (int i = 0; i < spare_records; i++) {
+        pthread_mutex_init(&resident.record_locks[i], nullptr);
     }
     int multiprocessors = 0;
     TBE_TRY(check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount,
@@ -90,8 +90,8 @@ void detach(tbe_layout *layout) {
         (void)cudaGetLastError();
     }
     pthread_mutex_destroy(&resident->staging_lock);
-    for (pthread_mutex_t &lock : resident->record_locks) {
-        pthread_mutex_destroy(&lock);
+    for (int i = 0; i < spare_records; i++) {
+        pthread_mutex_destroy(&resident->record_locks[i]);
     }
     free(resident);
 }

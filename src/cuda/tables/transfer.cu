@@ -180,14 +180,15 @@ tbe_status find_overflow(const tbe_call &call, const tbe_transfer &transfer,
 /* Pinning is slow and freeing waits for the whole GPU, so the layout keeps the stages. */
 tbe_status pin_stages(tbe_resident &resident) {
     constexpr size_t bytes = 2 * sizeof(stage);
-    void *pinned = resident.staging;
-    const cudaError_t error =
-        pinned ? cudaSuccess : cudaHostAlloc(&pinned, bytes, cudaHostAllocMapped);
-    if (check(error, "pin memory") == TBE_OUT_OF_MEMORY) {
-        return TBE_FAIL(TBE_OUT_OF_MEMORY, "out of memory for %zu bytes of pinned staging", bytes);
+    void *pinned = nullptr;
+    const tbe_status status =
+        check(cudaHostAlloc(&pinned, bytes, cudaHostAllocMapped), "pin memory");
+    if (status == TBE_OUT_OF_MEMORY) {
+        return TBE_FAIL(status, "out of memory for %zu bytes of pinned staging", bytes);
     }
-    resident.staging = error == cudaSuccess ? static_cast<char *>(pinned) : nullptr;
-    return check(error, "pin memory");
+    TBE_TRY(status);
+    resident.staging = static_cast<char *>(pinned);
+    return TBE_OK;
 }
 
 tbe_status transfer_alone(const tbe_call &call, const tbe_transfer &transfer,
@@ -198,7 +199,9 @@ tbe_status transfer_alone(const tbe_call &call, const tbe_transfer &transfer,
         TBE_TRY(check_reach(call.layout, transfer.matrix.data, TBE_DEVICE_READS,
                             transfer.is_import ? "source" : "target"));
     }
-    TBE_TRY(pin_stages(*call.layout->resident));
+    if (!call.layout->resident->staging) {
+        TBE_TRY(pin_stages(*call.layout->resident));
+    }
     /* Earlier work of the stream may still be writing a pinned matrix. */
     TBE_TRY(check(cudaStreamSynchronize(stream_of(call)), "finish the stream's work"));
     const tbe_dtype inside = call.layout->dtype;

@@ -17,6 +17,8 @@ from report import Command, Failed, OutOfTime, Report, Row, Skipped, table
 SOURCE = Path(__file__).resolve().parents[2]
 CORES = len(os.sched_getaffinity(0))
 
+ALL_SHAPES = "--shape=uniform,dcn,serve,criteo,mixed,hot"
+
 # Between them, these run every kernel and every use of shared memory.
 SANITIZED_CASES = [
     ("gpu_thresholds", "case_20_rows_against_tiles_and_slots"),
@@ -124,7 +126,7 @@ class Steps:
         return self.ctest("gpu_streams", "slow")
 
     def slow_cases(self) -> Iterator[str]:
-        return self.ctest("slow", "^$")
+        return self.ctest("slow", "thresholds" if self.emulated else "^$")  # many minutes, emulated
 
     def run_case(self, case: tuple[str, str], build: str = "main", under: Command = ()) -> None:
         runner = self.program("tests", "plain_runner", build)
@@ -160,7 +162,7 @@ class Steps:
         return list(json.loads(output))
 
     def benchmark(self) -> Iterator[str]:
-        yield table(self.speed("", 21), COLUMNS)
+        yield table(self.speed(ALL_SHAPES, 21), COLUMNS)
 
         large = self.speed("--shape uniform --batch 16384", 7)
         share = large[1]["forward_pct"]
@@ -195,7 +197,9 @@ class Steps:
         if not importlib.util.find_spec("torch"):
             raise Skipped(f"{sys.executable} has no PyTorch; PYTHON= names another.")
         wait(self.variant_builds)
-        shapes = self.report.run([self.program("bench", "speed"), "--describe", *self.small()])
+        shapes = self.report.run(
+            [self.program("bench", "speed"), "--describe", ALL_SHAPES, *self.small()]
+        )
         library = "tests/emulator/libtbe_emulated.so" if self.emulated else "src/libtbe.so"
         command: Command = [
             sys.executable,

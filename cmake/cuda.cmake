@@ -5,7 +5,10 @@ set(oldest_toolkit 12.0)
 
 # Listed by hand, as all-major names some that nvcc 13 has dropped. 80 also runs on 86 and 89, and
 # newer cards compile the PTX that 90 carries.
-if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS}) # which CMake itself reads on the first run alone
+endif()
+if(NOT CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
 endif()
 

@@ -16,7 +16,7 @@ CUDA ?= AUTO
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
-export PATH := $(PATH):$(CURDIR)/build/tools/cuda/toolkit/bin
+export PATH := $(CURDIR)/build/tools/cuda/toolkit/bin:$(PATH)
 setup = scripts/setup build $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:

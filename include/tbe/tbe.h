@@ -5,8 +5,8 @@
  *    zero or NULL takes its default.
  *  - A call that can fail returns a tbe_status, and tbe_last_error() then names the cause.
  *  - No call keeps a pointer to its arguments. What a call writes must not overlap what it reads.
- *  - With a CUDA layout, buffers, matrices, ids, offsets and sample weights are device memory, and
- *    must last until the stream has run the call. All else is host memory.
+ *  - With a CUDA layout, buffers, matrices, ids, offsets and sample weights are memory that its GPU
+ *    can read, and must last until the stream has run the call. All else is host memory.
  *  - Any number of threads may call at once, as long as none writes memory that another uses.
  */
 #ifndef TBE_TBE_H
@@ -233,7 +233,7 @@ typedef struct tbe_context {
 
     /* Optional: TBE_FAULT_RECORD_BYTES on the layout's device, aligned to 8 and zero at first. It
      * keeps the first bad id or offset, and counts skipped ids, until tbe_read_faults. With it, a
-     * CUDA call that takes a batch returns at once; without it, the call waits for its stream. */
+     * CUDA pass or initialisation only queues its work; without it, the call waits for that. */
     tbe_buffer fault_record;
 } tbe_context;
 

@@ -101,7 +101,12 @@ class Steps:
             "main", "", ["all", "tbe_emulated_shared"] if self.emulated else ["all"], CORES
         )
         yield f"For CUDA architecture {self.architecture}."
-        if self.builds_ahead:  # the sweep's builds, beside the steps that time nothing
+        # The sweep's builds run beside the steps that time nothing, if all fit there at once.
+        if self.builds_ahead and 3 * len(VARIANTS) <= CORES:
+            self.start_variant_builds()
+
+    def start_variant_builds(self) -> None:
+        if not self.variant_builds:
             targets = [self.program("", name).name for name in ("speed", "plain_runner")]
             pool = ThreadPoolExecutor(max(1, CORES // 3))
             self.variant_builds = [
@@ -233,8 +238,7 @@ class Steps:
         yield from self.speed("--shape uniform --batch 16384 --forward-only", 3, build)
 
     def sweep(self) -> Iterator[str]:
-        if not self.variant_builds:
-            raise Failed("The build failed.")
+        self.start_variant_builds()
         rows: list[Row] = []
         failures: list[Failed] = []
         for index, tuning in enumerate(["as committed", *VARIANTS], start=-1):

@@ -54,11 +54,8 @@ static tbe_status initialise(const tbe_layout *layout, tbe_buffer weights, int64
     tbe_float_mode_leave(mode);
     TBE_TRY(status);
 
-    const int64_t end = all ? layout->num_tables : table + 1;
-    for (int64_t t = all ? 0 : table; t < end; t++) {
-        TBE_TRY(layout->backend->initialise(&call, weights.data, t, &distribution));
-    }
-    return TBE_OK;
+    return layout->backend->initialise(&call, weights.data, all ? 0 : table,
+                                       all ? layout->num_tables : table + 1, &distribution);
 }
 
 tbe_status tbe_init_uniform(const tbe_layout *layout, tbe_buffer weights, int64_t table,

@@ -33,15 +33,16 @@ static void fill_pieces(void *arg, int64_t first_piece, int64_t end_piece) {
     }
 }
 
-tbe_status tbe_cpu_initialise(const tbe_call *call, char *weights, int64_t table,
-                              const tbe_distribution *distribution) {
-    const tbe_table_desc *desc = &call->layout->tables[table];
-    if (desc->rows == 0) {
-        return TBE_OK;
+tbe_status tbe_cpu_initialise(const tbe_call *call, char *weights, int64_t first_table,
+                              int64_t end_table, const tbe_distribution *distribution) {
+    for (int64_t table = first_table; table < end_table; table++) {
+        const tbe_table_desc *desc = &call->layout->tables[table];
+        if (desc->rows > 0) {
+            fill_job job = {call->layout, *distribution, table, weights + desc->byte_offset,
+                            desc->rows * desc->width};
+            tbe_run_range(&call->threads, tbe_ceil_div(job.elements, PIECE_VALUES),
+                          (int64_t)PIECE_VALUES * VALUE_COST, fill_pieces, &job);
+        }
     }
-    fill_job job = {call->layout, *distribution, table, weights + desc->byte_offset,
-                    desc->rows * desc->width};
-    tbe_run_range(&call->threads, tbe_ceil_div(job.elements, PIECE_VALUES),
-                  (int64_t)PIECE_VALUES * VALUE_COST, fill_pieces, &job);
     return TBE_OK;
 }

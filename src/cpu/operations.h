@@ -10,8 +10,8 @@ tbe_status tbe_cpu_copy(const tbe_call *call, void *target, const void *source, 
 tbe_status tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
                                    int64_t *bytes);
 
-tbe_status tbe_cpu_initialise(const tbe_call *call, char *weights, int64_t table,
-                              const tbe_distribution *distribution);
+tbe_status tbe_cpu_initialise(const tbe_call *call, char *weights, int64_t first_table,
+                              int64_t end_table, const tbe_distribution *distribution);
 tbe_status tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer,
                             tbe_overflow *overflow);
 

@@ -7,6 +7,8 @@
 namespace tbe_cuda {
 namespace {
 
+constexpr char call_without_record[] = "a call without context.fault_record";
+
 template <class Run> tbe_status in_scope(const tbe_layout *layout, const char *name, Run run) {
     const call_scope scope(layout->device_index, name);
     TBE_TRY(scope.status());
@@ -14,7 +16,7 @@ template <class Run> tbe_status in_scope(const tbe_layout *layout, const char *n
 }
 
 template <class Queue> tbe_status queue_and_wait(tbe_call call, Queue queue, tbe_report *report) {
-    TBE_TRY(check_can_wait(stream_of(call), "a call without context.fault_record"));
+    TBE_TRY(check_can_wait(stream_of(call), call_without_record));
     const borrowed_record borrowed(*call.layout);
     call.record = borrowed.get();
     TBE_TRY(check(cudaMemsetAsync(call.record, 0, sizeof *call.record, stream_of(call)),
@@ -43,10 +45,19 @@ tbe_status on_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t
                     [&] { return workspace_bytes(*layout, num_ids, num_bags, bytes); });
 }
 
-tbe_status on_initialise(const tbe_call *call, char *weights, int64_t table,
-                         const tbe_distribution *distribution) {
-    return in_scope(call->layout, distribution->is_normal ? "tbe_init_normal" : "tbe_init_uniform",
-                    [&] { return initialise(*call, weights, table, *distribution); });
+/* Like a pass, it waits unless there is a record. Any stream can then use the weights. */
+tbe_status on_initialise(const tbe_call *call, char *weights, int64_t first_table,
+                         int64_t end_table, const tbe_distribution *distribution) {
+    const call_scope scope(call->layout->device_index,
+                           distribution->is_normal ? "tbe_init_normal" : "tbe_init_uniform");
+    TBE_TRY(scope.status());
+    if (!call->record) {
+        TBE_TRY(check_can_wait(stream_of(*call), call_without_record));
+    }
+    for (int64_t table = first_table; table < end_table; table++) {
+        TBE_TRY(initialise(*call, weights, table, *distribution));
+    }
+    return call->record ? TBE_OK : wait_for(stream_of(*call));
 }
 
 tbe_status on_transfer(const tbe_call *call, const tbe_transfer *transfer, tbe_overflow *overflow) {
@@ -97,15 +108,17 @@ tbe_status check_gpu_exists(int32_t device_index) {
     }
     if (device_index >= count) {
         return TBE_FAIL(TBE_UNSUPPORTED,
-                        "CUDA is unavailable: there is no GPU %" PRId32 ", as %d can be seen",
-                        device_index, count);
+                        "CUDA is unavailable: there is no GPU %" PRId32 "; the last is GPU %d",
+                        device_index, count - 1);
     }
     return TBE_OK;
 }
 
 tbe_status check_gpu_runs_kernels(int32_t device_index) {
     const call_scope scope(device_index, "tbe_choose_device");
-    TBE_TRY(scope.status());
+    if (scope.status() != TBE_OK) {
+        return TBE_UNSUPPORTED; /* with the scope's message */
+    }
     const cudaError_t error = find_kernel_image();
     if (error != cudaSuccess) {
         (void)cudaGetLastError();

@@ -68,8 +68,9 @@ static void row_and_output_indices_pass_2_to_the_32(void) {
 
 /* Rows that agree in their low 32 bits, with each other and with the count of all rows. */
 static void rows_on_both_sides_of_2_to_the_32_stay_apart(void) {
-    for (int64_t extra = -1; extra <= 1; extra++) {
-        const int64_t rows = (INT64_C(1) << 32) + extra;
+    static const int64_t extras[] = {-1, 0, 1, (INT64_C(1) << 32) + 1};
+    for (int64_t e = 0; e < COUNT(extras); e++) {
+        const int64_t rows = (INT64_C(1) << 32) + extras[e];
         problem p = {.dtype = TBE_FP16,
                      .gradient_dtype = TBE_FP16,
                      .mode = TBE_ACCUMULATE,
@@ -95,6 +96,9 @@ static void rows_on_both_sides_of_2_to_the_32_stay_apart(void) {
         for (int64_t i = 0; i < COUNT(named); i++) {
             EXPECT_EQUAL(get_element(f->gradients.tables.data, TBE_FP16, named[i]), expected[i]);
         }
+        f->batch.offsets64 = guarded_copy(LIST(9, 2).at, 16);
+        memset(f->context.workspace.data, GUARDED_FILL, f->context.workspace.bytes);
+        EXPECT_ERROR(run_backward(f), TBE_BAD_OFFSETS, "position 1");
         release_fixtures();
     }
 }

@@ -49,6 +49,16 @@ static void extreme_offsets_do_not_wrap(void) {
     expect_refused(&p, TBE_BAD_OFFSETS, 1, "bad offset 9223372036854775807");
     p.offsets = LIST(1, INT64_MIN, 3);
     expect_refused(&p, TBE_BAD_OFFSETS, 1, "bad offset -9223372036854775808");
+
+    /* Valid in their low 32 bits: first, last, and inside a run of bags that a GPU lane shares. */
+    const int64_t high = INT64_C(1) << 32;
+    p.offsets = LIST(high, 1);
+    expect_refused(&p, TBE_BAD_OFFSETS, 0, "bad offset 4294967296");
+    p.offsets = LIST(0, high + 1);
+    expect_refused(&p, TBE_BAD_OFFSETS, 1, "bad offset 4294967297");
+    fill_batch(&p, 20000, 1);
+    ((int64_t *)p.offsets.at)[3] += high;
+    expect_refused(&p, TBE_BAD_OFFSETS, 3, "bad offset 4294967299");
 }
 
 static void lowest_bad_offset_is_named_in_a_large_batch(void) {
@@ -144,6 +154,8 @@ static void lowest_fault_is_named_across_many_blocks(void) {
     offsets[390] = 0;
     p.offsets.at = offsets;
     expect_refused(&p, TBE_BAD_OFFSETS, 390, "position 390");
+    offsets[128] = INT64_MIN / 2; /* where the second launch starts */
+    expect_refused(&p, TBE_BAD_OFFSETS, 128, "position 128");
 }
 
 /* Every other bag looks valid by itself, and holds all the ids. */

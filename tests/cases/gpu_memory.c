@@ -1,5 +1,6 @@
 /* Choosing a GPU, and memory that is short or on the wrong side. */
 #include <cuda_runtime_api.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "support/on_device.h"
@@ -32,6 +33,12 @@ static void out_of_memory_gives_the_bytes_and_harms_nothing(void) {
     EXPECT_ERROR(tbe_buffer_alloc(f->layout, (size_t)1 << 44, &buffer), TBE_OUT_OF_MEMORY,
                  "on GPU 0: 17592186044416 bytes are needed");
     EXPECT(buffer.data == NULL);
+    size_t free_bytes = 0;
+    size_t total_bytes = 0;
+    char ending[64];
+    EXPECT_CUDA(cudaMemGetInfo(&free_bytes, &total_bytes));
+    (void)snprintf(ending, sizeof ending, " of %zu are free", total_bytes);
+    EXPECT(strstr(tbe_last_error(), ending));
     verify(&f->problem);
 }
 
@@ -101,10 +108,57 @@ static void transfers_take_a_matrix_on_the_device(void) {
                  "row 3, column 9: -1e+09");
 }
 
+static void device_matrix_may_have_a_stride_and_many_listed_rows(void) {
+    enum { ROWS = 32769, STRIDE = 3 };
+    problem p = {0};
+    add_table(&p, ROWS, 2, TBE_POOL_SUM);
+    const tbe_layout *layout = open_layout(&p);
+    static float values[ROWS][STRIDE];
+    static float table[ROWS][2];
+    static int64_t rows[ROWS];
+    for (int i = 0; i < ROWS; i++) {
+        values[i][1] = (float)i;
+        rows[i] = ROWS - 1 - i;
+    }
+    const tbe_buffer weights = open_buffer(layout, sizeof table);
+    const tbe_const_matrix source = {sizeof source, TBE_FP32,
+                                     copy_to_device(layout, values, sizeof values).data,
+                                     sizeof values, STRIDE};
+    EXPECT_OK(tbe_import_rows(layout, weights, 0, rows, ROWS, &source, NULL));
+    EXPECT_OK(tbe_buffer_read(layout, weights, 0, table, sizeof table, NULL));
+    for (int i = 0; i < ROWS; i++) {
+        EXPECT(table[i][0] == 0 && table[i][1] == (float)rows[i]);
+    }
+}
+
+static void pinned_memory_serves_either_side(void) {
+    const fixture *expected = weighted_host_fixture(TBE_FP32);
+    fixture *f = move_to_device(expected, expected->layout);
+    const tbe_buffer filled = f->weights;
+    void *pinned = NULL;
+    EXPECT_CUDA(cudaHostAlloc(&pinned, filled.bytes, cudaHostAllocDefault));
+    memset(pinned, 0, filled.bytes);
+
+    /* As a source that the stream has yet to fill, and then as the weights themselves. */
+    const tbe_const_matrix source = {sizeof source, TBE_FP32, pinned, filled.bytes, 0};
+    const tbe_buffer weights[] = {open_buffer(f->layout, filled.bytes),
+                                  {pinned, filled.bytes, NULL}};
+    EXPECT_CUDA(cudaMemcpyAsync(pinned, filled.data, filled.bytes, cudaMemcpyDefault, NULL));
+    EXPECT_OK(tbe_import_table(f->layout, weights[0], 0, &source, NULL));
+    for (int i = 0; i < 2; i++) {
+        f->weights = weights[i];
+        run_both(f);
+        expect_same_results(fetch_results(f, expected), expected);
+    }
+    EXPECT_CUDA(cudaFreeHost(pinned));
+}
+
 const test_case gpu_memory_cases[] = {
     CASE(auto_takes_a_gpu_that_exists),
     CASE(out_of_memory_gives_the_bytes_and_harms_nothing),
     CASE(memory_on_the_wrong_side_is_refused),
     CASE(transfers_take_a_matrix_on_the_device),
+    CASE(device_matrix_may_have_a_stride_and_many_listed_rows),
+    CASE(pinned_memory_serves_either_side),
     {0},
 };

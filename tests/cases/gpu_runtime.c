@@ -96,6 +96,19 @@ static void each_failure_of_the_runtime_is_reported_and_leaks_nothing(void) {
     EXPECT_OK(use_everything(f, &calls));
 }
 
+/* Its kernels would write to a record that the next caller has borrowed. The last two calls of the
+ * runtime are the copy of the record and the wait. */
+static void failed_call_without_a_record_leaves_nothing_queued(void) {
+    const fixture *host = hot_rows();
+    fixture *f = move_to_device(host, host->layout);
+    f->context.fault_record = (tbe_buffer){0};
+    emulator_fail_call(-1, cudaSuccess);
+    EXPECT_OK(run_backward(f));
+    emulator_fail_call(emulator_calls_seen() - 3, cudaErrorUnknown);
+    EXPECT_ERROR(run_backward(f), TBE_DEVICE_ERROR, "launch a kernel");
+    EXPECT_EQUAL(emulator_queued_work(), 0);
+}
+
 static void auto_says_why_a_gpu_is_unusable(void) {
     static const struct {
         int64_t call;
@@ -156,6 +169,7 @@ const test_case gpu_runtime_cases[] = {
     CASE(hot_calls_with_a_record_only_queue_work),
     CASE(second_gpu_is_used_and_the_current_one_restored),
     CASE(each_failure_of_the_runtime_is_reported_and_leaks_nothing),
+    CASE(failed_call_without_a_record_leaves_nothing_queued),
     CASE(auto_says_why_a_gpu_is_unusable),
     CASE(profiler_sees_a_range_round_each_call),
     {0},

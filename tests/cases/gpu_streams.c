@@ -131,17 +131,40 @@ static void calls_that_would_wait_leave_a_capture_whole(void) {
     EXPECT_ERROR(read_faults(f), TBE_INVALID_ARGUMENT, "capturing a graph");
     EXPECT_ERROR(tbe_import_table(f->layout, f->weights, 0, &f->upstream, &f->context),
                  TBE_INVALID_ARGUMENT, "an import or export");
+    EXPECT_ERROR(tbe_init_normal(f->layout, f->weights, 0, 1, 0, 1, &waiting.context),
+                 TBE_INVALID_ARGUMENT, "without context.fault_record");
     EXPECT_OK(tbe_init_uniform(f->layout, f->weights, 0, 1, 0, 1, &f->context));
     EXPECT_CUDA(cudaGraphExecDestroy(end_capture(f, &nodes)));
     EXPECT_EQUAL(nodes, 1);
 }
 
-/* Each caller skips its own number of ids, so a record that two of them shared would show. */
+static void weights_made_without_a_context_are_ready_for_any_stream(void) {
+    const problem p = padded_batch(0, TBE_POOL_SUM);
+    fixture *expected = portable_results(&p);
+    fixture *f = on_new_stream(expected, open_layout(&p));
+    expected->weights.data = guarded_alloc((int64_t)expected->weights.bytes);
+    fixture *const both[] = {expected, f};
+    for (int i = 0; i < 2; i++) {
+        EXPECT_OK(
+            tbe_init_uniform(both[i]->layout, both[i]->weights, TBE_ALL_TABLES, 5, -1, 1, NULL));
+        run_both(both[i]);
+    }
+    expect_same_results(fetch_results(f, expected), expected);
+}
+
+/* Each caller has its own numbers, so a record or a stage that two of them shared would show. */
 static void *call_and_wait(void *arg) {
     fixture *f = arg;
     for (int round = 0; round < 5; round++) {
         run_both(f);
         EXPECT_EQUAL(f->report.skipped_ids, f->batch.num_ids - 1);
+
+        float row[4] = {(float)f->batch.num_ids};
+        const tbe_const_matrix source = {sizeof source, TBE_FP32, row, sizeof row, 0};
+        const tbe_matrix target = {sizeof target, TBE_FP32, row, sizeof row, 0};
+        EXPECT_OK(tbe_import_rows(f->layout, f->weights, 0, LIST(2).at, 1, &source, &f->context));
+        EXPECT_OK(tbe_export_rows(f->layout, f->weights, 0, LIST(2).at, 1, &target, &f->context));
+        EXPECT_EQUAL(row[0], f->batch.num_ids);
     }
     return NULL;
 }
@@ -171,6 +194,7 @@ const test_case gpu_streams_cases[] = {
     CASE(graph_replays_with_new_ids_and_after_bad_ones),
     CASE(forward_is_one_launch_and_keeps_no_host_pointer),
     CASE(calls_that_would_wait_leave_a_capture_whole),
+    CASE(weights_made_without_a_context_are_ready_for_any_stream),
     CASE(threads_share_a_layout_without_records),
     {0},
 };

@@ -134,6 +134,30 @@ static void case_20_levels_of_hot_rows(void) {
     }
 }
 
+/* Accumulating shows a row that is folded twice, and a row that is never folded. */
+static void case_20_fold_tasks(void) {
+    const problem p = {.dtype = TBE_FP16, .mode = TBE_ACCUMULATE};
+    verify_shape((shape){2, 384, 30, 20}, p, TBE_POOL_SUM); /* with the columns split */
+    const int64_t rows = filling_threads() / 64 + 3;        /* more than the launch has blocks */
+    verify_shape((shape){rows, 1, rows, 330}, p, TBE_POOL_SUM);
+}
+
+/* A gradient that just fills the clearing's blocks, and a workspace far from its next boundary. */
+static void case_20_buffers_off_their_alignment(void) {
+    for (int64_t rows = 1023; rows <= 1025; rows++) {
+        const problem p = {.starts_at_page = true, .misalignment = 1};
+        verify_shape((shape){rows, 4, 3, 2}, p, TBE_POOL_SUM);
+    }
+    /* The most hot rows that so many ids can have, which fills the workspace's last array. */
+    problem p = {.starts_at_page = true, .misalignment = 1};
+    add_table(&p, 32, 1, TBE_POOL_SUM);
+    fill_batch(&p, 32, 257);
+    for (int64_t i = 0; i < p.ids.count; i++) {
+        ((int64_t *)p.ids.at)[i] = i % 32;
+    }
+    verify(&p);
+}
+
 const test_case gpu_thresholds_cases[] = {
     CASE(case_20_loads_in_flight),
     CASE(case_20_runs_of_short_bags),
@@ -141,5 +165,7 @@ const test_case gpu_thresholds_cases[] = {
     CASE(case_20_rows_against_tiles_and_slots),
     CASE(case_20_lane_groups),
     CASE(case_20_levels_of_hot_rows),
+    CASE(case_20_fold_tasks),
+    CASE(case_20_buffers_off_their_alignment),
     {0},
 };

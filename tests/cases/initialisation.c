@@ -5,7 +5,9 @@
 #include "core/random.h"
 #include "support/fixture.h"
 
-enum { ROWS = 3001, WIDTH = 67, ELEMENTS = ROWS * WIDTH, SEED = 12345 };
+enum { ROWS = 3001, WIDTH = 67, ELEMENTS = ROWS * WIDTH };
+
+#define SEED UINT64_C(0x9abcdef000003039) /* both halves count */
 
 static problem two_equal_tables(tbe_dtype dtype) {
     problem p = {.dtype = dtype};

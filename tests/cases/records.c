@@ -37,6 +37,15 @@ static void record_keeps_the_first_fault_until_it_is_read(void) {
     EXPECT_EQUAL(f->report.position, -1);
 }
 
+static void record_keeps_bad_offsets(void) {
+    fixture *host = pair_of_bags(1, 2, TBE_BAD_ID_SKIP);
+    host->batch.offsets64 = LIST(0, 3, 2).at;
+    fixture *f = move_to_device(host, host->layout);
+    EXPECT_EQUAL(run_forward(f),
+                 tbe_layout_device(f->layout) == TBE_DEVICE_CPU ? TBE_BAD_OFFSETS : TBE_OK);
+    EXPECT_ERROR(read_faults(f), TBE_BAD_OFFSETS, "bad offset 2 at position 2");
+}
+
 static void record_adds_up_skipped_ids(void) {
     const fixture *host = pair_of_bags(7, -1, TBE_BAD_ID_SKIP);
     fixture *f = move_to_device(host, host->layout);
@@ -61,6 +70,8 @@ static void bad_records_are_refused(void) {
     f->context.fault_record = copy_to_device(f->layout, guarded_alloc(256), 256);
     EXPECT_ERROR(read_faults(f), TBE_INVALID_ARGUMENT, "was not zero at first");
     EXPECT_OK(read_faults(f));
+    EXPECT_OK(tbe_buffer_write(f->layout, f->context.fault_record, 8, "\1", 1, NULL));
+    EXPECT_ERROR(read_faults(f), TBE_INVALID_ARGUMENT, "was not zero at first");
     f->context.fault_record.data = (char *)f->context.fault_record.data + 4;
     EXPECT_ERROR(run_forward(f), TBE_INVALID_ARGUMENT, "fault_record is not aligned");
 }
@@ -86,6 +97,7 @@ static void buffers_start_as_zeros_and_copy_any_range(void) {
 
 const test_case records_cases[] = {
     CASE(record_keeps_the_first_fault_until_it_is_read),
+    CASE(record_keeps_bad_offsets),
     CASE(record_adds_up_skipped_ids),
     CASE(bad_records_are_refused),
     CASE(buffers_start_as_zeros_and_copy_any_range),

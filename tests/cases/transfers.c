@@ -129,6 +129,11 @@ static void overflow_names_table_and_row_and_writes_nothing(void) {
         set_element(values, from, 3999 * STRIDE + 1, limits[i].too_large);
         EXPECT_ERROR(tbe_import_table(narrow.layout, narrow.weights, 1, &source, &narrow.context),
                      TBE_VALUE_OVERFLOW, "table 1, row 1500, column 20");
+        const int64_t *all_row_0 =
+            guarded_sparse((int64_t)ROWS * 8); /* a later repeat is no excuse */
+        EXPECT_ERROR(
+            tbe_import_rows(narrow.layout, narrow.weights, 1, all_row_0, 1502, &source, NULL),
+            TBE_VALUE_OVERFLOW, "row 0, column 20");
         EXPECT(is_untouched(narrow.weights.data, (int64_t)narrow.weights.bytes));
 
         const store wide = open_store(from);

@@ -20,7 +20,7 @@ tbe_status out_of_memory(const tbe_memory &wanted) {
 tbe_status clear(const tbe_memory &memory) {
     TBE_TRY(check(cudaMemsetAsync(memory.data, 0, memory.bytes, cudaStreamPerThread),
                   "clear a buffer"));
-    return check(cudaStreamSynchronize(cudaStreamPerThread), "clear a buffer");
+    return wait_for(cudaStreamPerThread);
 }
 
 tbe_status describe(const void *data, cudaPointerAttributes *attributes) {

@@ -22,9 +22,13 @@ tbe_status check_can_wait(cudaStream_t stream, const char *who_waits) {
     return TBE_OK;
 }
 
+tbe_status wait_for(cudaStream_t stream) {
+    return check(cudaStreamSynchronize(stream), "finish the stream's work");
+}
+
 tbe_status copy_and_wait(void *target, const void *source, size_t bytes, cudaStream_t stream) {
     TBE_TRY(check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream), "copy"));
-    return check(cudaStreamSynchronize(stream), "finish the stream's work");
+    return wait_for(stream);
 }
 
 call_scope::call_scope(int device_index, const char *range_name) {

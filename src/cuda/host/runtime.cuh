@@ -17,6 +17,8 @@ inline cudaStream_t stream_of(const tbe_call &call) {
  */
 tbe_status check_can_wait(cudaStream_t stream, const char *who_waits);
 
+tbe_status wait_for(cudaStream_t stream);
+
 /* In any direction, after the stream's earlier work. */
 tbe_status copy_and_wait(void *target, const void *source, size_t bytes, cudaStream_t stream);
 

@@ -42,21 +42,17 @@ class pass {
         int turn = 0;
         for (rectangle r = rectangle_at(0, 0); r.rows > 0; r = after(r), turn = 1 - turn) {
             fill(stages[turn], r);
-            TBE_TRY(wait());
+            TBE_TRY(wait_for(stream_of(call_)));
             TBE_TRY(queue_piece(call_, describe(stages[turn], r)));
             drain(stages[1 - turn], previous);
             previous = r;
         }
-        TBE_TRY(wait());
+        TBE_TRY(wait_for(stream_of(call_)));
         drain(stages[1 - turn], previous);
         return TBE_OK;
     }
 
   private:
-    tbe_status wait() const {
-        return check(cudaStreamSynchronize(stream_of(call_)), "transfer rows");
-    }
-
     /* Whole rows, or part of one that is larger than a stage. */
     rectangle rectangle_at(int64_t row, int64_t column) const {
         const int64_t width = transfer_.table->width;
@@ -203,7 +199,7 @@ tbe_status transfer_alone(const tbe_call &call, const tbe_transfer &transfer,
         TBE_TRY(pin_stages(*call.layout->resident));
     }
     /* Earlier work of the stream may still be writing a pinned matrix. */
-    TBE_TRY(check(cudaStreamSynchronize(stream_of(call)), "finish the stream's work"));
+    TBE_TRY(wait_for(stream_of(call)));
     const tbe_dtype inside = call.layout->dtype;
     const tbe_dtype outside = transfer.matrix.dtype;
     if (transfer.is_import ? tbe_can_overflow(outside, inside)

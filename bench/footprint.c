@@ -46,10 +46,7 @@ static void import_every_row(const model *m) {
         const int64_t width = in_turn(&m->shape->dims, t);
         const int64_t step = (int64_t)fmin(IMPORT_ROWS, ceil(IMPORT_FLOATS / (double)width));
         const size_t bytes = (size_t)(step * width) * sizeof(float);
-        void *piece = malloc(bytes);
-        if (!piece) {
-            die("out of memory");
-        }
+        void *piece = allocate(bytes, 1);
         memset(piece, 0x3c, bytes);
         const tbe_const_matrix source = {sizeof source, TBE_FP32, piece, bytes, 0};
         for (int64_t next = 0; next < table_rows(m->shape, t);) {

@@ -18,12 +18,18 @@ void require(tbe_status status) {
     }
 }
 
-model describe_model(const workload *shape, const options *chosen, tbe_dtype dtype) {
-    tbe_table *tables = calloc((size_t)shape->tables, sizeof *tables);
-    tbe_feature *features = calloc((size_t)shape->tables, sizeof *features);
-    if (!tables || !features) {
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count, size);
+    if (!memory) {
         die("out of memory");
     }
+    return memory;
+}
+
+model describe_model(const workload *shape, const options *chosen, tbe_dtype dtype) {
+    tbe_table *tables = allocate((size_t)shape->tables, sizeof *tables);
+    tbe_feature *features = allocate((size_t)shape->tables, sizeof *features);
+
     for (int64_t t = 0; t < shape->tables; t++) {
         tables[t] = (tbe_table){sizeof *tables, .rows = table_rows(shape, t),
                                 .width = in_turn(&shape->dims, t)};
@@ -94,11 +100,7 @@ feed describe_feed(const model *m, int64_t batch_size, bool training) {
     }
 
 static void *place_to_draw(const feed *f, tbe_buffer buffer) {
-    void *host = is_on_gpu(f) && buffer.data ? calloc(1, buffer.bytes) : buffer.data;
-    if (buffer.data && !host) {
-        die("out of memory");
-    }
-    return host;
+    return is_on_gpu(f) && buffer.data ? allocate(buffer.bytes, 1) : buffer.data;
 }
 
 static void send(const feed *f, tbe_buffer buffer, const void *drawn) {

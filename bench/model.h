@@ -15,6 +15,7 @@ typedef struct model {
 
 _Noreturn void die(const char *cause);
 void require(tbe_status status);
+void *allocate(size_t count, size_t size); /* zeroed host memory */
 
 static inline int64_t dtype_bytes(tbe_dtype dtype) { return dtype == TBE_FP32 ? 4 : 2; }
 

@@ -1,6 +1,5 @@
 #include "timing.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -63,11 +62,7 @@ static double time_round(const contender *c) {
 }
 
 void race(contender *contenders, int count, int64_t rounds) {
-    double(*times)[MAX_ROUNDS] = calloc((size_t)count, sizeof *times);
-    if (!times) {
-        perror("error");
-        exit(EXIT_FAILURE);
-    }
+    double(*times)[MAX_ROUNDS] = allocate((size_t)count, sizeof *times);
     for (int64_t round = 0; round < rounds; round++) {
         for (int i = 0; i < count; i++) {
             times[i][round] = time_round(&contenders[i]);

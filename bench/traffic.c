@@ -3,10 +3,7 @@
 #include <stdlib.h>
 
 static int64_t count_distinct(const int64_t *ids, int64_t count, int64_t rows) {
-    unsigned char *seen = calloc((size_t)rows / 8 + 1, 1);
-    if (!seen) {
-        die("out of memory");
-    }
+    unsigned char *seen = allocate((size_t)rows / 8 + 1, 1);
     int64_t distinct = 0;
     for (int64_t i = 0; i < count; i++) {
         const unsigned char bit = (unsigned char)(1U << ids[i] % 8);

@@ -5,6 +5,7 @@
 
 #include "core/fault_record.h"
 #include "core/random.h"
+#include "core/transfer.h"
 
 typedef struct tbe_threads {
     tbe_parallel_for_fn parallel_for; /* never called where count is 1 */
@@ -22,23 +23,6 @@ typedef struct tbe_call {
     tbe_fault_record *record; /* on the layout's device, or NULL */
     bool skip_bad_ids;
 } tbe_call;
-
-/* Rows on their way between a table and a caller's matrix. */
-typedef struct tbe_transfer {
-    char *weights;
-    const tbe_table_desc *table;
-    const int64_t *rows; /* NULL: row i of the matrix is row i of the table */
-    int64_t num_rows;
-    tbe_matrix matrix;
-    bool is_import;
-} tbe_transfer;
-
-/* The first value of a transfer that does not fit. */
-typedef struct tbe_overflow {
-    int64_t row; /* of the table; -1 where all fit */
-    int64_t column;
-    float value;
-} tbe_overflow;
 
 /* An allocation, which may outlive its layout. */
 typedef struct tbe_memory {

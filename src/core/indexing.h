@@ -158,25 +158,39 @@ TBE_INLINE bool tbe_is_valid_offset(int64_t previous, int64_t offset, int64_t nu
     return previous <= offset && offset <= num_ids;
 }
 
+TBE_INLINE int64_t tbe_previous_offset(const tbe_lookup *lookup, int64_t index) {
+    return index > 0 ? tbe_bag_start(lookup, index - 1) : 0;
+}
+
+TBE_INLINE bool tbe_is_bad_offset_at(const tbe_lookup *lookup, int64_t index) {
+    return !tbe_is_valid_offset(tbe_previous_offset(lookup, index), tbe_bag_start(lookup, index),
+                                lookup->num_ids);
+}
+
 TBE_INLINE tbe_report tbe_clean_report(int64_t skipped_ids) {
     const tbe_report report = {sizeof(tbe_report), TBE_OK, skipped_ids, -1, -1, -1, -1, -1, -1, -1};
     return report;
 }
 
-TBE_INLINE tbe_report tbe_bad_offset_report(const tbe_lookup *lookup, int64_t index) {
+/* A failure with no details. */
+TBE_INLINE tbe_report tbe_failure_report(tbe_status status) {
     tbe_report report = tbe_clean_report(0);
-    report.status = TBE_BAD_OFFSETS;
+    report.status = status;
+    return report;
+}
+
+TBE_INLINE tbe_report tbe_bad_offset_report(const tbe_lookup *lookup, int64_t index) {
+    tbe_report report = tbe_failure_report(TBE_BAD_OFFSETS);
     report.position = index;
     report.value = tbe_bag_start(lookup, index);
-    report.valid_min = index > 0 ? tbe_bag_start(lookup, index - 1) : 0;
+    report.valid_min = tbe_previous_offset(lookup, index);
     report.valid_max = lookup->num_ids;
     return report;
 }
 
 TBE_INLINE tbe_report tbe_bad_id_report(const tbe_lookup *lookup, const tbe_block *block,
                                         int64_t sample, int64_t position) {
-    tbe_report report = tbe_clean_report(0);
-    report.status = TBE_BAD_ID;
+    tbe_report report = tbe_failure_report(TBE_BAD_ID);
     report.feature = block->feature;
     report.table = lookup->features[block->feature].table;
     report.sample = sample;

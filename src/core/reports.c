@@ -31,9 +31,7 @@ static tbe_status deliver(const tbe_call *call, tbe_report report) {
 }
 
 tbe_status tbe_refuse(const tbe_call *call, tbe_status status) {
-    tbe_report report = tbe_clean_report(0);
-    report.status = status;
-    return deliver(call, report);
+    return deliver(call, tbe_failure_report(status));
 }
 
 tbe_status tbe_conclude(const tbe_call *call, tbe_report report) {

@@ -93,6 +93,8 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
     TBE_TRY(tbe_check_index(table, layout->num_tables, "table"));
     transfer->weights = weights.data;
     transfer->table = &layout->tables[table];
+    transfer->source_dtype = transfer->is_import ? transfer->matrix.dtype : layout->dtype;
+    transfer->target_dtype = transfer->is_import ? layout->dtype : transfer->matrix.dtype;
     if (choice == WHOLE_TABLE) {
         transfer->num_rows = transfer->table->rows;
     } else {
@@ -105,11 +107,12 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
     tbe_overflow overflow = {.row = -1};
     TBE_TRY(layout->backend->transfer(&call, transfer, &overflow));
     if (overflow.row >= 0) {
-        const tbe_dtype target = transfer->is_import ? layout->dtype : transfer->matrix.dtype;
-        return TBE_FAIL(
-            TBE_VALUE_OVERFLOW,
-            "table %" PRId64 ", row %" PRId64 ", column %" PRId64 ": %.9g is too large for %s",
-            table, overflow.row, overflow.column, overflow.value, tbe_dtype_name(target));
+
+        return TBE_FAIL(TBE_VALUE_OVERFLOW,
+                        "table %" PRId64 ", row %" PRId64 ", column %" PRId64
+                        ": %.9g is too large for %s",
+                        table, overflow.row, overflow.column, overflow.value,
+                        tbe_dtype_name(transfer->target_dtype));
     }
     return TBE_OK;
 }

@@ -35,13 +35,11 @@ tbe_report tbe_check_offsets(const tbe_threads *threads, const tbe_lookup *looku
     const int64_t first = tbe_bag_start(lookup, 0);
     const int64_t last = tbe_bag_start(lookup, lookup->num_bags);
     if (scan.descends || first < 0 || last > lookup->num_ids) {
-        int64_t previous = 0;
+
         for (int64_t i = 0; i <= lookup->num_bags; i++) {
-            const int64_t offset = tbe_bag_start(lookup, i);
-            if (!tbe_is_valid_offset(previous, offset, lookup->num_ids)) {
+            if (tbe_is_bad_offset_at(lookup, i)) {
                 return tbe_bad_offset_report(lookup, i);
             }
-            previous = offset;
         }
     }
     return tbe_clean_report(0);
@@ -65,7 +63,5 @@ tbe_report tbe_judge_ids(const tbe_call *call, const tbe_lookup *lookup, int64_t
         }
     }
     /* The caller changed the ids during the call. The result is still not to be trusted. */
-    tbe_report report = tbe_clean_report(0);
-    report.status = TBE_BAD_ID;
-    return report;
+    return tbe_failure_report(TBE_BAD_ID);
 }

@@ -12,22 +12,6 @@ typedef struct transfer_job {
     atomic_bool overflows;
 } transfer_job;
 
-typedef struct row_pair {
-    const char *source;
-    char *target;
-} row_pair;
-
-static int64_t table_row(const tbe_transfer *transfer, int64_t i) {
-    return transfer->rows ? transfer->rows[i] : i;
-}
-
-static row_pair rows_at(const tbe_transfer *transfer, int64_t i) {
-    const tbe_matrix *matrix = &transfer->matrix;
-    char *inside = transfer->weights + tbe_row_byte(transfer->table, table_row(transfer, i));
-    char *outside = (char *)matrix->data + i * matrix->row_stride * tbe_dtype_bytes(matrix->dtype);
-    return transfer->is_import ? (row_pair){outside, inside} : (row_pair){inside, outside};
-}
-
 TBE_INLINE bool row_overflows(const char *row, int64_t width, tbe_dtype source, tbe_dtype target) {
     int found = 0;
     for (int64_t column = 0; column < width; column++) {
@@ -41,7 +25,7 @@ static void look_for_overflow(void *arg, int64_t begin, int64_t end) {
     transfer_job *job = arg;
     const int64_t width = job->transfer->table->width;
     for (int64_t i = begin; i < end; i++) {
-        const char *row = rows_at(job->transfer, i).source;
+        const char *row = tbe_row_move_at(job->transfer, i).source;
         if (job->format.source == TBE_FP32
                 ? row_overflows(row, width, TBE_FP32, job->format.target)
                 : row_overflows(row, width, TBE_BF16, job->format.target)) {
@@ -54,11 +38,11 @@ static void look_for_overflow(void *arg, int64_t begin, int64_t end) {
 static tbe_overflow first_overflow(const transfer_job *job) {
     const tbe_transfer *transfer = job->transfer;
     for (int64_t i = 0; i < transfer->num_rows && job->overflows; i++) {
-        const char *row = rows_at(transfer, i).source;
+        const char *row = tbe_row_move_at(transfer, i).source;
         for (int64_t column = 0; column < transfer->table->width; column++) {
             const float value = tbe_load(row, column, job->format.source);
             if (tbe_overflows(value, job->format.target)) {
-                return (tbe_overflow){table_row(transfer, i), column, value};
+                return (tbe_overflow){tbe_table_row(transfer, i), column, value};
             }
         }
     }
@@ -69,8 +53,8 @@ static tbe_overflow first_overflow(const transfer_job *job) {
 static void copy_rows(void *arg, int64_t begin, int64_t end) {
     const tbe_transfer *transfer = ((const transfer_job *)arg)->transfer;
     for (int64_t i = begin; i < end; i++) {
-        const row_pair pair = rows_at(transfer, i);
-        memcpy(pair.target, pair.source, (size_t)transfer->table->row_bytes);
+        const tbe_row_move move = tbe_row_move_at(transfer, i);
+        memcpy(move.target, move.source, (size_t)transfer->table->row_bytes);
     }
 }
 
@@ -80,8 +64,8 @@ static void convert_rows(void *arg, int64_t begin, int64_t end) {
     tbe_list_init(&list, job->kernels, job->format);
     tbe_list_set_width(&list, job->transfer->table->width);
     for (int64_t i = begin; i < end; i++) {
-        const row_pair pair = rows_at(job->transfer, i);
-        tbe_list_add_row(&list, pair.source, 1.0F, pair.target, 1.0F);
+        const tbe_row_move move = tbe_row_move_at(job->transfer, i);
+        tbe_list_add_row(&list, move.source, 1.0F, move.target, 1.0F);
     }
     tbe_list_flush(&list);
 }
@@ -98,10 +82,7 @@ static bool targets_are_distinct(const tbe_transfer *transfer) {
 
 tbe_status tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer,
                             tbe_overflow *overflow) {
-    const tbe_dtype inside = call->layout->dtype;
-    const tbe_dtype outside = transfer->matrix.dtype;
-    const tbe_sum_format format =
-        transfer->is_import ? tbe_conversion(outside, inside) : tbe_conversion(inside, outside);
+    const tbe_sum_format format = tbe_conversion(transfer->source_dtype, transfer->target_dtype);
     transfer_job job = {transfer, call->layout->backend->kernels, format, false};
     const int64_t cost = tbe_row_cost(transfer->table->width);
 
@@ -111,7 +92,8 @@ tbe_status tbe_cpu_transfer(const tbe_call *call, const tbe_transfer *transfer,
     *overflow = first_overflow(&job);
     if (overflow->row < 0) {
         tbe_run_range(targets_are_distinct(transfer) ? &call->threads : &tbe_this_thread,
-                      transfer->num_rows, cost, inside == outside ? copy_rows : convert_rows, &job);
+                      transfer->num_rows, cost,
+                      format.source == format.target ? copy_rows : convert_rows, &job);
     }
     return TBE_OK;
 }

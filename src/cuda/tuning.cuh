@@ -14,7 +14,7 @@
 #define TBE_FORWARD_LOADS 8
 #endif
 
-/* More in backward, where a hot row's chunk keeps just one lane group of a block busy. */
+/* Likewise in backward, where a hot row's chunk keeps just one lane group of a block busy. */
 #ifndef TBE_BACKWARD_LOADS
 #define TBE_BACKWARD_LOADS 8
 #endif

@@ -3,6 +3,16 @@
 
 #include "support/fixture.h"
 
+/* Gives the first table more rows than a fixture could fill, with sparse weights and gradient. */
+static void enlarge_first_table(fixture *f, int64_t rows) {
+    problem large = f->problem;
+    large.tables[0].rows = rows;
+    use_layout(f, open_layout(&large));
+    const int64_t bytes = weights_bytes(&large);
+    f->weights = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
+    f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
+}
+
 static void case_17_table_of_more_than_2_to_the_32_elements(void) {
     enum { LAST_ROW = 1 << 25, WIDTH = 128 };
     problem p = {.dtype = TBE_FP16, .gradient_dtype = TBE_FP16, .value = counting_value};
@@ -13,12 +23,7 @@ static void case_17_table_of_more_than_2_to_the_32_elements(void) {
     p.offsets = LIST(0, 1, 2);
     p.ids_32bit = true;
     fixture *f = open_fixture(&p);
-
-    p.tables[0].rows = LAST_ROW + 1;
-    use_layout(f, open_layout(&p));
-    const int64_t bytes = weights_bytes(&p);
-    f->weights = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
-    f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
+    enlarge_first_table(f, LAST_ROW + 1);
     const int64_t last = (int64_t)LAST_ROW * WIDTH; /* the second table follows this row */
     for (int64_t i = 0; i < 2 * (int64_t)WIDTH; i++) {
         set_element(f->weights.data, TBE_FP16, last + i, (double)i + 1);
@@ -50,13 +55,9 @@ static void row_and_output_indices_pass_2_to_the_32(void) {
     p.block_bag_starts = LIST(0, 1, 2);
     p.block_output_starts = LIST(0, 1);
     fixture *f = open_fixture(&p);
-    p.tables[0].rows = far + 1;
-    use_layout(f, open_layout(&p));
-    const int64_t bytes = weights_bytes(&p);
-    f->weights = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
-    f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
-    f->upstream.data = f->output.data = guarded_sparse(bytes);
-    f->upstream.bytes = f->output.bytes = (size_t)bytes;
+    enlarge_first_table(f, far + 1);
+    f->upstream.data = f->output.data = guarded_sparse((int64_t)f->weights.bytes);
+    f->upstream.bytes = f->output.bytes = f->weights.bytes;
     f->batch.block_output_starts = LIST(0, far).at;
     set_element(f->weights.data, TBE_FP16, 2, 3);
     set_element(f->weights.data, TBE_FP16, far, 5);

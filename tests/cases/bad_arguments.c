@@ -15,14 +15,6 @@
         EXPECT(layout == NULL);                                                                    \
     } while (0)
 
-/* Likewise for a valid call. */
-#define EXPECT_CALL_ERROR(valid, run, change, status, text)                                        \
-    do {                                                                                           \
-        fixture f = *(valid);                                                                      \
-        change;                                                                                    \
-        EXPECT_ERROR(run(&f), status, text);                                                       \
-    } while (0)
-
 enum { INVALID = TBE_INVALID_ARGUMENT };
 
 static problem two_tables(void) {

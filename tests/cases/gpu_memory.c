@@ -43,11 +43,7 @@ static void out_of_memory_gives_the_bytes_and_harms_nothing(void) {
 }
 
 #define EXPECT_MISPLACED(run, change, text)                                                        \
-    do {                                                                                           \
-        fixture f = *device;                                                                       \
-        change;                                                                                    \
-        EXPECT_ERROR(run(&f), TBE_INVALID_ARGUMENT, text);                                         \
-    } while (0)
+    EXPECT_CALL_ERROR(device, run, change, TBE_INVALID_ARGUMENT, text)
 
 static void memory_on_the_wrong_side_is_refused(void) {
     static int64_t plain[4096]; /* not guarded, so the mirror leaves it on the host */

@@ -13,8 +13,8 @@ static fixture *pair_of_bags(int64_t first, int64_t second, tbe_bad_id_policy po
 }
 
 /* The CPU has no reason to put an error off. */
-static void expect_recorded(const fixture *f, tbe_status status) {
-    EXPECT_EQUAL(status, tbe_layout_device(f->layout) == TBE_DEVICE_CPU ? TBE_BAD_ID : TBE_OK);
+static void expect_recorded(const fixture *f, tbe_status status, tbe_status fault) {
+    EXPECT_EQUAL(status, tbe_layout_device(f->layout) == TBE_DEVICE_CPU ? fault : TBE_OK);
 }
 
 static void record_keeps_the_first_fault_until_it_is_read(void) {
@@ -22,10 +22,10 @@ static void record_keeps_the_first_fault_until_it_is_read(void) {
     run_both(good);
     fixture *f = move_to_device(pair_of_bags(1, 9, TBE_BAD_ID_ERROR), good->layout);
     EXPECT_OK(read_faults(f));
-    expect_recorded(f, run_backward(f));
+    expect_recorded(f, run_backward(f), TBE_BAD_ID);
     replace_batch(f, pair_of_bags(-5, 8, TBE_BAD_ID_ERROR)); /* a lower position, and later */
-    expect_recorded(f, run_forward(f));
-    expect_recorded(f, run_zeroing(f));
+    expect_recorded(f, run_forward(f), TBE_BAD_ID);
+    expect_recorded(f, run_zeroing(f), TBE_BAD_ID);
     replace_batch(f, good);
     run_both(f);
     expect_same_results(fetch_results(f, good), good);
@@ -41,8 +41,7 @@ static void record_keeps_bad_offsets(void) {
     fixture *host = pair_of_bags(1, 2, TBE_BAD_ID_SKIP);
     host->batch.offsets64 = LIST(0, 3, 2).at;
     fixture *f = move_to_device(host, host->layout);
-    EXPECT_EQUAL(run_forward(f),
-                 tbe_layout_device(f->layout) == TBE_DEVICE_CPU ? TBE_BAD_OFFSETS : TBE_OK);
+    expect_recorded(f, run_forward(f), TBE_BAD_OFFSETS);
     EXPECT_ERROR(read_faults(f), TBE_BAD_OFFSETS, "bad offset 2 at position 2");
 }
 

@@ -18,7 +18,6 @@
 
 inline const uint3 &threadIdx = emulator::current.thread;
 inline const uint3 &blockIdx = emulator::current.block;
-inline const uint3 &blockDim = emulator::current.block_size;
 inline const uint3 &gridDim = emulator::current.grid_size;
 
 namespace emulator {

@@ -138,14 +138,6 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned /*flags*/)
     return runtime_call([&] { return *pStream = add_stream(), cudaSuccess; });
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-    return runtime_call([&] {
-        finish(stream);
-        streams.remove_if([&](const CUstream_st &other) { return &other == stream; });
-        return cudaSuccess;
-    });
-}
-
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     bool has_waited = false;
     const cudaError_t error = runtime_call([&] { return has_waited = true, wait_for(stream); });

@@ -52,6 +52,14 @@ tbe_status run_backward(fixture *f);
 tbe_status run_zeroing(fixture *f);
 void run_both(fixture *f);
 
+/* Makes one change to a copy of a valid fixture, `f`, and expects the call to be refused. */
+#define EXPECT_CALL_ERROR(valid, run, change, status, text)                                        \
+    do {                                                                                           \
+        fixture f = *(valid);                                                                      \
+        change;                                                                                    \
+        EXPECT_ERROR(run(&f), status, text);                                                       \
+    } while (0)
+
 /* Output and both gradients are bit-identical, NaN payloads aside. */
 void expect_same_results(const fixture *a, const fixture *b);
 

@@ -12,9 +12,12 @@ struct summing_job {
     sorted_list list;
     row_sink sink;
     const char *upstream;
-    int group_lanes; /* the most that a lane group gets */
+
     unsigned slices; /* blocks per tile, each with its share of the columns */
 };
+
+/* The width of a lane group where blocks split the columns: a warp. */
+constexpr int slice_lanes = 32;
 
 /* Most rows of a large table have one term, so a lane takes several to keep loads in flight. Half
  * as many as terms, since each may come with a load of the old gradient. */
@@ -105,7 +108,8 @@ __global__ void __launch_bounds__(block_threads, backward_blocks)
         return;
     }
     /* The list is in table order, so nearly every tile has one width and its groups fit exactly. */
-    const auto lanes = static_cast<int>(tbe_min(row_lanes(plan.widest, Type), job.group_lanes));
+    const int most_lanes = job.slices > 1 ? slice_lanes : block_threads;
+    const auto lanes = static_cast<int>(tbe_min(row_lanes(plan.widest, Type), most_lanes));
     const int groups = block_threads / lanes;
     const int group = static_cast<int>(threadIdx.x) / lanes;
     if (group == groups) {
@@ -140,14 +144,15 @@ tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const work
     const tbe_resident &resident = *call.layout->resident;
     const int64_t tile_threads = tbe_ceil_div(lookup.num_ids, block_threads) * block_threads;
     /* Where the tiles are too few to fill the GPU, several blocks split a tile's wide rows. */
-    const int64_t slices = tbe_max(tbe_min(resident.filling_threads / tile_threads,
-                                           row_lanes(resident.widest, upstream.dtype) / 32),
-                                   1);
+    const int64_t slices =
+        tbe_max(tbe_min(resident.filling_threads / tile_threads,
+                        row_lanes(resident.widest, upstream.dtype) / slice_lanes),
+                1);
     const summing_job job = {
         {lookup_on_device(*call.layout, lookup), space, upstream.data != nullptr},
         sink,
         static_cast<const char *>(upstream.data),
-        slices > 1 ? 32 : block_threads,
+
         static_cast<unsigned>(slices)};
     return with_dtype(upstream.dtype, [&](auto type) {
         return launch(sum_tile<decltype(type)::value>, tile_threads * slices, call, job);

@@ -21,16 +21,11 @@ struct findings {
     bool bad_offsets = false;
 };
 
-TBE_DEVICE bool offset_is_valid(const tbe_lookup &lookup, int64_t index) {
-    return tbe_is_valid_offset(index > 0 ? tbe_bag_start(&lookup, index - 1) : 0,
-                               tbe_bag_start(&lookup, index), lookup.num_ids);
-}
-
 /* The grid's threads share the offsets from `first` to `last`, inclusive. */
 TBE_DEVICE void check_offsets(const tbe_lookup &lookup, int64_t first, int64_t last,
                               findings &found) {
     for (int64_t i = first + thread_index(); i <= last; i += thread_count()) {
-        found.bad_offsets |= !offset_is_valid(lookup, i);
+        found.bad_offsets |= tbe_is_bad_offset_at(&lookup, i);
     }
 }
 
@@ -64,7 +59,7 @@ template <class Blocks>
 TBE_DEVICE void describe_lowest_fault(const tbe_lookup &lookup, const Blocks &blocks,
                                       tbe_report *fault) {
     const unsigned offset = lowest_in_block(first_where(
-        0, lookup.num_bags + 1, [&](int64_t i) { return !offset_is_valid(lookup, i); }));
+        0, lookup.num_bags + 1, [&](int64_t i) { return tbe_is_bad_offset_at(&lookup, i); }));
     if (offset != no_position) {
         if (threadIdx.x == 0) {
             *fault = tbe_bad_offset_report(&lookup, offset);
@@ -85,8 +80,7 @@ TBE_DEVICE void describe_lowest_fault(const tbe_lookup &lookup, const Blocks &bl
         return;
     }
     if (position == no_position) { /* the input changed during the call */
-        *fault = tbe_clean_report(0);
-        fault->status = TBE_BAD_ID;
+        *fault = tbe_failure_report(TBE_BAD_ID);
         return;
     }
     const int bag = bag_holding(lookup, blocks.first_bag(), blocks.end_bag, position);

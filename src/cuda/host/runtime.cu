@@ -8,7 +8,7 @@ tbe_status check(cudaError_t error, const char *action) {
     if (error == cudaSuccess) {
         return TBE_OK;
     }
-    (void)cudaGetLastError(); /* or CUB would take it for its own in a later call */
+    (void)cudaGetLastError(); /* it is reported here, and must not stay pending for the caller */
     return TBE_FAIL(error == cudaErrorMemoryAllocation ? TBE_OUT_OF_MEMORY : TBE_DEVICE_ERROR,
                     "CUDA failed to %s: %s", action, cudaGetErrorString(error));
 }

@@ -70,8 +70,7 @@ class pass {
     }
 
     char *in_matrix(rectangle r, int64_t i) const {
-        return static_cast<char *>(transfer_.matrix.data) +
-               ((r.row + i) * transfer_.matrix.row_stride + r.column) * element_bytes_;
+        return tbe_matrix_row(&transfer_.matrix, r.row + i) + r.column * element_bytes_;
     }
 
     void copy_values(stage &through, rectangle r) const {
@@ -146,18 +145,14 @@ class pass {
 tbe_status describe_overflow(const tbe_call &call, const tbe_transfer &transfer, int64_t element,
                              tbe_overflow *overflow) {
     const int64_t i = element / transfer.table->width;
-    overflow->row = transfer.rows ? transfer.rows[i] : i;
+    overflow->row = tbe_table_row(&transfer, i);
     overflow->column = element % transfer.table->width;
-    const tbe_dtype dtype = transfer.is_import ? transfer.matrix.dtype : call.layout->dtype;
-    const int64_t bytes = tbe_dtype_bytes(dtype);
-    const char *row =
-        transfer.is_import
-            ? static_cast<char *>(transfer.matrix.data) + i * transfer.matrix.row_stride * bytes
-            : transfer.weights + tbe_row_byte(transfer.table, overflow->row);
+    const int64_t bytes = tbe_dtype_bytes(transfer.source_dtype);
+    const char *row = tbe_row_move_at(&transfer, i).source;
     char value[sizeof(float)] = {};
     TBE_TRY(copy_and_wait(value, row + overflow->column * bytes, static_cast<size_t>(bytes),
                           stream_of(call)));
-    overflow->value = tbe_load(value, 0, dtype);
+    overflow->value = tbe_load(value, 0, transfer.source_dtype);
     return TBE_OK;
 }
 
@@ -200,10 +195,7 @@ tbe_status transfer_alone(const tbe_call &call, const tbe_transfer &transfer,
     }
     /* Earlier work of the stream may still be writing a pinned matrix. */
     TBE_TRY(wait_for(stream_of(call)));
-    const tbe_dtype inside = call.layout->dtype;
-    const tbe_dtype outside = transfer.matrix.dtype;
-    if (transfer.is_import ? tbe_can_overflow(outside, inside)
-                           : tbe_can_overflow(inside, outside)) {
+    if (tbe_can_overflow(transfer.source_dtype, transfer.target_dtype)) {
         TBE_TRY(find_overflow(call, transfer, is_on_device, overflow));
     }
     return overflow->row >= 0 ? TBE_OK : pass(call, transfer, is_on_device, nullptr).run();

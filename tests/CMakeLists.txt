@@ -118,6 +118,8 @@ if(TBE_BUILD_PROGRAMS AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME benchmarks COMMAND bash ${programs}/benchmarks.sh $<TARGET_FILE:speed>
            $<TARGET_FILE:footprint>)
   add_gpu_programs(gpu "")
+  # It measures the whole GPU's memory, which the other tests would change meanwhile.
+  set_tests_properties(gpu.programs PROPERTIES RUN_SERIAL ON)
   if(TARGET tbe_emulated)
     foreach(program recommend speed footprint)
       add_executable(emulated_${program})

@@ -27,4 +27,4 @@ done
 
 "$footprint" --device cuda --tables 2 --rows 5000 --dims 100 --batch 4 --json >footprint.json
 expect_json footprint.json 0 weights '4\\.0'
-expect_json footprint.json 0 measured '-?[0-9.]+' # other processes may free memory meanwhile
+expect_json footprint.json 0 measured '[0-9.]+'

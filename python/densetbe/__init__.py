@@ -1,0 +1,10 @@
+"""Pooled lookups in many embedding tables at once.
+
+`Tables` works on NumPy arrays. `densetbe.torch` has the PyTorch module.
+"""
+
+from . import _library
+from ._tables import Tables
+
+__all__ = ["Tables", "__version__"]
+__version__: str = _library.library.tbe_version().decode()

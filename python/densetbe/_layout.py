@@ -1,0 +1,57 @@
+"""The library's handles, owned by Python objects."""
+
+import ctypes
+import weakref
+from ctypes import addressof, byref
+from typing import Any
+
+from . import _library as c
+from ._library import check, library
+from ._spec import NO_PADDING, Spec
+
+
+def _array(structs: list[Any]) -> Any:
+    return (type(structs[0]) * len(structs))(*structs)
+
+
+def _release_with(owner: object, release: Any, handle: object) -> None:
+    # Not at exit, when daemon threads may still be in a call.
+    weakref.finalize(owner, release, handle).atexit = False
+
+
+class Layout:
+    """A tbe_layout on the CPU, or on the GPU with the given index."""
+
+    def __init__(self, spec: Spec, dtype: int, gpu: int | None = None) -> None:
+        tables = _array(
+            [
+                c.Table(0, rows, width)
+                if padding_id == NO_PADDING
+                else c.Table(c.HAS_PADDING_ID, rows, width, padding_id)
+                for rows, width, padding_id in spec.tables
+            ]
+        )
+        features = _array([c.Feature(pooling, table) for table, pooling in spec.features])
+        described = c.LayoutSpec(
+            dtype, addressof(tables), len(tables), addressof(features), len(features)
+        )
+        if gpu is not None:
+            described.device, described.device_index = c.DEVICE_CUDA, gpu
+        self.spec = spec
+        self.handle = ctypes.c_void_p()
+        check(library.tbe_layout_create(byref(described), byref(self.handle)))
+        _release_with(self, library.tbe_layout_destroy, self.handle)
+
+    def allocate(self, size: int) -> "ctypes.Array[ctypes.c_char]":
+        """Zeros on huge pages, for a CPU layout. They last as long as anything refers to them."""
+        buffer = c.Buffer()
+        check(library.tbe_buffer_alloc(self.handle, max(size, 1), byref(buffer)))
+        memory = (ctypes.c_char * size).from_address(buffer.data)
+        _release_with(memory, library.tbe_buffer_free, byref(buffer))
+        return memory
+
+    def workspace_bytes(self, batch: Any) -> int:
+        size = ctypes.c_size_t()
+        bags = batch.num_offsets - 1
+        check(library.tbe_workspace_bytes(self.handle, batch.num_ids, bags, byref(size)))
+        return size.value

@@ -1,0 +1,145 @@
+"""The shapes of a set of tables and the features that read them, checked in Python's terms."""
+
+import json
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+from ._library import MEAN, NONE, SUM
+
+T = TypeVar("T")
+
+POOLING_NAMES = {"sum": SUM, "mean": MEAN, "none": NONE}
+NO_PADDING = -1
+
+# Pickles and exported programs hold the text, so every version of it has to stay readable.
+_TEXT_VERSION = 1
+
+
+class Table(NamedTuple):
+    rows: int
+    width: int
+    padding_id: int
+
+
+class Feature(NamedTuple):
+    table: int
+    pooling: int
+
+
+def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    """In [low, high). ctypes would silently cut a larger one down to its C type."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}, and must be an integer") from None
+    if not low <= number < high:
+        raise ValueError(f"{name} is {number}, outside [{low}, {high})")
+    return number
+
+
+def skips_bad_ids(on_bad_index: str) -> bool:
+    if on_bad_index not in ("error", "skip"):
+        raise ValueError(f"on_bad_index is {on_bad_index!r}; use 'error' or 'skip'")
+    return on_bad_index == "skip"
+
+
+def _one_each(value: T | Iterable[T], count: int, name: str, of_what: str) -> list[Any]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [value] * count
+    values = list(value)
+    if len(values) != count:
+        raise ValueError(f"{name} has {len(values)} entries for {count} {of_what}")
+    return values
+
+
+def _read_table(index: int, shape: Any, padding_idx: Any) -> Table:
+    try:
+        rows, width = shape
+    except (TypeError, ValueError):
+        raise ValueError(f"table {index} is {shape!r}, and must be (rows, width)") from None
+    rows = whole_number(rows, f"table {index}'s number of rows", 0, 2**62)
+    width = whole_number(width, f"table {index}'s width", 1, 2**31)
+    if padding_idx is None:
+        return Table(rows, width, NO_PADDING)
+    padding_id = whole_number(padding_idx, f"table {index}'s padding_idx", -rows, rows)
+    return Table(rows, width, padding_id % rows)
+
+
+def _read_pooling(pooling: Any) -> int:
+    """A name, or a number as in any library's PoolingMode."""
+    code = POOLING_NAMES.get(pooling) if isinstance(pooling, str) else pooling
+    if code is None or code not in POOLING_NAMES.values():
+        raise ValueError(f"pooling {pooling!r} is not supported; use sum, mean or none")
+    return int(code)
+
+
+@dataclass(frozen=True)
+class Spec:
+    tables: tuple[Table, ...]
+    features: tuple[Feature, ...]
+
+    @classmethod
+    def from_arguments(
+        cls,
+        shapes: Iterable[Sequence[int]],
+        feature_table_map: Iterable[int] | None,
+        pooling: object,
+        padding_idx: object,
+    ) -> "Spec":
+        shapes = list(shapes)
+        paddings = _one_each(padding_idx, len(shapes), "padding_idx", "tables")
+        tables = tuple(map(_read_table, range(len(shapes)), shapes, paddings))
+        read = list(range(len(tables)) if feature_table_map is None else feature_table_map)
+        if not tables or not read:
+            raise ValueError("there must be at least one table and one feature")
+        poolings = _one_each(pooling, len(read), "the pooling", "features")
+        features = tuple(
+            Feature(
+                whole_number(table, f"feature_table_map[{f}]", 0, len(tables)),
+                _read_pooling(poolings[f]),
+            )
+            for f, table in enumerate(read)
+        )
+        spec = cls(tables, features)
+        if len({feature.pooling == NONE for feature in features}) > 1:
+            raise ValueError("pooling none cannot be mixed with sum or mean")
+        if not spec.is_pooled and len(widths := sorted(set(spec.feature_widths))) > 1:
+            raise ValueError(f"pooling none needs one width, and the features have {widths}")
+        return spec
+
+    @classmethod
+    def from_text(cls, text: str) -> "Spec":
+        version, *parts = json.loads(text)
+        if version != _TEXT_VERSION:
+            raise ValueError(f"these tables were saved in format {version}, by a newer densetbe")
+        return cls(tuple(map(Table._make, parts[0])), tuple(map(Feature._make, parts[1])))
+
+    @cached_property
+    def text(self) -> str:
+        return json.dumps([_TEXT_VERSION, self.tables, self.features], separators=(",", ":"))
+
+    @cached_property
+    def is_pooled(self) -> bool:
+        return self.features[0].pooling != NONE
+
+    @cached_property
+    def feature_widths(self) -> list[int]:
+        return [self.tables[feature.table].width for feature in self.features]
+
+    @cached_property
+    def total_width(self) -> int:
+        return sum(self.feature_widths)
+
+    @cached_property
+    def table_starts(self) -> list[int]:
+        """In elements of the packed buffer, with its length at the end."""
+        return [0, *accumulate(table.rows * table.width for table in self.tables)]
+
+    def check_table_shape(self, table: int, shape: Sequence[int], name: str) -> None:
+        expected = self.tables[table][:2]
+        if tuple(shape) != expected:
+            raise ValueError(f"{name} has shape {tuple(shape)}, and table {table} is {expected}")

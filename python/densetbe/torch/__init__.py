@@ -1,0 +1,33 @@
+"""A PyTorch module that takes the place of FBGEMM's dense table-batched embedding."""
+
+try:
+    import torch as _torch
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError(
+        "densetbe.torch needs PyTorch: pip install torch", name="torch"
+    ) from None
+
+# The first with torch_parallel_for and Tensor.grad_dtype.
+if tuple(map(int, _torch.__version__.split(".")[:2])) < (2, 10):
+    raise ImportError(f"densetbe.torch needs PyTorch 2.10 or later; this is {_torch.__version__}")
+
+from ._devices import check_faults
+from ._enums import PoolingMode, SparseType
+from ._module import DenseTableBatchedEmbeddingBagsCodegen
+from ._torchrec import use_in_torchrec
+
+DenseTBE = DenseTableBatchedEmbeddingBagsCodegen
+
+__all__ = [
+    "DenseTBE",
+    "DenseTableBatchedEmbeddingBagsCodegen",
+    "PoolingMode",
+    "SparseType",
+    "check_faults",
+    "use_in_torchrec",
+]
+
+# Pickles name the classes by their public path, so that their files may move.
+DenseTBE.__module__ = PoolingMode.__module__ = SparseType.__module__ = __name__

@@ -1,0 +1,66 @@
+"""Reads the options of nn.EmbeddingBag modules."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+T = TypeVar("T")
+
+Bags = Iterable[nn.Module] | Mapping[str, nn.Module] | nn.ModuleDict
+
+# Each with the value that leaves it off.
+_UNSUPPORTED = {"max_norm": None, "scale_grad_by_freq": False, "sparse": False}
+
+
+def _checked(name: str, bag: object) -> nn.EmbeddingBag:
+    if not isinstance(bag, nn.EmbeddingBag):
+        raise TypeError(f"bag {name} is {type(bag).__name__}, and must be nn.EmbeddingBag")
+    if bag.mode not in ("sum", "mean"):
+        raise ValueError(f"bag {name}: mode={bag.mode!r} is not supported; use 'sum' or 'mean'")
+    for option, off in _UNSUPPORTED.items():
+        if getattr(bag, option) != off:
+            raise ValueError(f"bag {name}: {option}={getattr(bag, option)} is not supported")
+    return bag
+
+
+def _common(values: Iterable[T], what: str, remedy: str) -> T:
+    first, *others = dict.fromkeys(values)
+    if others:
+        raise ValueError(f"the bags differ in {what}: {first} and {others[0]}; {remedy}")
+    return first
+
+
+def read_bags(bags: Bags, options: dict[str, Any]) -> tuple[dict[str, Any], list[Tensor], bool]:
+    """The module's arguments, its tables, and whether they train. Tied bags share a table."""
+    named = bags.items() if isinstance(bags, Mapping | nn.ModuleDict) else enumerate(bags)
+    features = {str(name): _checked(str(name), bag) for name, bag in named}
+    if not features:
+        raise ValueError("there must be at least one bag")
+    weights = {name: bag.weight for name, bag in features.items()}
+    owners: dict[Tensor, str] = {}
+    for name, weight in weights.items():
+        owner = owners.setdefault(weight, name)
+        if features[owner].padding_idx != features[name].padding_idx:
+            raise ValueError(f"bags {owner} and {name} share a weight, and differ in padding_idx")
+    tables = list(owners)
+    table_of = {table: index for index, table in enumerate(tables)}
+
+    arguments: dict[str, Any] = {
+        "embedding_specs": [table.shape for table in tables],
+        "feature_table_map": [table_of[weight] for weight in weights.values()],
+        "pooling_mode": [bag.mode for bag in features.values()],
+        "padding_idx": [features[name].padding_idx for name in owners.values()],
+        "table_names": list(owners.values()),
+    }
+    if "weights_precision" not in options:
+        dtypes = (table.dtype for table in tables)
+        arguments["weights_precision"] = _common(dtypes, "dtype", "pass weights_precision")
+    if "device" not in options and not options.get("use_cpu"):
+        arguments["device"] = _common((table.device for table in tables), "device", "pass device")
+    trains = _common(
+        (table.requires_grad for table in tables),
+        "requires_grad",
+        "put the frozen ones in a module of their own",
+    )
+    return arguments | options, tables, trains

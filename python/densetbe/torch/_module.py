@@ -1,0 +1,358 @@
+"""The module: FBGEMM's interface over one packed parameter."""
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from .._batch import flatten_batch_sizes
+from .._spec import Spec, skips_bad_ids
+from . import _loading, _ops
+from ._ddp import watch_for_ddp
+from ._devices import DTYPES, Cpu, read_spec, runner_for
+from ._embedding_bags import Bags, read_bags
+from ._enums import DTYPE_OF_NUMBER, PoolingMode, Precision, SparseType, read_precision
+
+Self = TypeVar("Self", bound="DenseTableBatchedEmbeddingBagsCodegen")
+
+# By id, which is all of a module that torch.compile can hand to a function while it traces.
+with_fp32_gradient: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+
+
+def _choose_device(device: torch.device | str | int | None, use_cpu: bool) -> torch.device:
+    if device is None:
+        device = "cpu" if use_cpu else torch.get_default_device()
+        if not use_cpu and device == torch.device("cpu") and torch.cuda.is_available():
+            device = "cuda"
+    device = torch.device(device)
+    if use_cpu and device.type == "cuda":
+        raise ValueError(f"use_cpu is True, and device is {device}")
+    return torch.empty(0, device=device).device  # with the current GPU's index
+
+
+def _read_table_names(names: Iterable[str] | None, count: int) -> list[str]:
+    names = list(map(str, range(count)) if names is None else names)
+    if len(names) != count or len(set(names)) != count or not all(type(n) is str for n in names):
+        raise ValueError(f"table_names must be {count} different strings, one for each table")
+    return names
+
+
+class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
+    """Many embedding tables in one flat parameter, standard normal at first, looked up at once.
+
+    Args:
+        embedding_specs: (rows, width) of each table.
+        feature_table_map: The table that each feature reads. By default, a feature per table.
+        weights_precision: FP32, FP16 or BF16, as a SparseType (FBGEMM's too) or a torch.dtype.
+        pooling_mode: For all features, or for each.
+        use_cpu: Otherwise the tables go to torch's default device, or a GPU if there is one.
+        output_dtype: As weights_precision. Sums are FP32 whatever the two are.
+        use_mtia: Must be False.
+        device: The CPU, a GPU or "meta".
+        grad_dtype: FP32 gives 16-bit tables an FP32 gradient. By default it has their type.
+        padding_idx: An id to ignore or None, for all tables or for each. A negative one counts
+            from the end.
+        on_bad_index: Whether an id outside its table raises IndexError, or is ignored and
+            counted. See check_faults() for both, and for when a GPU raises.
+        table_names: The keys of table_dict(). By default "0", "1" and so on.
+    """
+
+    weights: nn.Parameter
+    D_offsets: Tensor
+    feature_dims: Tensor
+    hash_size_cumsum: Tensor
+    weights_offsets: Tensor
+
+    # The weights that it was made for, and the carrier. Only a compiled backward needs one.
+    _carrier: tuple[Tensor, Tensor] | None
+
+    def __init__(
+        self,
+        embedding_specs: Iterable[Sequence[int]],
+        feature_table_map: Iterable[int] | None = None,
+        weights_precision: Precision = SparseType.FP32,
+        pooling_mode: int | str | Iterable[int | str] = PoolingMode.SUM,
+        use_cpu: bool = False,
+        output_dtype: Precision = SparseType.FP32,
+        use_mtia: bool = False,
+        *,
+        device: torch.device | str | int | None = None,
+        grad_dtype: Precision | None = None,
+        padding_idx: int | Iterable[int | None] | None = None,
+        on_bad_index: Literal["error", "skip"] = "error",
+        table_names: Iterable[str] | None = None,
+    ) -> None:
+        super().__init__()
+        if use_mtia:
+            raise ValueError("use_mtia is not supported; use the CPU or CUDA")
+        spec = Spec.from_arguments(embedding_specs, feature_table_map, pooling_mode, padding_idx)
+        dtype = read_precision(weights_precision, "weights_precision").as_dtype()
+        gradient = None if grad_dtype is None else read_precision(grad_dtype, "grad_dtype")
+        if gradient and gradient.as_dtype() not in (torch.float32, dtype):
+            raise ValueError(f"grad_dtype is {gradient}, and must be FP32 or the tables' type")
+        Cpu.layout(spec.text, dtype)  # which refuses sizes past the library's limits
+
+        # These attributes are what a pickle holds, so they are plain values.
+        self._spec_text = spec.text
+        self._skips_bad_ids = skips_bad_ids(on_bad_index)
+        self._has_fp32_gradient = gradient is SparseType.FP32
+        self.output_dtype = read_precision(output_dtype, "output_dtype").as_int()
+        self.table_names = _read_table_names(table_names, len(spec.tables))
+        self.embedding_specs = [(table.rows, table.width) for table in spec.tables]
+        self.feature_table_map = [feature.table for feature in spec.features]
+        self.weights_physical_offsets = list(spec.table_starts)
+        self.total_D = spec.total_width
+        self.max_D = max(table.width for table in spec.tables)
+        self.total_hash_size_bits = sum(table.rows for table in spec.tables).bit_length()
+        self._allocate(dtype, _choose_device(device, use_cpu))
+        self.reset_parameters()
+
+    @classmethod
+    def from_embedding_bags(cls: type[Self], bags: Bags, **options: Any) -> Self:
+        """A copy of a list or dict of nn.EmbeddingBag, with a feature for each.
+
+        `options` go to the constructor. By default the tables keep the bags' type and device.
+        """
+        arguments, tables, trains = read_bags(bags, options)
+        device = _choose_device(arguments.pop("device", None), arguments.get("use_cpu", False))
+        module = cls(**arguments, device="meta")  # draws no random numbers
+        module._allocate(module.weights.dtype, device)
+        module.load_table_dict(dict(zip(module.table_names, tables, strict=True)))
+        return module.requires_grad_(trains)
+
+    # ---- Looking up
+
+    def forward(
+        self,
+        indices: Tensor,
+        offsets: Tensor,
+        per_sample_weights: Tensor | None = None,
+        feature_requires_grad: Tensor | None = None,
+        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+    ) -> Tensor:
+        """Pools a batch of B samples into [B, total_D].
+
+        Feature f of sample b is indices[offsets[f * B + b] : offsets[f * B + b + 1]]. Without
+        pooling, the result has a row per id. With batch sizes by [feature][rank], it is flat, in
+        the order rank, feature, sample. A zero in feature_requires_grad zeroes the gradient of
+        that feature's per-sample weights.
+        """
+        num_features = len(self.feature_table_map)
+        sizes = None
+        if batch_size_per_feature_per_rank is not None:
+            sizes = flatten_batch_sizes(batch_size_per_feature_per_rank, num_features)
+        if feature_requires_grad is not None and feature_requires_grad.shape != (num_features,):
+            raise ValueError(f"feature_requires_grad must have the shape ({num_features},)")
+        weights, carrier = (
+            self._route_gradient() if self._has_fp32_gradient else (self.weights, None)
+        )
+        output: Tensor = _ops.lookup(
+            weights,
+            indices,
+            offsets,
+            None if per_sample_weights is None else per_sample_weights.float(),
+            sizes,
+            self._spec_text,
+            self._skips_bad_ids,
+            DTYPE_OF_NUMBER[self.output_dtype],
+            feature_requires_grad,
+            carrier,
+        )
+        return output
+
+    def _route_gradient(self) -> tuple[Tensor, Tensor | None]:
+        """The weights to look up in, and the carrier of their FP32 gradient if it needs one."""
+        weights = self.weights
+        is_own = isinstance(weights, nn.Parameter)  # and not passed by torch.func, or traced by fx
+        if not (is_own and torch.is_grad_enabled() and weights.requires_grad):
+            return weights, None
+        if weights.dtype == torch.float32:
+            return weights, None
+        if torch.compiler.is_compiling():
+            from ._carrier import make_carrier
+
+            if not make_carrier(id(self)):
+                return weights, None
+            if self._carrier is not None and self._carrier[0] is weights:
+                return weights.detach(), self._carrier[1]
+        elif weights.grad_dtype != weights.dtype:
+            return weights, None
+        raise RuntimeError(
+            "grad_dtype is FP32, and the weights were swapped for a parameter that would round "
+            "the gradient. With FSDP, upgrade PyTorch, or shard FP32 tables and set param_dtype"
+        )
+
+    # ---- The tables
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weights)
+
+    def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
+        nn.init.uniform_(self.weights, min_val, max_val)
+
+    def split_embedding_weights(self) -> list[Tensor]:
+        """A writable view of each table."""
+        if hasattr(self.weights, "device_mesh"):
+            raise RuntimeError(
+                "the tables are sharded, so no rank holds a whole one; use them before "
+                "fully_shard(), or gather the state dict and load it into a second module"
+            )
+        return _loading.split(self._spec, self.weights.detach())
+
+    def table_dict(self, key: str = "{}") -> dict[str, Tensor]:
+        """A writable view of each table. Its key is `key`, with its name in place of {}."""
+        return dict(zip(self._keys(key), self.split_embedding_weights(), strict=True))
+
+    def load_table_dict(self, tensors: Mapping[str, Tensor], key: str = "{}") -> None:
+        """Copies in every table, converting its type. After an error, nothing has changed.
+
+        Entries that do not fit the pattern `key` are ignored, so that a whole model's state dict
+        will do, with a key such as "emb_l.{}.weight".
+        """
+        targets = self.table_dict(key)
+        before, after = key.split("{}")
+        missing = [name for name in targets if name not in tensors]
+        offered = (name for name in tensors if name.startswith(before) and name.endswith(after))
+        unexpected = [name for name in offered if name not in targets]
+        if missing or unexpected:
+            raise ValueError(f"missing tables: {missing}; unexpected tables: {unexpected}")
+        sources = [torch.as_tensor(tensors[name]).detach() for name in targets]
+        for index, (name, source) in enumerate(zip(targets, sources, strict=True)):
+            self._spec.check_table_shape(index, source.shape, repr(name))
+            if source.is_meta != self.weights.is_meta:
+                raise ValueError(
+                    f"{name!r} is on {source.device} and the tables are on {self.weights.device}; "
+                    "the meta device holds no values"
+                )
+        _loading.check_range(sources, self.weights.dtype, self.table_names)
+        # A source may be a view of another of these tables, which would be overwritten first.
+        own = self.weights.untyped_storage().data_ptr()
+        sources = [s.clone() if s.untyped_storage().data_ptr() == own else s for s in sources]
+        for target, source in zip(targets.values(), sources, strict=True):
+            target.copy_(source)
+
+    def _keys(self, key: str) -> list[str]:
+        if key.count("{}") != 1:
+            raise ValueError(f"key is {key!r}, and needs one {{}} for the table's name")
+        return [key.replace("{}", name) for name in self.table_names]
+
+    # ---- Members that follow from the weights and the spec
+
+    @property
+    def weights_precision(self) -> SparseType:
+        return SparseType.from_dtype(self.weights.dtype)
+
+    @property
+    def grad_dtype(self) -> torch.dtype:
+        return torch.float32 if self._has_fp32_gradient else self.weights.dtype
+
+    @property
+    def pooling_mode(self) -> PoolingMode | list[PoolingMode]:
+        """A list only where the features differ."""
+        modes = [PoolingMode(feature.pooling) for feature in self._spec.features]
+        return modes[0] if len(set(modes)) == 1 else modes
+
+    @property
+    def current_device(self) -> torch.device:
+        return self.weights.device
+
+    @property
+    def use_cpu(self) -> bool:
+        return self.weights.is_cpu
+
+    @property
+    def _spec(self) -> Spec:
+        return read_spec(self._spec_text)
+
+    def extra_repr(self) -> str:
+        return (
+            f"tables={len(self.embedding_specs)}, features={len(self.feature_table_map)}, "
+            f"total_D={self.total_D}, dtype={self.weights.dtype}"
+        )
+
+    # ---- Staying whole as PyTorch converts, loads and copies the module
+
+    def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
+        if device.type == "meta":
+            values = torch.empty(self._spec.table_starts[-1], dtype=dtype, device=device)
+        else:
+            runner = runner_for(device)
+            values = runner.zeros(runner.layout(self._spec_text, dtype), dtype)
+        self.weights = nn.Parameter(values)
+
+    def _adopt_weights(self) -> None:
+        """Restores what a new or converted parameter lacks, and what to_empty() has wiped."""
+        weights = self.weights
+        self._carrier = None
+        for name, buffer in _loading.layout_buffers(self._spec, weights.device).items():
+            self.register_buffer(name, buffer)
+        if self._has_fp32_gradient:
+            weights.grad_dtype = torch.float32
+            with_fp32_gradient[id(self)] = self
+            watch_for_ddp()
+        if weights.is_cuda and weights.dtype in DTYPES and _loading.holds_values(weights):
+            # Now, as the first lookup may be inside a graph capture.
+            runner_for(weights.device).layout(self._spec_text, weights.dtype)
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        if name == "weights" and param is not None:
+            self._adopt_weights()
+
+    def _check_range(self, weights: Tensor, dtype: torch.dtype) -> None:
+        if _loading.holds_values(weights) and weights.shape == self.weights.shape:
+            _loading.check_range(_loading.split(self._spec, weights), dtype, self.table_names)
+
+    def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        weights = self.weights
+        dtype = fn(torch.empty(0, dtype=weights.dtype, device=weights.device)).dtype
+        if dtype not in DTYPES:
+            raise TypeError(f"the tables cannot become {dtype}; use FP32, FP16 or BF16")
+        self._check_range(weights.detach(), dtype)
+        self._carrier = None
+        # PyTorch would convert the gradient along with the weights.
+        gradient = weights.grad if self._has_fp32_gradient else None
+        if gradient is not None:
+            weights.grad = None
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            self._adopt_weights()
+            if gradient is not None and not gradient.is_meta:
+                self.weights.grad = gradient.to(self.weights.device)
+        return self
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        saved = state_dict.get(prefix + "weights")
+        try:
+            _loading.check_same_layout(self._spec, state_dict, prefix)
+            if isinstance(saved, Tensor) and not local_metadata.get("assign_to_params_buffers"):
+                self._check_range(saved.detach(), self.weights.dtype)
+        except (OverflowError, TypeError, ValueError) as error:
+            error_msgs.append(f"{prefix}weights was not loaded: {error}")
+            return
+        self._carrier = None
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        self._adopt_weights()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        del state["_carrier"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._adopt_weights()

@@ -1,0 +1,58 @@
+"""Turns ratings into the model's inputs. A sample knows only its user's earlier ratings."""
+
+import math
+from itertools import groupby
+from typing import NamedTuple
+
+import torch
+from ratings import Rating
+from torch import Tensor
+
+LIKED = 4.0  # stars
+HISTORY = 20  # liked movies in a bag, at most
+
+
+class Sample(NamedTuple):
+    bags: tuple[list[int], ...]  # the user, the movie, and the movies liked before
+    dense: tuple[float, ...]  # the user's earlier ratings: count, mean, and mean of the last few
+    label: bool
+
+
+class Dataset(NamedTuple):
+    train: list[Sample]
+    held_out: list[Sample]  # each user's last fifth
+    users: int
+    movies: int
+
+
+def make_dataset(ratings: list[Rating]) -> Dataset:
+    row_of = {movie: row for row, movie in enumerate(sorted({r.movie for r in ratings}))}
+    train: list[Sample] = []
+    held_out: list[Sample] = []
+    ordered = sorted(ratings, key=lambda r: (r.user, r.time, r.movie))
+    by_user = [list(own) for _, own in groupby(ordered, key=lambda r: r.user)]
+    for user, own in enumerate(by_user):
+        liked: list[int] = []
+        total = recent = 0.0
+        for count, rating in enumerate(own):
+            movie, label = row_of[rating.movie], rating.stars >= LIKED
+            dense = math.log1p(count) / 4, total / (count + 1), recent
+            sample = Sample(([user], [movie], liked[-HISTORY:]), dense, label)
+            (train if count < len(own) - len(own) // 5 else held_out).append(sample)
+            liked += [movie] * label
+            total += rating.stars - LIKED
+            recent += (rating.stars - LIKED - recent) / 4
+    if len({sample.label for sample in held_out}) < 2:
+        raise ValueError("too few ratings: the held-out ones need both a like and a dislike")
+    return Dataset(train, held_out, len(by_user), len(row_of))
+
+
+def collate(samples: list[Sample], device: torch.device) -> tuple[Tensor, ...]:
+    """Dense features, indices, offsets and labels. Bags go by feature, and then by sample."""
+    bags = [bag for feature in zip(*(s.bags for s in samples), strict=True) for bag in feature]
+    return (
+        torch.tensor([sample.dense for sample in samples], device=device),
+        torch.tensor([row for bag in bags for row in bag], device=device),
+        torch.tensor([0, *map(len, bags)], device=device).cumsum(0),
+        torch.tensor([float(sample.label) for sample in samples], device=device),
+    )

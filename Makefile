@@ -2,8 +2,9 @@
 #
 #   make              the libraries, examples and benchmarks, in build/release
 #   make demo         the recommender; RATINGS=path/to/ratings.csv for real data; ARGS="--device cuda"
-#   make test         the tests; test-full adds the slow ones and every check below
-#   make test-asan    the tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
+#   make test         the tests: test-c and test-python; test-full adds the slow ones and all below
+#   make test-peers   the Python package against FBGEMM and TorchRec; test-package, as pip installs it
+#   make test-asan    the C tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
@@ -20,12 +21,15 @@ export PATH := $(CURDIR)/build/tools/cuda/toolkit/bin:$(PATH)
 setup = scripts/setup build $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench footprint gpu-check install test test-asan test-tsan test-clang test-full lint format clean
+.PHONY: all demo bench footprint gpu-check install lint format clean
+.PHONY: test test-c test-python test-peers test-package test-asan test-tsan test-clang test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
 build = cmake -S . -B build/$(1) --log-level=WARNING $(2) >&2 && \
         cmake --build build/$(1) --parallel $(JOBS) >&2
 run_tests = cd build/$(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(2)
+# $(call pytest,ENVIRONMENT,PACKAGE), on a package that the test build has staged.
+pytest = PYTHONPATH="$(CURDIR)/build/test/$(2)" build/tools/$(1)/bin/python -m pytest -q
 
 # Warnings are errors in CI alone, so that a newer compiler's new warning never stops a user.
 TESTING = -DTBE_BUILD_TESTS=ON -DTBE_EMULATOR=$(CUDA) -DTBE_WERROR=$(if $(CI),ON,OFF)
@@ -51,10 +55,31 @@ gpu-check:
 install: all
 	cmake --install build/release
 
-test:
+test: test-c test-python
+
+.PHONY: test-build
+test-build:
 	@$(setup) test
+	@rm -rf build/test/emulated_package # this build may have no emulator
 	@$(call build,test,$(TESTING) -DTBE_CUDA=$(CUDA))
+
+test-c: test-build
 	@$(call run_tests,test,-E slow)
+
+test-python: test-build
+	@scripts/setup python
+	@$(call pytest,python,package)
+	@if [ -d build/test/emulated_package ]; then $(call pytest,python,emulated_package) --device=emulated; \
+	 else echo "skipped: the Python tests on the CUDA emulator, which this build lacks"; fi
+
+test-peers: test-build
+	@scripts/setup peers
+	@$(call pytest,peers,package) --disable-warnings tests/python/peers
+
+test-package:
+	@$(setup) test git python oldest
+	@bash tests/programs/python_package.sh "$(CURDIR)" "$(CURDIR)"/build/tools/python/bin/python \
+	    "$(CURDIR)"/build/tools/oldest/bin/python
 
 test-asan:
 	@$(setup) test
@@ -72,12 +97,12 @@ test-clang:
 	@$(call build,clang,$(TESTING) -DCMAKE_C_COMPILER=clang -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF)
 	@$(call run_tests,clang,-E slow)
 
-test-full: test test-asan test-tsan test-clang lint
+test-full: test test-peers test-package test-asan test-tsan test-clang lint
 	@$(call run_tests,test,-R slow)
-	@$(MAKE) gpu-check ARGS=--emulated
+	@$(MAKE) gpu-check ARGS=--emulated PYTHON=build/tools/python/bin/python
 
 lint:
-	@$(setup) test lint
+	@$(setup) test lint python
 	@cmake -S . -B build/lint --log-level=WARNING $(TESTING) -DTBE_CUDA=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@scripts/lint build/lint $(JOBS)
 

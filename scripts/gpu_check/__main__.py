@@ -77,6 +77,7 @@ def main() -> int:
         (steps.build, 180),
         (steps.cases, 150),
         (steps.graphs, 30),
+        (steps.python, 120),
         (steps.sanitizer, 60),
         (steps.benchmark, 90),
         (steps.pytorch, 80),

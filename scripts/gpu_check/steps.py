@@ -59,6 +59,12 @@ def verdicts(rows: list[Row]) -> str:
     return table(rows, ["measure", "figure", "target", "met"])
 
 
+def require_modules(*names: str) -> None:
+    for name in names:
+        if not importlib.util.find_spec(name):
+            raise Skipped(f"{sys.executable} has no {name}; PYTHON= names another.")
+
+
 @dataclass
 class Steps:
     report: Report
@@ -97,9 +103,7 @@ class Steps:
             self.report.run(command, outlasts_step=name != "main")
 
     def build(self) -> Iterator[str]:
-        self.build_in(
-            "main", "", ["all", "tbe_emulated_shared"] if self.emulated else ["all"], CORES
-        )
+        self.build_in("main", "", ["all"], CORES)
         yield f"For CUDA architecture {self.architecture}."
         # The sweep's builds run beside the steps that time nothing, if all fit there at once.
         if self.builds_ahead and 3 * len(VARIANTS) <= CORES:
@@ -198,22 +202,33 @@ class Steps:
         rows = json.loads(self.report.run([self.program("bench", "footprint"), *flags]))
         yield table(rows, list(rows[0]))
 
+    def run_python(self, package: str, arguments: Command, stdin: str = "") -> str:
+        """With this Python's own PyTorch, and a package that the build has staged."""
+        path = filter(None, [str(self.folder / "main" / package), os.environ.get("PYTHONPATH")])
+        command = [sys.executable, "-B", *arguments]
+        return self.report.run(command, stdin, PYTHONPATH=os.pathsep.join(path))
+
+    def python(self) -> Iterator[str]:
+        require_modules("torch", "numpy", "pytest")
+        package, device = ("emulated_package", "emulated") if self.emulated else ("package", "cuda")
+        tests: Command = [
+            "-m",
+            "pytest",
+            "--tb=short",
+            SOURCE / "tests/python",
+            f"--device={device}",
+        ]
+        lines = self.run_python(package, tests).splitlines()
+        yield "\n\n".join([*(line for line in lines if line.startswith("torch ")), lines[-1]])
+
     def pytorch(self) -> Iterator[str]:
-        if not importlib.util.find_spec("torch"):
-            raise Skipped(f"{sys.executable} has no PyTorch; PYTHON= names another.")
+        require_modules("torch", "numpy")
         wait(self.variant_builds)
         shapes = self.report.run(
             [self.program("bench", "speed"), "--describe", ALL_SHAPES, *self.small()]
         )
-        library = "tests/emulator/libtbe_emulated.so" if self.emulated else "src/libtbe.so"
-        command: Command = [
-            sys.executable,
-            "-B",
-            SOURCE / "bench/pytorch/compare.py",
-            self.folder / "main" / library,
-        ]
-        flags = ["--emulated", "--rounds", "1"] if self.emulated else []
-        output = self.report.run([*command, *flags], shapes)
+        flags = ["--device", "cpu", "--rounds", "1"] if self.emulated else []
+        output = self.run_python("package", [SOURCE / "bench/pytorch/compare.py", *flags], shapes)
         rows: list[Row] = [json.loads(line) for line in output.splitlines()]
         yield table(rows, list(dict.fromkeys(key for row in rows for key in row)))
         if any("error" in row for row in rows):

@@ -24,12 +24,15 @@ target_include_directories(tbe_emulated PUBLIC ${PROJECT_SOURCE_DIR}/include
 target_link_libraries(tbe_emulated PUBLIC m ${CMAKE_DL_LIBS})
 set_target_properties(emulator tbe_emulated PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
-# For rehearsing the comparison with PyTorch, which loads the library at run time.
+# For the Python tests, which load the library at run time.
 add_library(tbe_emulated_shared SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:tbe_objects>)
 target_link_libraries(tbe_emulated_shared PRIVATE tbe_emulated)
 # Or PyTorch's own CUDA runtime would take the stand-in's place.
 target_link_options(tbe_emulated_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
 set_target_properties(tbe_emulated_shared PROPERTIES OUTPUT_NAME tbe_emulated)
+if(TBE_BUILD_PYTHON AND NOT TBE_SANITIZE)
+  tbe_stage_package(emulated_package tbe_emulated_shared)
+endif()
 
 add_executable(planted_bugs)
 emulate(planted_bugs planted_bugs.cu)

@@ -21,6 +21,10 @@ int64_t emulator_live_allocations(void);
 /* Over all streams: what is queued and has not run. */
 int64_t emulator_queued_work(void);
 
+/* From now on all host memory counts as managed, and work runs as it is queued. That lets CPU
+ * tensors stand in for CUDA ones. The prefix exports it from the shared library. */
+void tbe_emulator_share_host_memory(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -37,6 +37,7 @@ struct allocation {
 
 std::map<const char *, allocation> allocations;
 size_t bytes_used[EMULATED_GPUS];
+bool is_host_memory_shared = false;
 
 /* The allocation that holds the whole range, or null. */
 const allocation *holder(const void *start, size_t bytes) {
@@ -129,6 +130,8 @@ bool is_readable(const void *address) {
 
 } // namespace
 
+bool shares_host_memory() { return is_host_memory_shared; }
+
 void open_device_memory(int device, bool is_open) {
     for (const auto &entry : allocations) {
         if (entry.second.device == device) {
@@ -154,6 +157,8 @@ void check_no_host_pointers(const void *parameters, size_t bytes) {
 } // namespace emulator
 
 using namespace emulator;
+
+void tbe_emulator_share_host_memory(void) { is_host_memory_shared = true; }
 
 int64_t emulator_live_allocations(void) { return static_cast<int64_t>(allocations.size()); }
 
@@ -188,6 +193,9 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
         attributes->type = !memory                    ? cudaMemoryTypeUnregistered
                            : memory->device == pinned ? cudaMemoryTypeHost
                                                       : cudaMemoryTypeDevice;
+        if (!memory && is_host_memory_shared) {
+            attributes->type = cudaMemoryTypeManaged;
+        }
         attributes->device = memory ? memory->device : cudaInvalidDeviceId;
         return cudaSuccess;
     });
@@ -196,10 +204,10 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const vo
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
     return runtime_call([&] {
         const allocation *memory = holder(devPtr, count);
-        if (!memory) {
+        if (!memory && !is_host_memory_shared) {
             return cudaErrorInvalidValue;
         }
-        if (value == 0 && count >= sparse_bytes && count == memory->bytes) {
+        if (memory && value == 0 && count >= sparse_bytes && count == memory->bytes) {
             return queue(
                 stream, [whole = *memory] { madvise(whole.pages(), whole.span(), MADV_DONTNEED); });
         }

@@ -14,6 +14,7 @@ cudaError_t runtime_call(const std::function<cudaError_t()> &body);
 
 /* The rest need that lock. */
 int current_device();
+bool shares_host_memory();
 
 /* Work runs only once somebody waits for its stream, so a missing wait shows as stale data. */
 cudaError_t queue(cudaStream_t stream, std::function<void()> work);

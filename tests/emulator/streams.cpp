@@ -79,6 +79,9 @@ cudaError_t queue(cudaStream_t stream, std::function<void()> work) {
         return cudaErrorStreamCaptureInvalidated;
     }
     (target.capture ? target.capture->nodes : target.queued).push_back(std::move(work));
+    if (shares_host_memory()) {
+        finish(&target);
+    }
     return cudaSuccess;
 }
 
@@ -112,7 +115,9 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *parameter
         if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > most_block_threads) {
             return cudaErrorInvalidConfiguration;
         }
-        check_no_host_pointers(parameters, bytes);
+        if (!shares_host_memory()) {
+            check_no_host_pointers(parameters, bytes);
+        }
         return queue(config.stream, [grid, block, body = std::move(thread_body)] {
             run_grid(
                 grid.x, block.x,

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Usage: python_package.sh SOURCE PYTHON...   Each Python has pytest and its own version of PyTorch.
+# The package installs in three ways and runs the README's examples, and one wheel passes the tests
+# under every Python.
+# shellcheck source=tests/programs/common.sh
+. "$(dirname "$0")/common.sh"
+source=$1
+shift
+unset PYTHONPATH
+
+# example N: the README's Nth block of Python. Its comments "# prints TEXT" give its output.
+example() { awk -v n="$1" '/^```/ { inside = $0 == "```python" && ++seen == n; next } inside' "$source/README.md"; }
+run_example() {
+    example "$2" >example.py
+    sed -n 's/.*# prints //p' example.py | grep . >expected.txt || fail "example $2 prints nothing"
+    "$1/bin/python" example.py | diff expected.txt - || fail "example $2 differs in $1"
+}
+
+torch_folder=$("$1" -c 'import site; print(site.getsitepackages()[0])')
+
+# try_install FOLDER REQUIREMENT. PyTorch is only lent afterwards, which saves a 3 GB download.
+try_install() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$2"
+    ! "$1/bin/python" -c 'import torch' 2>/dev/null || fail "$2 brought PyTorch along"
+    run_example "$1" 2
+    echo "$torch_folder" >"$(echo "$1"/lib/python*/site-packages)/torch.pth"
+    run_example "$1" 1
+    echo "the README's examples run from $2"
+}
+
+"$1" -m build --quiet --sdist --wheel --outdir dist "$source"
+wheel=$(echo "$PWD"/dist/densetbe-*-py3-none-*.whl)
+try_install from_wheel "$wheel"
+CUDAARCHS=90 try_install from_sdist "$(echo "$PWD"/dist/*.tar.gz)"
+TBE_CUDA=OFF try_install from_git "git+file://$source"
+
+has_kernels() { readelf -S "$1"/lib/python*/site-packages/densetbe/libtbe.so | grep nv_fatbin >/dev/null; }
+if nvcc --version >/dev/null 2>&1; then
+    { has_kernels from_wheel && has_kernels from_sdist; } || fail "nvcc is here, and was not used"
+fi
+! has_kernels from_git || fail "TBE_CUDA=OFF was ignored"
+
+from_wheel/bin/pip install --quiet --disable-pip-version-check --no-deps --target unpacked "$wheel"
+[ -e unpacked/densetbe/py.typed ] || fail "the wheel is not marked as typed"
+! readelf -d unpacked/densetbe/*.so | grep -E 'NEEDED.*(torch|c10|python|cuda)' || fail "it links the above"
+for python in "$@"; do
+    PYTHONPATH=$PWD/unpacked "$python" -m pytest "$source/tests/python"
+done

@@ -1,0 +1,61 @@
+"""Chooses where the tests' tensors live. See docs/testing.md."""
+
+import contextlib
+import types
+
+import pytest
+import torch
+
+import densetbe.torch
+from densetbe._library import library
+from densetbe.torch import _devices
+
+# Compiled graphs are cached by their nodes, and would hide a change to the operators' autograd.
+torch.compiler.config.force_disable_caches = True
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("cpu", "cuda", "emulated"), default="cpu")
+
+
+def emulate_a_gpu():
+    """Sends CPU tensors down the CUDA path, into emulated kernels. Only torch.cuda is a mock."""
+    library.tbe_emulator_share_host_memory()
+    cuda = types.SimpleNamespace(
+        device=lambda _: contextlib.nullcontext(),
+        synchronize=lambda _: None,
+        is_current_stream_capturing=lambda: False,
+        current_stream=lambda: types.SimpleNamespace(cuda_stream=0),
+    )
+    _devices.torch = types.SimpleNamespace(**vars(torch) | {"cuda": cuda})
+    torch.Tensor.pin_memory = torch.Tensor.clone
+    _devices._runners[torch.device("cpu")] = _devices.Gpu(torch.device("cpu"))
+
+
+def pytest_configure(config):
+    if config.getoption("device") == "emulated":
+        emulate_a_gpu()
+    if config.getoption("device") == "cuda" and not torch.cuda.is_available():
+        raise pytest.UsageError("--device cuda: PyTorch finds no GPU")
+
+
+def pytest_report_header(config):
+    return f"torch {torch.__version__}, {config.getoption('device')}, {densetbe.__file__}"
+
+
+def pytest_collection_modifyitems(config, items):
+    """Only the tests that ask for the device run on another than the CPU."""
+    if config.getoption("device") != "cpu":
+        items[:] = [item for item in items if "device" in item.fixturenames]
+
+
+@pytest.fixture
+def device(request):
+    torch.manual_seed(0)
+    yield "cuda" if request.config.getoption("device") == "cuda" else "cpu"
+    densetbe.torch.check_faults()  # no test leaves a fault or a count for the next
+
+
+@pytest.fixture
+def defers_errors(request, device):
+    return request.config.getoption("device") != "cpu"

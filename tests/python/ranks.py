@@ -1,0 +1,26 @@
+"""Runs a function on two gloo ranks over loopback."""
+
+import datetime
+import os
+
+import torch
+import torch.distributed as dist
+
+WORLD = 2
+
+
+def _main(rank, work, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    timeout = datetime.timedelta(minutes=2)
+    store = (folder / "store").as_uri()
+    dist.init_process_group("gloo", store, timeout, world_size=WORLD, rank=rank)
+    torch.save(work(rank), folder / f"{rank}.pt")
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def on_two_ranks(work, folder):
+    """What work(rank) returned on each."""
+    torch.multiprocessing.spawn(_main, (work, folder), WORLD)
+    return [torch.load(folder / f"{rank}.pt") for rank in range(WORLD)]

@@ -1,0 +1,45 @@
+"""What a release has saved keeps opening. Never rewrite the files in saved/: add new ones."""
+
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from problems import ints
+
+import densetbe.torch
+
+SAVED = Path(__file__).parent / "saved"
+
+# A mean over the second table with a padding id and a bad one, then a sum over the first.
+BATCH = [0, 1, 2, 9, 0, 1], [0, 4, 6]
+POOLED = [[2.5, 2.5, 3]]
+SPEC_V1 = "[1,[[2,1,-1],[3,2,0]],[[1,1],[0,0]]]"
+
+
+def look_up_as_exported(spec):
+    weights = torch.tensor([1.0, 2, 1, 1, 2, 2, 3, 3])
+    inputs = weights, *ints("cpu", *BATCH), None, None, spec, True, torch.float32, None, None
+    return torch.ops.densetbe.lookup.default(*inputs)
+
+
+def test_a_pickled_module():
+    module = torch.load(SAVED / "module_v1.pt", weights_only=False)
+    output = module(*ints("cpu", *BATCH))
+    output.sum().backward()
+    assert (output.dtype, output.tolist()) == (torch.bfloat16, POOLED)
+    assert (module.weights.dtype, module.weights.grad.dtype) == (torch.float16, torch.float32)
+    assert list(module.table_dict()) == ["user", "item"]
+    assert densetbe.torch.check_faults() == 1
+
+
+def test_pickled_tables():
+    tables = pickle.loads((SAVED / "tables_v1.pickle").read_bytes())
+    assert (tables.dtype, tables.lookup(*BATCH).tolist()) == ("fp16", POOLED)
+
+
+def test_the_operator_of_an_exported_program():
+    assert look_up_as_exported(SPEC_V1).tolist() == POOLED
+    assert densetbe.torch.check_faults() == 1
+    with pytest.raises(ValueError, match="format 2, by a newer densetbe"):
+        look_up_as_exported("[2,{}]")

@@ -1,4 +1,4 @@
-# Installs both libraries, the header, the CMake package and tbe.pc. All of it can be moved.
+# Installs both libraries, the headers, the CMake package and tbe.pc. All of it can be moved.
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tbe)
@@ -13,5 +13,9 @@ install(FILES cmake/tbe-config.cmake ${PROJECT_BINARY_DIR}/tbe-config-version.cm
 file(RELATIVE_PATH pc_to_includedir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 list(JOIN TBE_CUDA_LIBRARIES " " pc_cuda_libraries)
+if(TBE_HAS_FILES) # by name, so that a static link finds the archive
+  get_filename_component(jansson_folder ${TBE_JANSSON_LIBRARY} DIRECTORY)
+  set(pc_file_libraries "-L${jansson_folder} -ljansson")
+endif()
 configure_file(cmake/tbe.pc.in tbe.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/tbe.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

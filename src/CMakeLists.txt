@@ -43,6 +43,27 @@ if(TBE_TARGET_IS_X86_64)
   target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX2)
 endif()
 
+if(TBE_HAS_FILES)
+  target_sources(tbe_objects PRIVATE
+    io/checkpoint.c
+    io/file.c
+    io/json.c
+    io/known_names.c
+    io/load.c
+    io/metadata.c
+    io/other_formats.c
+    io/replacement.c
+    io/safetensors.c
+    io/save.c
+    io/selection.c
+    io/stream.c
+    io/system.c
+    io/text.c)
+  target_include_directories(tbe_objects SYSTEM PRIVATE ${TBE_JANSSON_INCLUDE_DIR})
+else()
+  target_sources(tbe_objects PRIVATE io/absent.c)
+endif()
+
 add_subdirectory(cuda)
 
 set(objects $<TARGET_OBJECTS:tbe_objects> $<TARGET_OBJECTS:tbe_cuda_objects>)
@@ -56,5 +77,5 @@ foreach(library tbe tbe_static)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PRIVATE ${TBE_CUDA_LIBRARIES} Threads::Threads m)
+  target_link_libraries(${library} PRIVATE ${TBE_CUDA_LIBRARIES} ${TBE_FILE_LIBRARIES} Threads::Threads m)
 endforeach()

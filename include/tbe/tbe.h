@@ -41,7 +41,10 @@ enum {
     TBE_TOO_LARGE = 5,      /* a size passes a limit below, or the address space */
     TBE_OUT_OF_MEMORY = 6,  /* the system refused memory or a thread */
     TBE_UNSUPPORTED = 7,    /* this version or this machine cannot do it */
-    TBE_DEVICE_ERROR = 8    /* the CUDA runtime failed */
+    TBE_DEVICE_ERROR = 8,   /* the CUDA runtime failed */
+    TBE_IO_ERROR = 9,       /* the system could not read or write a file; errno says why */
+    TBE_BAD_FILE = 10,      /* a file is damaged, or in another format */
+    TBE_CANCELLED = 11      /* your callback asked for it */
 };
 
 enum {

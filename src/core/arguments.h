@@ -27,6 +27,10 @@ static inline tbe_status tbe_check_pointer(const void *pointer, const char *name
     return pointer ? TBE_OK : TBE_INVALID("%s is NULL", name);
 }
 
+static inline tbe_status tbe_check_reserved(uint32_t reserved, const char *name) {
+    return reserved == 0 ? TBE_OK : TBE_FAIL(TBE_UNSUPPORTED, "%s.reserved must be 0", name);
+}
+
 /* a * b + c for values that are not negative, or -1 past TBE_MAX_BYTES. A -1 going in comes out. */
 int64_t tbe_checked_size(int64_t a, int64_t b, int64_t c);
 

@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/layout.h"
 
-static tbe_status choose_instruction_set(const tbe_backend **backend) {
+tbe_status tbe_cpu_backend(const tbe_backend **backend) {
     const char *wanted = getenv("TBE_ISA");
     const tbe_backend *avx2 = tbe_avx2_backend();
     if (!wanted || wanted[0] == '\0') {
@@ -40,5 +40,5 @@ tbe_status tbe_choose_backend(const tbe_layout_spec *spec, tbe_layout *layout) {
                        tbe_last_error());
         tbe_set_error("%s", earlier);
     }
-    return choose_instruction_set(&layout->backend);
+    return tbe_cpu_backend(&layout->backend);
 }

@@ -81,9 +81,7 @@ static tbe_status check_arrays_in_reach(const tbe_layout *layout, const tbe_look
 tbe_status tbe_read_batch(const tbe_layout *layout, const tbe_batch *source, tbe_lookup *lookup) {
     tbe_batch batch;
     TBE_TRY(TBE_READ_STRUCT(&batch, source, block_output_starts, "batch"));
-    if (batch.reserved != 0) {
-        return TBE_FAIL(TBE_UNSUPPORTED, "batch.reserved must be 0");
-    }
+    TBE_TRY(tbe_check_reserved(batch.reserved, "batch"));
     TBE_TRY(tbe_check_count(batch.num_ids, 0, TBE_MAX_IDS, "batch.num_ids"));
     TBE_TRY(tbe_check_count(batch.num_offsets, 1, (int64_t)TBE_MAX_BAGS + 1, "batch.num_offsets"));
     *lookup = (tbe_lookup){.tables = layout->tables,

@@ -1,21 +1,10 @@
 /* Turns a caller's spec into offset tables, and answers questions about them. */
 #include "core/layout.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/arguments.h"
 #include "core/formats.h"
-
-/* Names the array element that a failed check was about. */
-static tbe_status in_element(tbe_status status, const char *array, int64_t index) {
-    if (status != TBE_OK) {
-        char cause[256];
-        (void)snprintf(cause, sizeof cause, "%s", tbe_last_error());
-        tbe_set_error("%s[%" PRId64 "]: %s", array, index, cause);
-    }
-    return status;
-}
 
 /* The caller's structs may be of another version, so its first one gives the array's step. */
 static const void *element_at(const void *array, int64_t index) {
@@ -69,7 +58,7 @@ static tbe_status place_tables(const tbe_layout_spec *spec, tbe_layout *layout) 
     layout->total_rows = 0;
     for (int64_t t = 0; t < spec->num_tables; t++) {
         tbe_table table;
-        TBE_TRY(in_element(read_table(spec->tables, t, &table), "tables", t));
+        TBE_TRY_IN(read_table(spec->tables, t, &table), "tables[%" PRId64 "]", t);
         const bool has_padding = table.flags & TBE_HAS_PADDING_ID;
         const tbe_table_desc desc = {
             .rows = table.rows,
@@ -168,7 +157,7 @@ static tbe_status fill_layout(const tbe_layout_spec *spec, tbe_layout *layout) {
     }
     TBE_TRY(place_tables(spec, layout));
     for (int64_t f = 0; f < layout->num_features; f++) {
-        TBE_TRY(in_element(place_feature(spec, f, layout), "features", f));
+        TBE_TRY_IN(place_feature(spec, f, layout), "features[%" PRId64 "]", f);
     }
     TBE_TRY(check_tables_apart(layout));
     return layout->backend->attach ? layout->backend->attach(layout) : TBE_OK;

@@ -11,13 +11,23 @@
 struct tbe_allocation {
     const tbe_backend *backend; /* NULL for a view */
     tbe_memory memory;
+    bool is_read_only;
 };
 
 /* The owner of every read-only view, which has nothing to release. */
-static struct tbe_allocation read_only_view;
+static struct tbe_allocation read_only_view = {.is_read_only = true};
 
 tbe_buffer tbe_buffer_read_only(const void *data, size_t bytes) {
     return (tbe_buffer){(void *)data, bytes, &read_only_view};
+}
+
+bool tbe_adopt_read_only_mapping(void *data, size_t bytes, tbe_buffer *buffer) {
+    struct tbe_allocation *owner = calloc(1, sizeof *owner);
+    if (owner) {
+        *owner = (struct tbe_allocation){tbe_portable_backend(), {data, bytes, 0}, true};
+        *buffer = (tbe_buffer){data, bytes, owner};
+    }
+    return owner;
 }
 
 tbe_status tbe_check_reach(const tbe_layout *layout, const void *data, tbe_reader reader,
@@ -28,7 +38,7 @@ tbe_status tbe_check_reach(const tbe_layout *layout, const void *data, tbe_reade
 
 tbe_status tbe_check_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
                             tbe_access access, const char *name) {
-    if (access == TBE_WRITE && buffer.owner == &read_only_view) {
+    if (access == TBE_WRITE && buffer.owner && buffer.owner->is_read_only) {
         return TBE_INVALID("%s is read-only, and this call writes to it", name);
     }
     const tbe_backend *maker = buffer.owner ? buffer.owner->backend : NULL;
@@ -87,7 +97,7 @@ tbe_status tbe_buffer_alloc(const tbe_layout *layout, size_t bytes, tbe_buffer *
     if (!owner) {
         return TBE_FAIL(TBE_OUT_OF_MEMORY, "out of memory for a buffer of %zu bytes", bytes);
     }
-    *owner = (struct tbe_allocation){layout->backend, {NULL, bytes, layout->device_index}};
+    *owner = (struct tbe_allocation){layout->backend, {NULL, bytes, layout->device_index}, false};
     const tbe_status status = layout->backend->allocate(&owner->memory);
     if (status != TBE_OK) {
         free(owner);

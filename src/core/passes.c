@@ -35,9 +35,7 @@ tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_b
 
 static tbe_status read_gradients(const tbe_gradients *source, tbe_gradients *gradients) {
     TBE_TRY(TBE_READ_STRUCT(gradients, source, num_sample_weights, "gradients"));
-    if (gradients->reserved != 0) {
-        return TBE_FAIL(TBE_UNSUPPORTED, "gradients.reserved must be 0");
-    }
+    TBE_TRY(tbe_check_reserved(gradients->reserved, "gradients"));
     if (gradients->mode != TBE_OVERWRITE && gradients->mode != TBE_ACCUMULATE) {
         return TBE_INVALID("gradients.mode is %" PRId32 "; use TBE_OVERWRITE or TBE_ACCUMULATE",
                            gradients->mode);

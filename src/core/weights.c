@@ -107,7 +107,6 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
     tbe_overflow overflow = {.row = -1};
     TBE_TRY(layout->backend->transfer(&call, transfer, &overflow));
     if (overflow.row >= 0) {
-
         return TBE_FAIL(TBE_VALUE_OVERFLOW,
                         "table %" PRId64 ", row %" PRId64 ", column %" PRId64
                         ": %.9g is too large for %s",

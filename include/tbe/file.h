@@ -1,0 +1,88 @@
+/* Tables in safetensors files. The conventions of tbe.h hold here too.
+ *
+ * In a library built without jansson, the calls that return a status answer TBE_UNSUPPORTED.
+ */
+#ifndef TBE_FILE_H
+#define TBE_FILE_H
+
+#include "tbe.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { TBE_MAX_HEADER_BYTES = 100000000, TBE_MAX_SHARDS = 4096 };
+
+/* ---- Opening -------------------------------------------------------------------------------- */
+
+/* The chosen tables of an open file. Immutable, so any number of threads may use it. */
+typedef struct tbe_file tbe_file;
+
+typedef struct tbe_open_options {
+    uint32_t struct_size;
+    uint32_t reserved;
+    /* The tables to take, in order. Each is a tensor's name or a shell pattern, "emb.*.weight".
+     * By default: those that this library saved, or those named as in TorchRec or DLRM. */
+    const char *const *tables;
+    int64_t num_tables;
+} tbe_open_options;
+
+/* Reads and checks headers alone. `path` is a safetensors file, or the .index.json of a sharded
+ * checkpoint. `options` may be NULL. */
+TBE_API tbe_status tbe_file_open(const char *path, const tbe_open_options *options,
+                                 tbe_file **file);
+TBE_API void tbe_file_close(tbe_file *file);
+
+/* The tables, with their saved features and padding ids, or else a summed feature each. Its dtype
+ * is FP32 where the tables' types differ. Valid until the file is closed, like the names. */
+TBE_API const tbe_layout_spec *tbe_file_spec(const tbe_file *file);
+
+/* A table's name in UTF-8, and its type in the file. Either may be NULL. */
+TBE_API tbe_status tbe_file_table(const tbe_file *file, int64_t table, const char **name,
+                                  tbe_dtype *dtype);
+
+/* ---- Loading -------------------------------------------------------------------------------- */
+
+/* Both calls give a layout and its weights, which you release and which outlive the file.
+ * `spec` is NULL for the file's own, or a changed copy of it with tables of the same shapes. */
+
+/* Maps the tables read-only for the CPU, in their own type, and copies nothing. The file may be
+ * replaced or deleted while it is mapped, but not written to in place. */
+TBE_API tbe_status tbe_file_map(const tbe_file *file, const tbe_layout_spec *spec,
+                                tbe_layout **layout, tbe_buffer *weights);
+
+/* Reads the tables into memory as from tbe_buffer_alloc, on the spec's device and in its type. */
+TBE_API tbe_status tbe_file_load(const tbe_file *file, const tbe_layout_spec *spec,
+                                 tbe_layout **layout, tbe_buffer *weights,
+                                 const tbe_context *context);
+
+/* ---- Saving. `path` names the old file or the whole new one at every moment ------------------ */
+
+/* Hears how many bytes of the tables are written. A result other than 0 cancels the save. */
+typedef int32_t (*tbe_progress_fn)(void *user, int64_t done, int64_t total);
+
+typedef struct tbe_save_options {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const char *const *names; /* distinct, in UTF-8; by default "0", "1" and so on */
+    float *rounding_errors;   /* if set, receives each table's largest absolute error */
+    int64_t num_tables;       /* the length of those two */
+    tbe_progress_fn progress;
+    void *progress_user;
+} tbe_save_options;
+
+/* Writes the tables in `dtype`, with their features and padding ids. `options` may be NULL. */
+TBE_API tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe_buffer weights,
+                                 tbe_dtype dtype, const tbe_save_options *options,
+                                 const tbe_context *context);
+
+/* Likewise for the tables of an open file, which keep their names by default. It holds 2 MiB of
+ * them at a time. */
+TBE_API tbe_status tbe_file_convert(const char *path, const tbe_file *file, tbe_dtype dtype,
+                                    const tbe_save_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

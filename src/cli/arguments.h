@@ -1,0 +1,37 @@
+/* The command line. */
+#ifndef TBE_CLI_ARGUMENTS_H
+#define TBE_CLI_ARGUMENTS_H
+
+#include <stdbool.h>
+
+#include "tbe/file.h"
+
+enum { NOT_GIVEN = -1 };
+
+typedef struct arguments {
+    const char *paths[2];
+    const char **tables;
+    int64_t num_tables;
+    int64_t *ids;
+    int64_t num_ids;
+    tbe_dtype dtype;
+    tbe_pooling pooling;
+    bool json;
+} arguments;
+
+typedef struct command {
+    const char *name;
+    void (*run)(const arguments *given);
+    int fewest_paths;
+    int most_paths;
+    const char *flags;    /* the codes of those that it takes */
+    const char *required; /* likewise */
+} command;
+
+/* `commands` ends with a NULL name. Exits after --help or --version, and on a bad argument. */
+const command *read_arguments(int argc, char **argv, const command *commands, arguments *given);
+
+extern const char *const dtype_names[];
+extern const char *const pooling_names[];
+
+#endif

@@ -1,0 +1,108 @@
+#include "cli/output.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "cli/arguments.h"
+
+void fail(int status, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    (void)fputs("tbe: ", stderr);
+    (void)vfprintf(stderr, format, values);
+    (void)fputs(status == EXIT_USAGE ? "; see tbe --help\n" : "\n", stderr);
+    va_end(values);
+    exit(status);
+}
+
+void require(tbe_status status) {
+    if (status != TBE_OK) {
+        fail(EXIT_FAILURE, "%s", tbe_last_error());
+    }
+}
+
+void finish(void) {
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fail(EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
+    }
+    exit(EXIT_SUCCESS);
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count + 1, size);
+    if (!memory) {
+        fail(EXIT_FAILURE, "out of memory");
+    }
+    return memory;
+}
+
+static void print_escaped(const char *text, bool json) {
+    while (*text) {
+        printf("%s", tbe_escape_next(&text, json).text);
+    }
+}
+
+void print_text(const char *text) { print_escaped(text, false); }
+
+void print_json_text(const char *text) {
+    printf("\"");
+    print_escaped(text, true);
+    printf("\"");
+}
+
+void print_number(float value, bool json) {
+    if (!isfinite(value)) {
+        printf(json ? "\"%s\"" : "%s", isnan(value) ? "nan" : value > 0 ? "inf" : "-inf");
+    } else {
+        printf("%.9g", value); /* which reads back as the same float */
+    }
+}
+
+short_text readable_bytes(double bytes) {
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    size_t unit = 0;
+    for (; bytes >= 999.5 && unit + 1 < sizeof units / sizeof *units; unit++) {
+        bytes /= 1000;
+    }
+    short_text result;
+    (void)snprintf(result.text, sizeof result.text, "%.3g %s", bytes, units[unit]);
+    return result;
+}
+
+void begin_tables(const char *columns, bool json) {
+    if (json) {
+        printf("{\n  \"tables\": [\n");
+    } else {
+        printf("%5s %11s %6s %5s %s  name\n", "table", "rows", "width", "type", columns);
+    }
+}
+
+void begin_table(const tbe_file *file, int64_t table, bool json) {
+    const tbe_table *shape = &tbe_file_spec(file)->tables[table];
+    const char *name = NULL;
+    tbe_dtype dtype = 0;
+    require(tbe_file_table(file, table, &name, &dtype));
+    if (json) {
+        printf("    {\"name\": ");
+        print_json_text(name);
+        printf(", \"rows\": %" PRId64 ", \"width\": %" PRId64 ", \"dtype\": \"%s\", ", shape->rows,
+               shape->width, dtype_names[dtype]);
+    } else {
+        printf("%5" PRId64 " %11" PRId64 " %6" PRId64 " %5s ", table, shape->rows, shape->width,
+               dtype_names[dtype]);
+    }
+}
+
+void end_table(const tbe_file *file, int64_t table, bool json) {
+    const char *name = NULL;
+    require(tbe_file_table(file, table, &name, NULL));
+    if (json) {
+        printf("}%s\n", table + 1 < tbe_file_spec(file)->num_tables ? "," : "\n  ],");
+    } else {
+        printf("  ");
+        print_text(name);
+        printf("\n");
+    }
+}

@@ -1,0 +1,44 @@
+/* What the commands print, and how they end. */
+#ifndef TBE_CLI_OUTPUT_H
+#define TBE_CLI_OUTPUT_H
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "io/text.h"
+#include "tbe/file.h"
+
+enum { EXIT_USAGE = 2 };
+
+__attribute__((format(printf, 2, 3))) _Noreturn void fail(int status, const char *format, ...);
+void require(tbe_status status);
+
+/* Exits with 0, unless the output could not be written. */
+_Noreturn void finish(void);
+
+/* Zeros. */
+void *allocate(size_t count, size_t size);
+
+void print_text(const char *text);
+void print_json_text(const char *text);
+
+/* JSON has no NaN or infinity, so those become the strings "nan", "inf" and "-inf". */
+void print_number(float value, bool json);
+
+typedef struct short_text {
+    char text[24];
+} short_text;
+
+/* As "1.64 GB". */
+short_text readable_bytes(double bytes);
+
+/* The start of a table's JSON object, which stays open, or of its line, which ends with its name:
+ * there, a name's width cannot upset the columns. */
+void begin_table(const tbe_file *file, int64_t table, bool json);
+void end_table(const tbe_file *file, int64_t table, bool json);
+
+/* Comes before the tables. `columns` heads what goes between begin_table and end_table. */
+void begin_tables(const char *columns, bool json);
+
+#endif

@@ -1,0 +1,96 @@
+/* The API's calls that open a file and describe it. */
+#include "io/file.h"
+
+#include <string.h>
+
+#include "core/arguments.h"
+#include "io/selection.h"
+
+tbe_status tbe_check_strings(const char *const *strings, int64_t count, const char *name) {
+    TBE_TRY(tbe_check_array(strings, count, sizeof *strings, name));
+    for (int64_t i = 0; i < count; i++) {
+        if (!strings[i]) {
+            return TBE_INVALID("%s[%" PRId64 "] is NULL", name, i);
+        }
+    }
+    return TBE_OK;
+}
+
+static tbe_status read_options(const tbe_open_options *source, tbe_open_options *options) {
+    TBE_TRY(TBE_READ_STRUCT(options, source, num_tables, "options"));
+    TBE_TRY(tbe_check_reserved(options->reserved, "options"));
+    TBE_TRY(tbe_check_count(options->num_tables, options->tables ? 1 : 0, TBE_MAX_TABLES,
+                            "options.num_tables"));
+    return tbe_check_strings(options->tables, options->num_tables, "options.tables");
+}
+
+/* FP32 holds every value of the other two. */
+static tbe_dtype common_dtype(const tbe_file *file) {
+    const tbe_dtype first = tbe_tensor_dtype(tbe_file_tensor(file, 0));
+    for (int64_t t = 1; t < file->chosen.num_tables; t++) {
+        if (tbe_tensor_dtype(tbe_file_tensor(file, t)) != first) {
+            return TBE_FP32;
+        }
+    }
+    return first;
+}
+
+static tbe_status read_file(const char *path, const tbe_open_options *options, tbe_file *file) {
+    file->path = strdup(path);
+    if (!file->path) {
+        return tbe_no_memory();
+    }
+    TBE_TRY(tbe_open_checkpoint(path, &file->checkpoint));
+    TBE_TRY(tbe_choose_tables(&file->checkpoint, options, &file->chosen));
+    file->spec =
+        (tbe_layout_spec){sizeof file->spec,       common_dtype(file),    file->chosen.tables,
+                          file->chosen.num_tables, file->chosen.features, file->chosen.num_features,
+                          .device = TBE_DEVICE_CPU};
+    const tbe_status status = tbe_layout_create(&file->spec, &file->layout);
+    return status == TBE_INVALID_ARGUMENT ? TBE_BAD_FILE : status;
+}
+
+tbe_status tbe_file_open(const char *path, const tbe_open_options *options, tbe_file **file) {
+    TBE_TRY(tbe_check_pointer(file, "file"));
+    *file = NULL;
+    TBE_TRY(tbe_check_pointer(path, "path"));
+    tbe_open_options checked = {0};
+    TBE_TRY(options ? read_options(options, &checked) : TBE_OK);
+    /* Now, so that a bad TBE_ISA is not blamed on the file. */
+    const tbe_backend *backend = NULL;
+    TBE_TRY(tbe_cpu_backend(&backend));
+
+    tbe_file *opened = calloc(1, sizeof *opened);
+    const tbe_status status = opened ? read_file(path, &checked, opened) : tbe_no_memory();
+    if (status == TBE_OK) {
+        *file = opened;
+    } else {
+        tbe_file_close(opened);
+    }
+    return tbe_about_file(status, path);
+}
+
+void tbe_file_close(tbe_file *file) {
+    if (file) {
+        tbe_layout_destroy(file->layout);
+        tbe_release_table_set(&file->chosen);
+        tbe_release_checkpoint(&file->checkpoint);
+        free(file->path);
+        free(file);
+    }
+}
+
+const tbe_layout_spec *tbe_file_spec(const tbe_file *file) { return file ? &file->spec : NULL; }
+
+tbe_status tbe_file_table(const tbe_file *file, int64_t table, const char **name,
+                          tbe_dtype *dtype) {
+    TBE_TRY(tbe_check_pointer(file, "file"));
+    TBE_TRY(tbe_check_index(table, file->spec.num_tables, "table"));
+    if (name) {
+        *name = tbe_file_tensor(file, table)->name;
+    }
+    if (dtype) {
+        *dtype = tbe_tensor_dtype(tbe_file_tensor(file, table));
+    }
+    return TBE_OK;
+}

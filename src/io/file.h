@@ -1,0 +1,21 @@
+#ifndef TBE_IO_FILE_H
+#define TBE_IO_FILE_H
+
+#include "io/table_set.h"
+
+struct tbe_file {
+    char *path;
+    tbe_checkpoint checkpoint;
+    tbe_table_set chosen;
+    tbe_layout_spec spec;
+    tbe_layout *layout; /* of that spec */
+};
+
+static inline const tbe_tensor *tbe_file_tensor(const tbe_file *file, int64_t table) {
+    return &file->checkpoint.tensors[file->chosen.tensors[table]];
+}
+
+/* An array of strings that a caller passed. */
+tbe_status tbe_check_strings(const char *const *strings, int64_t count, const char *name);
+
+#endif

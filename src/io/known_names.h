@@ -1,0 +1,15 @@
+/* Finds the tables in other people's checkpoints by their names. */
+#ifndef TBE_IO_KNOWN_NAMES_H
+#define TBE_IO_KNOWN_NAMES_H
+
+#include "io/table_set.h"
+
+/* Sets is_table[k] for the candidates that TorchRec or DLRM would have named so, or for the only
+ * one. Where there is no single answer, it fails and lists the choices. */
+tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
+                                bool *is_table);
+
+/* Ends the thread's message with the candidates' names. */
+void tbe_list_candidates(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates);
+
+#endif

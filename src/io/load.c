@@ -1,0 +1,183 @@
+/* The API's two ways to turn an open file into a layout and its weights. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/arguments.h"
+#include "core/layout.h"
+#include "core/memory.h"
+#include "io/stream.h"
+
+static tbe_status check_shapes(const tbe_file *file, const tbe_layout *layout) {
+    if (layout->num_tables != file->spec.num_tables) {
+        return TBE_INVALID("it has %" PRId64 " tables, and the spec has %" PRId64,
+                           file->spec.num_tables, layout->num_tables);
+    }
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        const tbe_tensor *tensor = tbe_file_tensor(file, t);
+        const tbe_table_desc *table = &layout->tables[t];
+        if (table->rows != tensor->rows || table->width != tensor->width) {
+            return TBE_INVALID("table \"%s\" is %" PRId64 " x %" PRId64 ", and the spec's table "
+                               "%" PRId64 " is %" PRId64 " x %" PRId64,
+                               tbe_show(tensor->name).text, tensor->rows, tensor->width, t,
+                               table->rows, table->width);
+        }
+    }
+    return TBE_OK;
+}
+
+/* The pages of a shard that hold its tables, and their place in the mapping of all shards. */
+typedef struct extent {
+    int64_t begin;
+    int64_t end;
+    int64_t place;
+} extent;
+
+static extent *extent_of(const tbe_file *file, extent *extents, const tbe_tensor *tensor) {
+    return &extents[tensor->shard - file->checkpoint.shards];
+}
+
+/* Returns the mapping's size. */
+static int64_t place_extents(const tbe_file *file, extent *extents) {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    for (int64_t t = 0; t < file->spec.num_tables; t++) {
+        const tbe_tensor *tensor = tbe_file_tensor(file, t);
+        extent *e = extent_of(file, extents, tensor);
+        if (tensor->rows > 0) {
+            const int64_t begin = tensor->begin / page * page;
+            e->begin = e->end == 0 ? begin : tbe_min(e->begin, begin);
+            e->end = tbe_max(e->end, tensor->end);
+        }
+    }
+    int64_t size = 0;
+    for (extent *e = extents; e < extents + file->checkpoint.num_shards; e++) {
+        e->place = size;
+        size = tbe_checked_size(tbe_ceil_div(e->end - e->begin, page), page, size);
+    }
+    return size;
+}
+
+static tbe_status map_shard(const tbe_shard *shard, const extent *e, char *mapping) {
+    struct stat about;
+    if (fstat(shard->descriptor, &about) == 0 && about.st_size < e->end) {
+        return TBE_DAMAGED("it was truncated after it was opened");
+    }
+    return mmap(mapping + e->place, (size_t)(e->end - e->begin), PROT_READ, MAP_SHARED | MAP_FIXED,
+                shard->descriptor, e->begin) == MAP_FAILED
+               ? tbe_system_failure("map it")
+               : TBE_OK;
+}
+
+/* The weights start at the lowest table, so tables that lie packed in the file get the very
+ * layout that their spec gives. */
+static void place_tables(const tbe_file *file, extent *extents, tbe_layout *layout,
+                         tbe_buffer *weights) {
+    int64_t lowest = INT64_MAX;
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        const tbe_tensor *tensor = tbe_file_tensor(file, t);
+        const extent *e = extent_of(file, extents, tensor);
+        layout->tables[t].byte_offset = e->place + tensor->begin - e->begin;
+        lowest = tensor->rows > 0 ? tbe_min(lowest, layout->tables[t].byte_offset) : lowest;
+    }
+    layout->weights_bytes = 0;
+    int64_t end = 0;
+    for (tbe_table_desc *t = layout->tables; t < layout->tables + layout->num_tables; t++) {
+        t->byte_offset = t->rows > 0 ? t->byte_offset - lowest : end;
+        end = tbe_row_byte(t, t->rows);
+        layout->weights_bytes = tbe_max(layout->weights_bytes, end);
+    }
+    if (weights->data) {
+        weights->data = (char *)weights->data + lowest;
+        weights->bytes = (size_t)layout->weights_bytes;
+    }
+}
+
+/* Shards go side by side into one reserved range, which makes them one buffer. */
+static tbe_status map_extents(const tbe_file *file, extent *extents, tbe_layout *layout,
+                              tbe_buffer *weights) {
+    const int64_t size = place_extents(file, extents);
+    if (size != 0) {
+        void *mapping = mmap(NULL, (size_t)size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (mapping == MAP_FAILED) {
+            return tbe_no_memory();
+        }
+        if (!tbe_adopt_read_only_mapping(mapping, (size_t)size, weights)) {
+            (void)munmap(mapping, (size_t)size);
+            return tbe_no_memory();
+        }
+    }
+    for (int64_t s = 0; s < file->checkpoint.num_shards; s++) {
+        if (extents[s].end > 0) {
+            TBE_TRY(map_shard(&file->checkpoint.shards[s], &extents[s], weights->data));
+        }
+    }
+    place_tables(file, extents, layout, weights);
+    return TBE_OK;
+}
+
+static tbe_status map_tables(const tbe_file *file, tbe_layout *layout, tbe_buffer *weights) {
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        const tbe_tensor *tensor = tbe_file_tensor(file, t);
+        if (tbe_tensor_dtype(tensor) != layout->dtype) {
+            return TBE_INVALID("table \"%s\" is %s, and cannot be mapped as %s; load or convert it",
+                               tbe_show(tensor->name).text,
+                               tbe_dtype_name(tbe_tensor_dtype(tensor)),
+                               tbe_dtype_name(layout->dtype));
+        }
+    }
+    extent *extents = calloc((size_t)file->checkpoint.num_shards, sizeof *extents);
+    const tbe_status status =
+        extents ? map_extents(file, extents, layout, weights) : tbe_no_memory();
+    free(extents);
+    return status;
+}
+
+static tbe_status read_tables(const tbe_file *file, const tbe_layout *layout, tbe_buffer *weights,
+                              const tbe_context *context) {
+    tbe_call call;
+    TBE_TRY(tbe_read_context(layout, context, &call));
+    TBE_TRY(tbe_buffer_alloc(layout, tbe_weights_bytes(layout), weights));
+    return tbe_stream_tables(
+        &(tbe_stream){layout, *weights, context, file, .target_dtype = layout->dtype});
+}
+
+typedef enum way { MAP, READ } way;
+
+static tbe_status make_both(way how, const tbe_file *file, const tbe_layout_spec *spec,
+                            tbe_layout **layout, tbe_buffer *weights, const tbe_context *context) {
+    tbe_layout_spec checked;
+    TBE_TRY(TBE_READ_STRUCT(&checked, spec, device_index, "spec"));
+    if (how == MAP && checked.device != TBE_DEVICE_CPU) {
+        return TBE_INVALID("a mapping is for TBE_DEVICE_CPU; load the tables for another device");
+    }
+    TBE_TRY(tbe_layout_create(spec, layout));
+    TBE_TRY(check_shapes(file, *layout));
+    return how == MAP ? map_tables(file, *layout, weights)
+                      : read_tables(file, *layout, weights, context);
+}
+
+static tbe_status load(way how, const tbe_file *file, const tbe_layout_spec *spec,
+                       tbe_layout **layout, tbe_buffer *weights, const tbe_context *context) {
+    TBE_TRY(tbe_check_pointer(layout, "layout"));
+    TBE_TRY(tbe_check_pointer(weights, "weights"));
+    *layout = NULL;
+    *weights = (tbe_buffer){0};
+    TBE_TRY(tbe_check_pointer(file, "file"));
+    const tbe_status status =
+        make_both(how, file, spec ? spec : &file->spec, layout, weights, context);
+    if (status != TBE_OK) {
+        tbe_buffer_free(weights);
+        tbe_layout_destroy(*layout);
+        *layout = NULL;
+    }
+    return tbe_about_file(status, file->path);
+}
+
+tbe_status tbe_file_map(const tbe_file *file, const tbe_layout_spec *spec, tbe_layout **layout,
+                        tbe_buffer *weights) {
+    return load(MAP, file, spec, layout, weights, NULL);
+}
+
+tbe_status tbe_file_load(const tbe_file *file, const tbe_layout_spec *spec, tbe_layout **layout,
+                         tbe_buffer *weights, const tbe_context *context) {
+    return load(READ, file, spec, layout, weights, context);
+}

@@ -1,0 +1,153 @@
+#include "io/metadata.h"
+
+#include <string.h>
+
+#include "core/layout.h"
+
+#define VERSION_KEY "densetbe.version"
+#define TABLES_KEY "densetbe.tables"
+#define FEATURES_KEY "densetbe.features"
+
+/* Every earlier version has to stay readable: tests/saved has a file of each. */
+#define VERSION "1"
+
+static const char *const pooling_names[] = {
+    [TBE_POOL_SUM] = "sum", [TBE_POOL_MEAN] = "mean", [TBE_POOL_NONE] = "none"};
+
+/* ---- Writing. jansson passes a NULL on, so one check at the end finds any failed allocation */
+
+static json_t *append(json_t *list, json_t *item) {
+    if (json_array_append_new(list, item) != 0) {
+        json_decref(list);
+        return NULL;
+    }
+    return list;
+}
+
+/* Metadata holds strings alone, so a list goes in as its own JSON text. */
+static json_t *as_string(json_t *list) {
+    size_t length = 0;
+    char *text = tbe_json_dump(list, &length);
+    json_t *string = text ? json_stringn(text, length) : NULL;
+    free(text);
+    json_decref(list);
+    return string;
+}
+
+json_t *tbe_write_metadata(const tbe_layout *layout, const json_t *names) {
+    json_t *tables = json_array();
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        const tbe_table_desc *table = &layout->tables[t];
+        json_t *padding_id = table->has_padding ? json_integer(table->padding_id) : json_null();
+        tables = append(tables, json_pack("{sOso}", "name", json_array_get(names, (size_t)t),
+                                          "padding_id", padding_id));
+    }
+    json_t *features = json_array();
+    for (int64_t f = 0; f < layout->num_features; f++) {
+        const tbe_feature_desc *feature = &layout->features[f];
+        features = append(features, json_pack("{sIss}", "table", (json_int_t)feature->table,
+                                              "pooling", pooling_names[feature->pooling]));
+    }
+    return json_pack("{sssoso}", VERSION_KEY, VERSION, TABLES_KEY, as_string(tables), FEATURES_KEY,
+                     as_string(features));
+}
+
+/* ---- Reading */
+
+/* A tool that shards a file copies its metadata into every shard. */
+static tbe_status find_metadata(const tbe_checkpoint *checkpoint, const json_t **found) {
+    for (int64_t s = 0; s < checkpoint->num_shards; s++) {
+        const json_t *metadata = json_object_get(checkpoint->shards[s].header, TBE_METADATA_KEY);
+        if (!json_object_get(metadata, VERSION_KEY) && !json_object_get(metadata, TABLES_KEY) &&
+            !json_object_get(metadata, FEATURES_KEY)) {
+            continue;
+        }
+        if (*found && !json_equal(*found, metadata)) {
+            return TBE_DAMAGED(
+                "its shards describe different sets of tables; open them one by one");
+        }
+        *found = metadata;
+    }
+    return TBE_OK;
+}
+
+static tbe_status check_version(const char *version) {
+    if (!version || version[0] < '1' || version[strspn(version, "0123456789")] != '\0') {
+        return TBE_DAMAGED(VERSION_KEY " is not a version number");
+    }
+    if (strcmp(version, VERSION) != 0) {
+        return TBE_FAIL(TBE_UNSUPPORTED,
+                        "it has format version %s, from a newer densetbe; %s reads up to "
+                        "version " VERSION,
+                        tbe_show(version).text, tbe_version());
+    }
+    return TBE_OK;
+}
+
+static tbe_status read_table(const tbe_checkpoint *checkpoint, const json_t *entry,
+                             tbe_table_set *saved) {
+    const char *name = tbe_json_text(json_object_get(entry, "name"));
+    const json_t *padding_id = json_object_get(entry, "padding_id");
+    if (!name || !(json_is_integer(padding_id) || json_is_null(padding_id))) {
+        return TBE_DAMAGED("it needs a name, and a padding_id that is an integer or null");
+    }
+    const int64_t tensor = tbe_find_tensor(checkpoint, name);
+    if (tensor < 0 || checkpoint->tensors[tensor].rank != 2) {
+        return TBE_DAMAGED("the file has no matrix \"%s\"", tbe_show(name).text);
+    }
+    tbe_table *table = tbe_add_table(saved, checkpoint, tensor);
+    table->flags = json_is_integer(padding_id) ? TBE_HAS_PADDING_ID : 0;
+    table->padding_id = json_integer_value(padding_id);
+    return TBE_OK;
+}
+
+static tbe_status read_feature(const json_t *entry, tbe_table_set *saved) {
+    const int64_t table = tbe_json_count(json_object_get(entry, "table"));
+    if (table < 0 || table >= saved->num_tables) {
+        return TBE_DAMAGED("its table is not one of the %" PRId64, saved->num_tables);
+    }
+    const char *name = tbe_json_text(json_object_get(entry, "pooling"));
+    for (tbe_pooling pooling = TBE_POOL_SUM; name && pooling <= TBE_POOL_NONE; pooling++) {
+        if (strcmp(name, pooling_names[pooling]) == 0) {
+            saved->features[saved->num_features++] =
+                (tbe_feature){sizeof(tbe_feature), pooling, table};
+            return TBE_OK;
+        }
+    }
+    return TBE_DAMAGED("its pooling is not sum, mean or none");
+}
+
+static tbe_status parse_list(const json_t *metadata, const char *key, json_t **list) {
+    TBE_TRY(tbe_parse_string(json_object_get(metadata, key), key, list));
+    return json_array_size(*list) > 0 ? TBE_OK : TBE_DAMAGED("%s is not a list with entries", key);
+}
+
+static tbe_status read_lists(const tbe_checkpoint *checkpoint, const json_t *metadata,
+                             json_t **tables, json_t **features, tbe_table_set *saved) {
+    TBE_TRY(check_version(tbe_json_text(json_object_get(metadata, VERSION_KEY))));
+    TBE_TRY(parse_list(metadata, TABLES_KEY, tables));
+    TBE_TRY(parse_list(metadata, FEATURES_KEY, features));
+    TBE_TRY(tbe_reserve_tables(saved, (int64_t)json_array_size(*tables)));
+    TBE_TRY(tbe_reserve_features(saved, (int64_t)json_array_size(*features)));
+    size_t index = 0;
+    const json_t *entry = NULL;
+    json_array_foreach(*tables, index, entry) {
+        TBE_TRY_IN(read_table(checkpoint, entry, saved), TABLES_KEY "[%zu]", index);
+    }
+    json_array_foreach(*features, index, entry) {
+        TBE_TRY_IN(read_feature(entry, saved), FEATURES_KEY "[%zu]", index);
+    }
+    return TBE_OK;
+}
+
+tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, tbe_table_set *saved) {
+    const json_t *metadata = NULL;
+    TBE_TRY(find_metadata(checkpoint, &metadata));
+    json_t *tables = NULL;
+    json_t *features = NULL;
+    const tbe_status status =
+        metadata ? read_lists(checkpoint, metadata, &tables, &features, saved) : TBE_OK;
+    json_decref(tables);
+    json_decref(features);
+    return status;
+}

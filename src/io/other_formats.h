@@ -1,0 +1,10 @@
+/* Files that people mistake for safetensors, and what to tell them. */
+#ifndef TBE_IO_OTHER_FORMATS_H
+#define TBE_IO_OTHER_FORMATS_H
+
+#include "tbe/tbe.h"
+
+/* Fails where it knows the file by its first 8 bytes. */
+tbe_status tbe_refuse_other_format(const unsigned char *start, const char *path);
+
+#endif

@@ -1,0 +1,23 @@
+/* Replaces a file in one step: write a temporary file beside it, sync that, and rename it. */
+#ifndef TBE_IO_REPLACEMENT_H
+#define TBE_IO_REPLACEMENT_H
+
+#include <limits.h>
+
+#include "io/system.h"
+
+typedef struct tbe_replacement {
+    char path[PATH_MAX];      /* with symbolic links followed */
+    char temporary[PATH_MAX]; /* "" while there is none */
+    int descriptor;
+} tbe_replacement;
+
+/* Follow it with tbe_end_replacement, whether it fails or not. */
+tbe_status tbe_begin_replacement(const char *path, int64_t bytes, tbe_replacement *replacement);
+
+tbe_status tbe_append(tbe_replacement *replacement, const void *data, size_t bytes);
+
+/* Puts the new file in place if `status` is TBE_OK, and otherwise removes it. */
+tbe_status tbe_end_replacement(tbe_replacement *replacement, tbe_status status);
+
+#endif

@@ -1,0 +1,161 @@
+#include "io/stream.h"
+
+#include <math.h>
+
+#include "core/arguments.h"
+#include "core/float_mode.h"
+#include "core/layout.h"
+
+/* Small enough to stay in cache from reading to writing. */
+enum { PIECE_ELEMENTS = 1 << 18, PIECE_BYTES = PIECE_ELEMENTS * sizeof(float) };
+
+/* Consecutive elements of a table, which need not be whole rows. */
+typedef struct piece {
+    int64_t table;
+    int64_t first;
+    int64_t count;
+    tbe_dtype dtype; /* of the source */
+    char *source;
+    char *converted;
+    const tbe_layout *host; /* has the CPU's back end, and nothing else */
+} piece;
+
+const char *tbe_given_name(const tbe_stream *stream, int64_t table) {
+    if (stream->options.names) {
+        return stream->options.names[table];
+    }
+    return stream->source ? tbe_file_tensor(stream->source, table)->name : NULL;
+}
+
+static size_t start_in_weights(const tbe_stream *stream, const piece *p) {
+    const tbe_layout *layout = stream->layout;
+    return (size_t)(layout->tables[p->table].byte_offset +
+                    p->first * tbe_dtype_bytes(layout->dtype));
+}
+
+static tbe_status read_piece(const tbe_stream *stream, const piece *p) {
+    const int64_t element = tbe_dtype_bytes(p->dtype);
+    const size_t bytes = (size_t)(p->count * element);
+    if (!stream->source) {
+        return tbe_buffer_read(stream->layout, stream->weights, start_in_weights(stream, p),
+                               p->source, bytes, stream->context);
+    }
+    const tbe_tensor *tensor = tbe_file_tensor(stream->source, p->table);
+    const tbe_status status = tbe_read_at(tensor->shard->descriptor,
+                                          tensor->begin + p->first * element, p->source, bytes);
+    /* Otherwise the message would seem to be about the file that is being written. */
+    return stream->target ? tbe_about_file(status, tensor->shard->path) : status;
+}
+
+static tbe_status write_piece(const tbe_stream *stream, const piece *p, const char *data) {
+    const size_t bytes = (size_t)(p->count * tbe_dtype_bytes(stream->target_dtype));
+    return stream->target
+               ? tbe_append(stream->target, data, bytes)
+               : tbe_buffer_write(stream->layout, stream->weights, start_in_weights(stream, p),
+                                  data, bytes, stream->context);
+}
+
+/* As an import into a table of one row, and on the CPU whatever the weights' device. */
+static tbe_status convert_piece(const tbe_stream *stream, const piece *p) {
+    const tbe_dtype target = stream->target_dtype;
+    const tbe_table_desc row = {
+        .rows = 1, .width = p->count, .row_bytes = p->count * tbe_dtype_bytes(target)};
+    const tbe_transfer transfer = {.weights = p->converted,
+                                   .table = &row,
+                                   .num_rows = 1,
+                                   .matrix = {.dtype = p->dtype, .data = p->source},
+                                   .source_dtype = p->dtype,
+                                   .target_dtype = target,
+                                   .is_import = true};
+    tbe_call call;
+    tbe_overflow overflow;
+    TBE_TRY(tbe_read_context(p->host, NULL, &call));
+    TBE_TRY(p->host->backend->transfer(&call, &transfer, &overflow));
+    if (overflow.row < 0) {
+        return TBE_OK;
+    }
+    const char *name = tbe_given_name(stream, p->table);
+    const int64_t element = p->first + overflow.column;
+    const int64_t width = stream->layout->tables[p->table].width;
+    if (name) {
+        tbe_set_error("table \"%s\"", tbe_show(name).text);
+    } else {
+        tbe_set_error("table %" PRId64, p->table);
+    }
+    tbe_extend_error(", row %" PRId64 ", column %" PRId64 ": %.9g is too large for %s",
+                     element / width, element % width, overflow.value, tbe_dtype_name(target));
+    return TBE_VALUE_OVERFLOW;
+}
+
+/* A rounding error is exact in FP32. Compared as bits, the loop vectorises, and leaves out the NaN
+ * that an infinity or a NaN gives. */
+TBE_INLINE float largest_difference(const piece *p, tbe_dtype source, tbe_dtype target) {
+    int32_t largest = 0;
+    for (int64_t i = 0; i < p->count; i++) {
+        const float error = tbe_load(p->source, i, source) - tbe_load(p->converted, i, target);
+        const int32_t bits = (int32_t)(tbe_float_bits(error) & TBE_FP32_MAGNITUDE);
+        const int32_t finite = bits < (int32_t)TBE_FP32_INFINITY ? bits : 0;
+        largest = finite > largest ? finite : largest;
+    }
+    return tbe_bits_float((uint32_t)largest);
+}
+
+/* Never inlined, which keeps its arithmetic inside the default floating-point mode. */
+__attribute__((noinline)) static void raise_error(const piece *p, tbe_dtype target,
+                                                  float *largest) {
+    const float error = p->dtype != TBE_FP32 ? largest_difference(p, p->dtype, target)
+                        : target == TBE_FP16 ? largest_difference(p, TBE_FP32, TBE_FP16)
+                                             : largest_difference(p, TBE_FP32, TBE_BF16);
+    *largest = fmaxf(*largest, error);
+}
+
+static tbe_status move_piece(const tbe_stream *stream, const piece *p) {
+    TBE_TRY(read_piece(stream, p));
+    if (p->dtype == stream->target_dtype) {
+        return write_piece(stream, p, p->source);
+    }
+    TBE_TRY(convert_piece(stream, p));
+    if (stream->options.rounding_errors && stream->target_dtype != TBE_FP32) {
+        const tbe_float_mode mode = tbe_float_mode_enter();
+        raise_error(p, stream->target_dtype, &stream->options.rounding_errors[p->table]);
+        tbe_float_mode_leave(mode);
+    }
+    return write_piece(stream, p, p->converted);
+}
+
+static tbe_status move_tables(const tbe_stream *stream, piece *p) {
+    const tbe_layout *layout = stream->layout;
+    const tbe_save_options *options = &stream->options;
+    const int64_t element = tbe_dtype_bytes(stream->target_dtype);
+    for (p->table = 0; p->table < layout->num_tables; p->table++) {
+        const tbe_table_desc *table = &layout->tables[p->table];
+        p->dtype = stream->source ? tbe_tensor_dtype(tbe_file_tensor(stream->source, p->table))
+                                  : layout->dtype;
+        if (options->rounding_errors) {
+            options->rounding_errors[p->table] = 0;
+        }
+        for (p->first = 0; p->first < table->rows * table->width; p->first += p->count) {
+            p->count = tbe_min(PIECE_ELEMENTS, table->rows * table->width - p->first);
+            TBE_TRY(move_piece(stream, p));
+            const int64_t done = table->gradient_offset + p->first + p->count;
+            if (options->progress && options->progress(options->progress_user, done * element,
+                                                       layout->gradient_elements * element)) {
+                return TBE_FAIL(TBE_CANCELLED, "the save was cancelled");
+            }
+        }
+    }
+    return TBE_OK;
+}
+
+tbe_status tbe_stream_tables(const tbe_stream *stream) {
+    tbe_layout host = {0};
+    TBE_TRY(tbe_cpu_backend(&host.backend));
+    char *memory = malloc(2 * (size_t)PIECE_BYTES);
+    if (!memory) {
+        return tbe_no_memory();
+    }
+    piece p = {.source = memory, .converted = memory + PIECE_BYTES, .host = &host};
+    const tbe_status status = move_tables(stream, &p);
+    free(memory);
+    return status;
+}

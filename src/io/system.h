@@ -1,0 +1,32 @@
+/* Reading files, and the errors of the system and of a file's contents. */
+#ifndef TBE_IO_SYSTEM_H
+#define TBE_IO_SYSTEM_H
+
+#include <sys/stat.h>
+
+#include "core/error.h"
+#include "io/text.h"
+
+#define TBE_DAMAGED(...) TBE_FAIL(TBE_BAD_FILE, __VA_ARGS__)
+
+/* Sets "cannot ACTION: " and errno's text as the message, and keeps errno for tbe_about_file. */
+void tbe_note_errno(const char *action);
+
+static inline tbe_status tbe_system_failure(const char *action) {
+    tbe_note_errno(action);
+    return TBE_IO_ERROR;
+}
+
+static inline tbe_status tbe_no_memory(void) {
+    return TBE_FAIL(TBE_OUT_OF_MEMORY, "out of memory");
+}
+
+/* Puts the path before a failure's message, and restores the errno of a TBE_IO_ERROR. */
+tbe_status tbe_about_file(tbe_status status, const char *path);
+
+/* Opens a regular file. `*descriptor` is -1, or the caller's to close even after a failure. */
+tbe_status tbe_open_to_read(const char *path, int *descriptor, struct stat *about);
+
+tbe_status tbe_read_at(int descriptor, int64_t start, void *target, size_t bytes);
+
+#endif

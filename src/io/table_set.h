@@ -1,0 +1,43 @@
+/* Tensors of a checkpoint, seen as tables. */
+#ifndef TBE_IO_TABLE_SET_H
+#define TBE_IO_TABLE_SET_H
+
+#include <stdlib.h>
+
+#include "io/checkpoint.h"
+
+typedef struct tbe_table_set {
+    int64_t *tensors; /* each table's index in the checkpoint */
+    tbe_table *tables;
+    int64_t num_tables;
+    tbe_feature *features; /* NULL unless this library saved the file */
+    int64_t num_features;
+} tbe_table_set;
+
+static inline tbe_status tbe_reserve_tables(tbe_table_set *set, int64_t count) {
+    set->tensors = calloc((size_t)count + 1, sizeof *set->tensors);
+    set->tables = calloc((size_t)count + 1, sizeof *set->tables);
+    return set->tensors && set->tables ? TBE_OK : tbe_no_memory();
+}
+
+static inline tbe_status tbe_reserve_features(tbe_table_set *set, int64_t count) {
+    set->features = calloc((size_t)count + 1, sizeof *set->features);
+    return set->features ? TBE_OK : tbe_no_memory();
+}
+
+static inline tbe_table *tbe_add_table(tbe_table_set *set, const tbe_checkpoint *checkpoint,
+                                       int64_t tensor) {
+    const tbe_tensor *source = &checkpoint->tensors[tensor];
+    set->tensors[set->num_tables] = tensor;
+    set->tables[set->num_tables] =
+        (tbe_table){sizeof(tbe_table), .rows = source->rows, .width = source->width};
+    return &set->tables[set->num_tables++];
+}
+
+static inline void tbe_release_table_set(tbe_table_set *set) {
+    free(set->tensors);
+    free(set->tables);
+    free(set->features);
+}
+
+#endif

@@ -3,11 +3,13 @@
 import ctypes
 import weakref
 from ctypes import addressof, byref
-from typing import Any
+from typing import Any, TypeAlias
 
 from . import _library as c
 from ._library import check, library
-from ._spec import NO_PADDING, Spec
+from ._spec import Spec
+
+Memory: TypeAlias = "ctypes.Array[ctypes.c_char]"
 
 
 def _array(structs: list[Any]) -> Any:
@@ -19,14 +21,29 @@ def _release_with(owner: object, release: Any, handle: object) -> None:
     weakref.finalize(owner, release, handle).atexit = False
 
 
+def own(buffer: c.Buffer) -> Memory:
+    """The library's memory on the CPU, which then lasts as long as anything refers to it."""
+    if not buffer.data:
+        return (ctypes.c_char * 0)()
+    memory: Memory = (ctypes.c_char * buffer.bytes).from_address(buffer.data)
+    _release_with(memory, library.tbe_buffer_free, byref(buffer))
+    return memory
+
+
 class Layout:
     """A tbe_layout on the CPU, or on the GPU with the given index."""
 
-    def __init__(self, spec: Spec, dtype: int, gpu: int | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        dtype: int,
+        gpu: int | None = None,
+        create: Any = library.tbe_layout_create,
+    ) -> None:
         tables = _array(
             [
                 c.Table(0, rows, width)
-                if padding_id == NO_PADDING
+                if padding_id is None
                 else c.Table(c.HAS_PADDING_ID, rows, width, padding_id)
                 for rows, width, padding_id in spec.tables
             ]
@@ -39,16 +56,19 @@ class Layout:
             described.device, described.device_index = c.DEVICE_CUDA, gpu
         self.spec = spec
         self.handle = ctypes.c_void_p()
-        check(library.tbe_layout_create(byref(described), byref(self.handle)))
+        check(create(byref(described), byref(self.handle)))
         _release_with(self, library.tbe_layout_destroy, self.handle)
 
-    def allocate(self, size: int) -> "ctypes.Array[ctypes.c_char]":
-        """Zeros on huge pages, for a CPU layout. They last as long as anything refers to them."""
+    def allocate(self, size: int) -> Memory:
+        """Zeros on huge pages, for a CPU layout."""
         buffer = c.Buffer()
-        check(library.tbe_buffer_alloc(self.handle, max(size, 1), byref(buffer)))
-        memory = (ctypes.c_char * size).from_address(buffer.data)
-        _release_with(memory, library.tbe_buffer_free, byref(buffer))
-        return memory
+        check(library.tbe_buffer_alloc(self.handle, size, byref(buffer)))
+        return own(buffer)
+
+    def first_byte(self, table: int) -> int:
+        byte = ctypes.c_int64()
+        check(library.tbe_locate_table(self.handle, table, byref(byte), None))
+        return byte.value
 
     def workspace_bytes(self, batch: Any) -> int:
         size = ctypes.c_size_t()

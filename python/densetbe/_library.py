@@ -1,4 +1,4 @@
-"""tbe.h in ctypes, as far as the package uses it. ctypes releases the GIL for each call."""
+"""The C API in ctypes, as far as the package uses it. ctypes releases the GIL for each call."""
 
 import ctypes
 import sys
@@ -23,7 +23,9 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
     4: OverflowError,  # TBE_VALUE_OVERFLOW
     5: ValueError,  # TBE_TOO_LARGE
     6: MemoryError,  # TBE_OUT_OF_MEMORY
+    10: ValueError,  # TBE_BAD_FILE
 }
+_IO_ERROR = 9
 
 
 class Buffer(ctypes.Structure):
@@ -96,6 +98,18 @@ Gradients = _sized_struct(
     sample_weights=pointer,
     num_sample_weights=c_int64,
 )
+OpenOptions = _sized_struct(
+    "tbe_open_options", reserved=c_uint32, tables=POINTER(c_char_p), num_tables=c_int64
+)
+SaveOptions = _sized_struct(
+    "tbe_save_options",
+    reserved=c_uint32,
+    names=POINTER(c_char_p),
+    rounding_errors=pointer,
+    num_tables=c_int64,
+    progress=pointer,
+    progress_user=pointer,
+)
 
 _INITIALISER = (c_int32, pointer, Buffer, c_int64, c_uint64, c_float, c_float, pointer)
 _TRANSFER = (c_int32, pointer, Buffer, c_int64, pointer, pointer)
@@ -107,6 +121,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tbe_layout_create": (c_int32, pointer, pointer),
     "tbe_layout_destroy": (None, pointer),
     "tbe_backend_name": (c_char_p, pointer),
+    "tbe_locate_table": (c_int32, pointer, c_int64, pointer, pointer),
     "tbe_workspace_bytes": (c_int32, pointer, c_int64, c_int64, pointer),
     "tbe_buffer_alloc": (c_int32, pointer, c_size_t, pointer),
     "tbe_buffer_free": (None, pointer),
@@ -118,6 +133,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tbe_export_table": _TRANSFER,
     "tbe_forward": (c_int32, pointer, Buffer, pointer, pointer, pointer),
     "tbe_backward": (c_int32, pointer, Buffer, pointer, pointer, pointer, pointer),
+    "tbe_file_open": (c_int32, c_char_p, pointer, pointer),
+    "tbe_file_close": (None, pointer),
+    "tbe_file_spec": (pointer, pointer),
+    "tbe_file_table": (c_int32, pointer, c_int64, pointer, pointer),
+    "tbe_file_map": (c_int32, pointer, pointer, pointer, pointer),
+    "tbe_file_load": (c_int32, pointer, pointer, pointer, pointer, pointer),
+    "tbe_file_save": (c_int32, c_char_p, pointer, Buffer, c_int32, pointer, pointer),
 }
 
 
@@ -126,7 +148,7 @@ def load(name: str) -> ctypes.CDLL:
     folders = list(sys.modules["densetbe"].__path__)
     for folder in folders:
         if (path := Path(folder, name)).exists():
-            return ctypes.CDLL(str(path))
+            return ctypes.CDLL(str(path), use_errno=True)
     raise ImportError(f"{name} is not in {folders[0]}; build densetbe with `pip install .`")
 
 
@@ -137,5 +159,10 @@ for _name, (_result, *_arguments) in _SIGNATURES.items():
 
 
 def check(status: int) -> None:
-    if status:
-        raise _EXCEPTIONS.get(status, RuntimeError)(library.tbe_last_error().decode())
+    if not status:
+        return
+    number = ctypes.get_errno()
+    message = library.tbe_last_error().decode(errors="replace")
+    if status == _IO_ERROR:
+        raise OSError(number, message)  # which becomes FileNotFoundError and the like
+    raise _EXCEPTIONS.get(status, RuntimeError)(message)

@@ -13,7 +13,6 @@ from ._library import MEAN, NONE, SUM
 T = TypeVar("T")
 
 POOLING_NAMES = {"sum": SUM, "mean": MEAN, "none": NONE}
-NO_PADDING = -1
 
 # Pickles and exported programs hold the text, so every version of it has to stay readable.
 _TEXT_VERSION = 1
@@ -22,7 +21,7 @@ _TEXT_VERSION = 1
 class Table(NamedTuple):
     rows: int
     width: int
-    padding_id: int
+    padding_id: int | None
 
 
 class Feature(NamedTuple):
@@ -47,6 +46,13 @@ def skips_bad_ids(on_bad_index: str) -> bool:
     return on_bad_index == "skip"
 
 
+def read_table_names(names: Iterable[str] | None, count: int) -> list[str]:
+    names = list(map(str, range(count)) if names is None else names)
+    if len(names) != count or len(set(names)) != count or not all(type(n) is str for n in names):
+        raise ValueError(f"table_names must be {count} different strings, one for each table")
+    return names
+
+
 def _one_each(value: T | Iterable[T], count: int, name: str, of_what: str) -> list[Any]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [value] * count
@@ -64,7 +70,7 @@ def _read_table(index: int, shape: Any, padding_idx: Any) -> Table:
     rows = whole_number(rows, f"table {index}'s number of rows", 0, 2**62)
     width = whole_number(width, f"table {index}'s width", 1, 2**31)
     if padding_idx is None:
-        return Table(rows, width, NO_PADDING)
+        return Table(rows, width, None)
     padding_id = whole_number(padding_idx, f"table {index}'s padding_idx", -rows, rows)
     return Table(rows, width, padding_id % rows)
 

@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _library as c
+from ._arrays import floats, in_c_form, integers, matrix_of, output_matrix
 from ._batch import describe_batch, flatten_batch_sizes, output_shape
-from ._layout import Layout
+from ._files import File, Path, save_arguments
+from ._layout import Layout, Memory
 from ._library import check, library
-from ._spec import Spec, skips_bad_ids, whole_number
+from ._spec import Spec, read_table_names, skips_bad_ids, whole_number
 
 _DTYPES = {"fp32": c.FP32, "fp16": c.FP16, "bf16": c.BF16}
 _DTYPE_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _STORAGE: dict[str, Any] = {"fp32": np.float32, "fp16": np.float16, "bf16": np.uint16}
-_ARRAY_DTYPES = {np.dtype(np.float32): c.FP32, np.dtype(np.float16): c.FP16}
 
 _count_lock = threading.Lock()
 
@@ -44,59 +45,6 @@ def _pool(num_threads: int) -> c_void_p:
     return pool
 
 
-def _in_c_form(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
-    is_ready = array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
-    return array if is_ready else np.array(array, dtype, order="C")
-
-
-def _integers(values: ArrayLike, name: str) -> NDArray[Any]:
-    array = np.asarray(values)
-    if array.dtype.kind not in "iu" and array.size:  # NumPy makes [] a float array
-        raise TypeError(f"{name} has dtype {array.dtype}, and must hold integers")
-    if array.dtype.kind == "u" and array.itemsize == 8 and (array >> 63).any():
-        raise OverflowError(f"{name} holds {array.max()}, which is too large for int64")
-    return _in_c_form(array, np.int32 if array.dtype == np.int32 else np.int64)
-
-
-def _floats(values: ArrayLike, name: str) -> NDArray[Any]:
-    """In FP32, which FP16 and smaller integers fit exactly."""
-    array = np.asarray(values)
-    if array.dtype.kind not in "fiu":
-        raise TypeError(f"{name} has dtype {array.dtype}, and must hold real numbers")
-    if array.dtype == np.float32:
-        return _in_c_form(array, np.float32)
-    with np.errstate(over="ignore", under="ignore"):
-        narrow = _in_c_form(array, np.float32)
-    if len(lost := np.argwhere(np.isinf(narrow) & np.isfinite(array))):
-        where = lost[0].tolist()
-        raise OverflowError(f"{name}{where} is {array[tuple(where)]}, too large for FP32")
-    return narrow
-
-
-def _matrix(array: NDArray[Any], row_stride: int = 0) -> Any:
-    span = (len(array) - 1) * row_stride + array.shape[-1] if row_stride else array.size
-    return c.Matrix(
-        _ARRAY_DTYPES[array.dtype], array.ctypes.data, span * array.itemsize, row_stride
-    )
-
-
-def _output_matrix(out: NDArray[Any], shape: tuple[int, ...], inputs: Iterable[Any]) -> Any:
-    if not isinstance(out, np.ndarray) or out.dtype not in _ARRAY_DTYPES:
-        raise TypeError("out must be a NumPy array of float32 or float16")
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, and the result has {shape}")
-    if not out.flags.writeable:
-        raise ValueError("out is read-only")
-    if any(array is not None and np.may_share_memory(out, array) for array in inputs):
-        raise ValueError("out overlaps the weights or an input")
-    if out.flags.c_contiguous:
-        return _matrix(out)
-    row_stride, rest = divmod(out.strides[0], out.itemsize)
-    if out.ndim != 2 or not out[0].flags.c_contiguous or rest or row_stride < shape[1]:
-        raise ValueError("out must be contiguous, or a range of columns of a contiguous array")
-    return _matrix(out, row_stride)
-
-
 class Tables:
     """Embedding tables in one packed buffer on the CPU, zero at first.
 
@@ -110,6 +58,7 @@ class Tables:
         on_bad_index: Whether an id outside its table raises IndexError, or is ignored and
             counted in `skipped_ids`.
         num_threads: 0 is one for each processor that the process may use.
+        table_names: The tensors' names in a file. By default "0", "1" and so on.
 
     Any number of threads may look up at once.
     """
@@ -124,19 +73,37 @@ class Tables:
         padding_idx: int | Iterable[int | None] | None = None,
         on_bad_index: Literal["error", "skip"] = "error",
         num_threads: int = 0,
+        table_names: Iterable[str] | None = None,
     ) -> None:
         spec = Spec.from_arguments(shapes, feature_table_map, pooling, padding_idx)
-        num_threads = whole_number(num_threads, "num_threads", 0, c.MAX_THREADS + 1)
-        self._build(spec, _dtype_name(dtype, "dtype"), skips_bad_ids(on_bad_index), num_threads)
+        self._configure(spec, dtype, on_bad_index, num_threads, table_names)
+        self._allocate()
 
-    def _build(self, spec: Spec, dtype: str, skips: bool, num_threads: int) -> None:
-        self._spec, self._dtype, self._skips, self._num_threads = spec, dtype, skips, num_threads
-        self._layout = Layout(spec, _DTYPES[dtype])
-        storage = np.dtype(_STORAGE[dtype])
-        memory = self._layout.allocate(spec.table_starts[-1] * storage.itemsize)
-        self._weights: NDArray[Any] = np.frombuffer(memoryview(memory), storage)
-        self._buffer = c.Buffer(addressof(memory), len(memory))
+    def _configure(
+        self,
+        spec: Spec,
+        dtype: DTypeLike,
+        on_bad_index: str = "error",
+        num_threads: int = 0,
+        table_names: Iterable[str] | None = None,
+    ) -> None:
+        self._spec, self._dtype = spec, _dtype_name(dtype, "dtype")
+        self._skips = skips_bad_ids(on_bad_index)
+        self._num_threads = whole_number(num_threads, "num_threads", 0, c.MAX_THREADS + 1)
+        self._names = read_table_names(table_names, len(spec.tables))
         self.skipped_ids = 0
+
+    def _allocate(self) -> None:
+        layout = Layout(self._spec, _DTYPES[self._dtype])
+        memory = layout.allocate(self._spec.table_starts[-1] * self._storage.itemsize)
+        self._hold(layout, c.Buffer(addressof(memory), len(memory)), memory, is_mapped=False)
+
+    def _hold(self, layout: Layout, buffer: c.Buffer, memory: Memory, is_mapped: bool) -> None:
+        self._layout, self._buffer = layout, buffer
+        view = memoryview(memory)
+        self._bytes: NDArray[Any] = np.frombuffer(
+            view.toreadonly() if is_mapped else view, np.uint8
+        )
 
     @classmethod
     def from_arrays(
@@ -151,6 +118,44 @@ class Tables:
             tables.write_table(index, matrix)
         return tables
 
+    @classmethod
+    def load(
+        cls,
+        path: Path,
+        dtype: DTypeLike | None = None,
+        *,
+        tables: str | Iterable[str] | None = None,
+        mmap: bool = False,
+        **options: Any,
+    ) -> "Tables":
+        """From a safetensors file, or the .index.json of a sharded checkpoint.
+
+        Args:
+            dtype: By default the file's, or FP32 where its tables differ.
+            tables: A name or a shell pattern, or several in order. By default, the tables that
+                densetbe saved, or those named as in TorchRec or DLRM.
+            mmap: Maps the file read-only, with no copy and no conversion.
+            options: As for the constructor. They replace what the file says.
+        """
+        loaded = cls.__new__(cls)
+        with File(path, tables) as file:
+            spec = file.take_spec(options, "pooling")
+            dtype = list(_DTYPES)[file.dtype] if dtype is None else dtype
+            options.setdefault("table_names", file.names)
+            loaded._configure(spec, dtype, **options)
+            loaded._hold(*file.load(spec, _DTYPES[loaded._dtype], mmap), is_mapped=mmap)
+        return loaded
+
+    def save(self, path: Path, dtype: DTypeLike | None = None) -> None:
+        """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
+        code = _DTYPES[self._dtype if dtype is None else _dtype_name(dtype, "dtype")]
+        arguments = save_arguments(path, self._layout, self._buffer, code, self._names)
+        check(library.tbe_file_save(*arguments, None))
+
+    @property
+    def table_names(self) -> list[str]:
+        return list(self._names)
+
     @property
     def shapes(self) -> list[tuple[int, int]]:
         return [(table.rows, table.width) for table in self._spec.tables]
@@ -161,8 +166,10 @@ class Tables:
 
     @property
     def weights(self) -> NDArray[Any]:
-        """The packed buffer itself, flat and writable. BF16 appears as uint16."""
-        return self._weights.view()
+        """The packed buffer itself, flat, and writable unless mapped. BF16 appears as uint16."""
+        if not self._is_packed:
+            raise ValueError("these tables lie apart in their mapped file; use read_table()")
+        return self._bytes.view(self._storage)
 
     @property
     def backend(self) -> str:
@@ -180,17 +187,17 @@ class Tables:
         table = self._table_index(table)
         array = np.asarray(values)
         self._spec.check_table_shape(table, array.shape, "the array")
-        if np.may_share_memory(array, self._weights):
+        if np.may_share_memory(array, self._bytes):
             array = array.copy()
         is_half = array.dtype == np.float16
-        array = _in_c_form(array, np.float16) if is_half else _floats(array, f"table {table}")
-        self._call(library.tbe_import_table, table, byref(_matrix(array)))
+        array = in_c_form(array, np.float16) if is_half else floats(array, f"table {table}")
+        self._call(library.tbe_import_table, table, byref(matrix_of(array)))
 
     def read_table(self, table: int, dtype: DTypeLike = "fp32") -> NDArray[Any]:
         """A copy of the table."""
         table = self._table_index(table)
         values = np.empty(self._spec.tables[table][:2], _result_dtype(dtype, "dtype"))
-        self._call(library.tbe_export_table, table, byref(_matrix(values)))
+        self._call(library.tbe_export_table, table, byref(matrix_of(values)))
         return values
 
     def lookup(
@@ -209,14 +216,14 @@ class Tables:
         pooling, the result has a row per id. With batch sizes by [feature][rank], it is flat, in
         the order rank, feature, sample. `out` may be some columns of a wider array.
         """
-        ids, starts = _integers(indices, "indices"), _integers(offsets, "offsets")
+        ids, starts = integers(indices, "indices"), integers(offsets, "offsets")
         scales = None
         if per_sample_weights is not None:
-            scales = _floats(per_sample_weights, "per_sample_weights")
+            scales = floats(per_sample_weights, "per_sample_weights")
         sizes = None
         if batch_size_per_feature_per_rank is not None:
             flat = flatten_batch_sizes(batch_size_per_feature_per_rank, len(self._spec.features))
-            sizes = _integers(flat, "batch_size_per_feature_per_rank").tolist()
+            sizes = integers(flat, "batch_size_per_feature_per_rank").tolist()
         shape = output_shape(self._spec, ids, starts, sizes)
         addresses = (
             ids.ctypes.data,
@@ -227,13 +234,34 @@ class Tables:
         dtype = np.float32 if output_dtype is None else _result_dtype(output_dtype, "output_dtype")
         if out is None:
             out = np.empty(shape, dtype)
-            output = _matrix(out)
+            output = matrix_of(out)
         else:
-            output = _output_matrix(out, shape, (self._weights, ids, starts, scales))
+            output = output_matrix(out, shape, (self._bytes, ids, starts, scales))
             if output_dtype is not None and out.dtype != dtype:
                 raise ValueError(f"out is {out.dtype}, and output_dtype is {np.dtype(dtype)}")
         self._call(library.tbe_forward, byref(batch), byref(output))
         return out
+
+    @property
+    def _storage(self) -> np.dtype[Any]:
+        storage: np.dtype[Any] = np.dtype(_STORAGE[self._dtype])
+        return storage
+
+    @functools.cached_property
+    def _is_packed(self) -> bool:
+        return all(
+            self._layout.first_byte(table) == start * self._storage.itemsize
+            for table, start in enumerate(self._spec.table_starts[:-1])
+        )
+
+    def _packed_weights(self) -> NDArray[Any]:
+        if self._is_packed:
+            return self.weights
+        pieces = [
+            self._bytes[self._layout.first_byte(table) :][: rows * width * self._storage.itemsize]
+            for table, (rows, width) in enumerate(self.shapes)
+        ]
+        return np.concatenate(pieces).view(self._storage)
 
     def _table_index(self, table: int) -> int:
         return whole_number(table, "table", 0, len(self._spec.tables))
@@ -254,19 +282,22 @@ class Tables:
         return {
             "spec": self._spec.text,
             "dtype": self._dtype,
-            "skips_bad_ids": self._skips,
+            "on_bad_index": "skip" if self._skips else "error",
             "num_threads": self._num_threads,
-            "weights": self._weights,
+            "table_names": self._names,
+            "weights": self._packed_weights(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        spec = Spec.from_text(state["spec"])
-        self._build(spec, state["dtype"], state["skips_bad_ids"], state["num_threads"])
-        self._weights[:] = state["weights"]
+        options = (state[key] for key in ("dtype", "on_bad_index", "num_threads", "table_names"))
+        self._configure(Spec.from_text(state["spec"]), *options)
+        self._allocate()
+        self.weights[:] = state["weights"]
 
     def __repr__(self) -> str:
         counts = f"tables={len(self._spec.tables)}, features={len(self._spec.features)}"
-        return f"Tables({counts}, dtype={self._dtype!r}, bytes={self._weights.nbytes})"
+        size = self._spec.table_starts[-1] * self._storage.itemsize
+        return f"Tables({counts}, dtype={self._dtype!r}, bytes={size})"
 
 
 # Pickles name the class by its public path, so that its file may move.

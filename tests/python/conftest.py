@@ -2,6 +2,7 @@
 
 import contextlib
 import types
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,6 +17,9 @@ torch.compiler.config.force_disable_caches = True
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("cpu", "cuda", "emulated"), default="cpu")
+    parser.addoption(
+        "--build", type=Path, help="the test build, for the tests that run its programs"
+    )
 
 
 def emulate_a_gpu():
@@ -59,3 +63,8 @@ def device(request):
 @pytest.fixture
 def defers_errors(request, device):
     return request.config.getoption("device") != "cpu"
+
+
+@pytest.fixture
+def build(request):
+    return (request.config.getoption("build") or pytest.skip("it needs --build")).resolve()

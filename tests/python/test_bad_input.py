@@ -92,6 +92,10 @@ def test_bad_types_and_devices(device):
     ids, offsets = ints(device, [0, 1], [0, 2])
     with pytest.raises(TypeError, match=r"indices is torch\.float32"):
         module(ids.float(), offsets)
+    with pytest.raises(TypeError, match="offsets is list, and must be a tensor"):
+        module(ids, [0, 2])
+    with pytest.raises(TypeError, match="per_sample_weights is list"):
+        module(ids, offsets, [1.0, 1.0])
     with pytest.raises(TypeError, match=r"offsets is torch\.int16"):
         module(ids, offsets.short())
     with pytest.raises(ValueError, match=f"indices is on meta, and the tables are on {device}"):
@@ -107,6 +111,23 @@ def test_a_second_derivative_is_refused(device):
     (first,) = torch.autograd.grad(output.sum(), scales, create_graph=True)
     with pytest.raises(NotImplementedError, match="no second derivative"):
         first.sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+def test_derivatives_that_would_be_zero_are_refused(device):
+    module = counting(device).requires_grad_(False)
+    scales = torch.ones(2, device=device)
+
+    def pool(scales):
+        return module(*ints(device, [0, 1], [0, 2]), scales).sum()
+
+    for transform in (torch.func.jacfwd, torch.func.grad, torch.func.vmap):
+        with pytest.raises(NotImplementedError, match=r"torch\.func's transforms"):
+            transform(pool)(scales)
+    with torch.autograd.forward_ad.dual_level():
+        assert pool(scales) == 12
+        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+            pool(torch.autograd.forward_ad.make_dual(scales, scales))
 
 
 @pytest.mark.parametrize(

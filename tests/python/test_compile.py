@@ -114,6 +114,37 @@ def test_the_fp32_gradient_stays_whole_as_the_module_changes(device):
         assert by_row(model.tables.weights.grad) == [400_004, 0, 0, 0]
 
 
+def test_loading_and_staying_in_place_compile_nothing(device):
+    module = counting(device, **FP32_GRADIENT)
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    for stance in ("default", "fail_on_recompile"):
+        module.zero_grad()
+        module.load_state_dict(module.to(device).half().state_dict())
+        with torch.compiler.set_stance(stance):
+            (100_001 * compiled(*ints(device, [0], [0, 1])).sum()).backward()
+        assert by_row(module.weights.grad) == [100_001, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("ignore:Error detected in")
+@pytest.mark.parametrize("route", ["exported", "traced", "parametrized", "loaded"])
+def test_a_route_that_would_round_the_fp32_gradient_is_refused(route, tmp_path):
+    model = Doubled(counting("cpu", [(4, 1), (4, 2)], **FP32_GRADIENT))
+    inputs = batch("cpu", 2, 4)
+    if route == "exported":
+        model = torch.compile(export(model, inputs).module(), backend="aot_eager")
+    elif route == "traced":
+        model = torch.compile(torch.fx.symbolic_trace(model), backend="aot_eager")
+    elif route == "parametrized":
+        nn.utils.parametrize.register_parametrization(model.tables, "weights", nn.Tanh())
+    else:
+        torch.export.save(export(model, inputs), tmp_path / "model.pt2")
+        model = torch.export.load(tmp_path / "model.pt2").module()
+    with torch.no_grad():
+        assert model(*inputs).shape == (4, 3)
+    with pytest.raises(RuntimeError, match="would round the gradient"):
+        model(*inputs).sum().backward()
+
+
 @contextlib.contextmanager
 def compiled_autograd():
     graphs = []
@@ -175,4 +206,4 @@ def test_fx_traces_through_it(device):
 def test_the_operators_pass_opcheck(device):
     module = DenseTBE([(4, 5), (9, 8)], device=device)
     inputs = module.weights, *batch(device, 2, 3), None, module._spec_text, False, torch.float16
-    torch.library.opcheck(_ops._lookup, (*inputs, None, None))
+    torch.library.opcheck(_ops._lookup, (*inputs, None, None, False))

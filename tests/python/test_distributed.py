@@ -78,8 +78,12 @@ def shard(model, **options):
     return fully_shard(model, mesh=mesh)
 
 
-def trained_under_fsdp(rank, tables, **options):
-    model = shard(seeded(0, **tables), **options)
+def trained_under_fsdp(rank, tables, compiles=False):
+    model = seeded(0, **tables)
+    if compiles:
+        torch.compiler.reset()
+        model.tables.compile(backend="aot_eager")
+    shard(model)
     assert model.tables.weights.to_local().shape == (36 - rank,)
     train(model, rank)
     return get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))
@@ -94,6 +98,7 @@ SCENARIOS = {
     "ddp, finding unused": lambda *given: trained_under_ddp(*given, find_unused_parameters=True),
     "ddp, compiled": lambda *given: trained_under_ddp(*given, compiles=True),
     "fsdp": trained_under_fsdp,
+    "fsdp, compiled": lambda *given: trained_under_fsdp(*given, compiles=True),
 }
 
 
@@ -115,6 +120,14 @@ def wide_gradients(rank):
     wrapped = DDP(optional, find_unused_parameters=True)
     (2 * TOO_LARGE_FOR_FP16 * wrapped(looks_up=rank == 0)).backward()
     return by_row(alone.module.weights.grad), by_row(optional.tables.weights.grad)
+
+
+def frozen_later(_rank):
+    model = Optional()
+    wrapped = DDP(model, find_unused_parameters=True)
+    model.tables.requires_grad_(False)
+    wrapped(looks_up=True).backward()
+    return model.tables.weights.grad
 
 
 def evaluations(rank):
@@ -156,7 +169,7 @@ def run_everything(rank):
                 results[scenario, name] = run(rank, tables)
             except RuntimeError as error:
                 results[scenario, name] = str(error)
-    others = wide_gradients, evaluations, sharded_on_meta, mixed_precision, joining
+    others = wide_gradients, frozen_later, evaluations, sharded_on_meta, mixed_precision, joining
     return results | {run.__name__: run(rank) for run in others}
 
 
@@ -169,7 +182,7 @@ def results(tmp_path_factory):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_training_matches_one_process(results, scenario, tables):
     first, second = (result[scenario, tables] for result in results)
-    if scenario == "fsdp" and TABLES[tables] is FP32_GRADIENT and torch.__version__ < "2.16":
+    if "fsdp" in scenario and TABLES[tables] is FP32_GRADIENT and torch.__version__ < "2.16":
         assert "would round the gradient" in first
         return
     assert not isinstance(first, str), first
@@ -188,6 +201,10 @@ def test_training_matches_one_process(results, scenario, tables):
 def test_ddp_averages_the_fp32_gradient_in_fp32(results):
     large = TOO_LARGE_FOR_FP16
     assert [r["wide_gradients"] for r in results] == [([large, large, 0, 0], [0, large, 0, 0])] * 2
+
+
+def test_tables_that_are_frozen_under_ddp_get_no_gradient(results):
+    assert [result["frozen_later"] for result in results] == [None, None]
 
 
 def test_fp16_evaluation_gives_the_bits_of_one_process(results):

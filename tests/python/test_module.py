@@ -1,6 +1,7 @@
 """The module under what PyTorch does to modules."""
 
 import copy
+import enum
 import gc
 import io
 import pickle
@@ -224,3 +225,25 @@ def test_shared_memory():
     module = counting("cpu", [(140_000, 4)]).share_memory()
     assert module.weights.is_shared()
     assert by_row(module(*ints("cpu", [139_999], [0, 1]))) == [140_000]
+
+
+def test_inference_mode_leaves_the_module_fit_to_train(device):
+    module = counting(device)
+    with torch.inference_mode():
+        module.to(device).load_state_dict(counting(device).state_dict())
+    assert not any(tensor.is_inference() for tensor in module.state_dict().values())
+
+
+def test_a_fake_module_takes_no_memory():
+    with torch._subclasses.FakeTensorMode():
+        module = DenseTBE([(2**40, 8)], device="cpu")
+        assert module(torch.tensor([1]), torch.tensor([0, 1])).shape == (1, 8)
+
+
+def test_a_precision_may_be_spelled_as_the_module_reports_it():
+    first = DenseTBE([(4, 4)], weights_precision="FP16", output_dtype="bf16", device="cpu")
+    second = DenseTBE([(4, 4)], output_dtype=first.output_dtype, device="cpu")
+    assert (first.weights.dtype, second.output_dtype) == (torch.float16, 5)
+    others = enum.Enum("SparseType", {"FP16": "fp16", "FP32": "fp32"})
+    assert first.weights_precision == others.FP16 != second.weights_precision
+    assert {others.FP16: 1}[first.weights_precision] == 1

@@ -14,12 +14,13 @@ SAVED = Path(__file__).parent / "saved"
 # A mean over the second table with a padding id and a bad one, then a sum over the first.
 BATCH = [0, 1, 2, 9, 0, 1], [0, 4, 6]
 POOLED = [[2.5, 2.5, 3]]
-SPEC_V1 = "[1,[[2,1,-1],[3,2,0]],[[1,1],[0,0]]]"
+SPEC_V1 = "[1,[[2,1,null],[3,2,0]],[[1,1],[0,0]]]"
 
 
 def look_up_as_exported(spec):
     weights = torch.tensor([1.0, 2, 1, 1, 2, 2, 3, 3])
     inputs = weights, *ints("cpu", *BATCH), None, None, spec, True, torch.float32, None, None
+    inputs += (False,)
     return torch.ops.densetbe.lookup.default(*inputs)
 
 

@@ -35,5 +35,7 @@ def make_carrier(module_id: int) -> bool:
     if torch.compiler.is_exporting():
         return False
     module = with_fp32_gradient[module_id]
-    module._carrier = module.weights, _Carrier.apply(module.weights)
+    weights = module.weights
+    would_round = weights.grad_dtype == weights.dtype  # the caller refuses that
+    module._carrier = None if would_round else (weights, _Carrier.apply(weights))
     return True

@@ -42,6 +42,8 @@ class _Averager:
         if ddp._join_config.enable:
             raise RuntimeError("DDP's join() needs tables with the default grad_dtype")
         for weights in self._tables:
+            if not weights.requires_grad:  # frozen since DDP was built
+                continue
             if weights.grad is None:  # unused on this rank
                 weights.grad = torch.zeros_like(weights, dtype=torch.float32)
             weights.grad.div_(ddp.process_group.size())

@@ -22,6 +22,13 @@ class SparseType(enum.Enum):
     def __str__(self) -> str:
         return self.value
 
+    def __eq__(self, other: object) -> bool:
+        """FBGEMM's members are equal too, as a caller may compare a module's with its own."""
+        return isinstance(other, enum.Enum) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def as_int(self) -> int:
         return _NUMBERS[self.as_dtype()]
 
@@ -40,7 +47,7 @@ class SparseType(enum.Enum):
 
 
 # FBGEMM's SparseType is an Enum of its own.
-Precision = SparseType | enum.Enum | torch.dtype | str
+Precision = SparseType | enum.Enum | torch.dtype | str | int
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _NUMBERS = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 5}
@@ -49,7 +56,8 @@ DTYPE_OF_NUMBER = {number: dtype for dtype, number in _NUMBERS.items()}
 
 def read_precision(precision: Precision, name: str) -> SparseType:
     value = precision.value if isinstance(precision, enum.Enum) else precision
+    value = value.lower() if isinstance(value, str) else value
     for known in SparseType:
-        if value in (known.value, known.as_dtype()):
+        if value in (known.value, known.as_dtype(), known.as_int()):
             return known
     raise ValueError(f"{name} {value} is not supported; use FP32, FP16 or BF16")

@@ -8,14 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from .._batch import flatten_batch_sizes
-from .._spec import Spec, skips_bad_ids
+from .._files import File, Path, save_arguments
+from .._library import library
+from .._spec import Spec, read_table_names, skips_bad_ids
 from . import _loading, _ops
 from ._ddp import watch_for_ddp
-from ._devices import DTYPES, Cpu, read_spec, runner_for
+from ._devices import DTYPES, Cpu, buffer_of, read_spec, runner_for
 from ._embedding_bags import Bags, read_bags
 from ._enums import DTYPE_OF_NUMBER, PoolingMode, Precision, SparseType, read_precision
 
 Self = TypeVar("Self", bound="DenseTableBatchedEmbeddingBagsCodegen")
+
+_TENSORS = (Tensor, torch.fx.Proxy)
 
 # By id, which is all of a module that torch.compile can hand to a function while it traces.
 with_fp32_gradient: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
@@ -32,11 +36,11 @@ def _choose_device(device: torch.device | str | int | None, use_cpu: bool) -> to
     return torch.empty(0, device=device).device  # with the current GPU's index
 
 
-def _read_table_names(names: Iterable[str] | None, count: int) -> list[str]:
-    names = list(map(str, range(count)) if names is None else names)
-    if len(names) != count or len(set(names)) != count or not all(type(n) is str for n in names):
-        raise ValueError(f"table_names must be {count} different strings, one for each table")
-    return names
+def _check_tensors(*inputs: object) -> None:
+    names = "indices", "offsets", "per_sample_weights", "feature_requires_grad"
+    for position, value in enumerate(inputs):
+        if not isinstance(value, _TENSORS) and (value is not None or position < 2):
+            raise TypeError(f"{names[position]} is {type(value).__name__}, and must be a tensor")
 
 
 class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
@@ -56,7 +60,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             from the end.
         on_bad_index: Whether an id outside its table raises IndexError, or is ignored and
             counted. See check_faults() for both, and for when a GPU raises.
-        table_names: The keys of table_dict(). By default "0", "1" and so on.
+        table_names: The keys of table_dict(), and the tensors' names in a file. By default
+            "0", "1" and so on.
     """
 
     weights: nn.Parameter
@@ -66,7 +71,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     weights_offsets: Tensor
 
     # The weights that it was made for, and the carrier. Only a compiled backward needs one.
-    _carrier: tuple[Tensor, Tensor] | None
+    _carrier: tuple[Tensor, Tensor] | None = None
 
     def __init__(
         self,
@@ -99,7 +104,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         self._skips_bad_ids = skips_bad_ids(on_bad_index)
         self._has_fp32_gradient = gradient is SparseType.FP32
         self.output_dtype = read_precision(output_dtype, "output_dtype").as_int()
-        self.table_names = _read_table_names(table_names, len(spec.tables))
+        self.table_names = read_table_names(table_names, len(spec.tables))
         self.embedding_specs = [(table.rows, table.width) for table in spec.tables]
         self.feature_table_map = [feature.table for feature in spec.features]
         self.weights_physical_offsets = list(spec.table_starts)
@@ -122,6 +127,48 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         module.load_table_dict(dict(zip(module.table_names, tables, strict=True)))
         return module.requires_grad_(trains)
 
+    @classmethod
+    def load(
+        cls: type[Self], path: Path, *, tables: str | Iterable[str] | None = None, **options: Any
+    ) -> Self:
+        """From a safetensors file, or the .index.json of a sharded checkpoint.
+
+        `tables` is a name or a shell pattern, or several in order. By default it takes those that
+        densetbe saved, or those named as in TorchRec or DLRM. `options` go to the constructor,
+        and replace what the file says: weights_precision converts the tables as they are read.
+        """
+        device = _choose_device(options.pop("device", None), options.pop("use_cpu", False))
+        with File(path, tables) as file:
+            spec = file.take_spec(options, "pooling_mode")
+            saved: dict[str, Any] = {
+                "embedding_specs": [table[:2] for table in spec.tables],
+                "feature_table_map": [feature.table for feature in spec.features],
+                "pooling_mode": [feature.pooling for feature in spec.features],
+                "weights_precision": list(DTYPES)[file.dtype],
+                "table_names": file.names,
+            }
+            module = cls(**(saved | options), device="meta")  # draws no random numbers
+            module._spec_text = spec.text  # for its padding ids
+            dtype = module.weights.dtype
+            if device.type == "meta" or module.weights.numel() == 0:
+                module._allocate(dtype, device)
+            else:
+                memory = file.load(spec, DTYPES[dtype], mmap=False)[-1]
+                module.weights = nn.Parameter(torch.frombuffer(memory, dtype=dtype).to(device))
+        return module
+
+    def save(self, path: Path, dtype: Precision | None = None) -> None:
+        """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
+        weights = self._whole_weights().contiguous()
+        if weights.is_meta:
+            raise ValueError("the tables are on the meta device, which holds no values")
+        target = weights.dtype if dtype is None else read_precision(dtype, "dtype").as_dtype()
+        runner = runner_for(weights.device)
+        layout = runner.layout(self._spec_text, weights.dtype)
+        names = read_table_names(self.table_names, len(self.embedding_specs))
+        arguments = save_arguments(path, layout, buffer_of(weights), DTYPES[target], names)
+        runner.run(library.tbe_file_save, arguments, False, None)
+
     # ---- Looking up
 
     def forward(
@@ -139,6 +186,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         the order rank, feature, sample. A zero in feature_requires_grad zeroes the gradient of
         that feature's per-sample weights.
         """
+        _check_tensors(indices, offsets, per_sample_weights, feature_requires_grad)
         num_features = len(self.feature_table_map)
         sizes = None
         if batch_size_per_feature_per_rank is not None:
@@ -159,6 +207,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             DTYPE_OF_NUMBER[self.output_dtype],
             feature_requires_grad,
             carrier,
+            # A plain tensor is one that functional_call was given, with a grad_dtype of its own.
+            self._has_fp32_gradient and not (type(weights) is Tensor and weights.is_leaf),
         )
         return output
 
@@ -181,7 +231,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             return weights, None
         raise RuntimeError(
             "grad_dtype is FP32, and the weights were swapped for a parameter that would round "
-            "the gradient. With FSDP, upgrade PyTorch, or shard FP32 tables and set param_dtype"
+            "the gradient. With FSDP, upgrade PyTorch, or leave grad_dtype out and shard FP32 "
+            "tables with a 16-bit param_dtype"
         )
 
     # ---- The tables
@@ -194,12 +245,15 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def split_embedding_weights(self) -> list[Tensor]:
         """A writable view of each table."""
+        return _loading.split(self._spec, self._whole_weights())
+
+    def _whole_weights(self) -> Tensor:
         if hasattr(self.weights, "device_mesh"):
             raise RuntimeError(
                 "the tables are sharded, so no rank holds a whole one; use them before "
                 "fully_shard(), or gather the state dict and load it into a second module"
             )
-        return _loading.split(self._spec, self.weights.detach())
+        return self.weights.detach()
 
     def table_dict(self, key: str = "{}") -> dict[str, Tensor]:
         """A writable view of each table. Its key is `key`, with its name in place of {}."""
@@ -263,6 +317,10 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         return self.weights.is_cpu
 
     @property
+    def use_mtia(self) -> bool:
+        return False
+
+    @property
     def _spec(self) -> Spec:
         return read_spec(self._spec_text)
 
@@ -275,7 +333,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     # ---- Staying whole as PyTorch converts, loads and copies the module
 
     def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
-        if device.type == "meta":
+        if not _loading.holds_values(torch.empty(0, device=device)):  # meta, or fake
             values = torch.empty(self._spec.table_starts[-1], dtype=dtype, device=device)
         else:
             runner = runner_for(device)
@@ -285,9 +343,11 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     def _adopt_weights(self) -> None:
         """Restores what a new or converted parameter lacks, and what to_empty() has wiped."""
         weights = self.weights
-        self._carrier = None
-        for name, buffer in _loading.layout_buffers(self._spec, weights.device).items():
-            self.register_buffer(name, buffer)
+        if self._carrier is not None and self._carrier[0] is not weights:
+            self._carrier = None
+        with torch.inference_mode(False):  # or training could not use them afterwards
+            for name, buffer in _loading.layout_buffers(self._spec, weights.device).items():
+                self.register_buffer(name, buffer)
         if self._has_fp32_gradient:
             weights.grad_dtype = torch.float32
             with_fp32_gradient[id(self)] = self
@@ -295,6 +355,11 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         if weights.is_cuda and weights.dtype in DTYPES and _loading.holds_values(weights):
             # Now, as the first lookup may be inside a graph capture.
             runner_for(weights.device).layout(self._spec_text, weights.dtype)
+
+    def _release_carrier(self, weights_change: bool) -> None:
+        """A new carrier costs a compilation, and PyTorch cannot swap weights that one refers to."""
+        if weights_change or torch.__future__.get_swap_module_params_on_conversion():
+            self._carrier = None
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
         super().register_parameter(name, param)
@@ -307,11 +372,13 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         weights = self.weights
-        dtype = fn(torch.empty(0, dtype=weights.dtype, device=weights.device)).dtype
+        probe = torch.empty(0, dtype=weights.dtype, device=weights.device)
+        converted = fn(probe)
+        dtype = converted.dtype
         if dtype not in DTYPES:
             raise TypeError(f"the tables cannot become {dtype}; use FP32, FP16 or BF16")
         self._check_range(weights.detach(), dtype)
-        self._carrier = None
+        self._release_carrier(weights_change=converted is not probe)
         # PyTorch would convert the gradient along with the weights.
         gradient = weights.grad if self._has_fp32_gradient else None
         if gradient is not None:
@@ -342,7 +409,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         except (OverflowError, TypeError, ValueError) as error:
             error_msgs.append(f"{prefix}weights was not loaded: {error}")
             return
-        self._carrier = None
+        self._release_carrier(weights_change=False)
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
@@ -350,7 +417,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        del state["_carrier"]
+        state.pop("_carrier", None)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

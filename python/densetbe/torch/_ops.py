@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .._batch import output_shape
 from . import _passes
@@ -18,6 +19,8 @@ _FORWARD_ARGUMENTS = (
     "Tensor weights, Tensor indices, Tensor offsets, Tensor? per_sample_weights, "
     "SymInt[]? batch_sizes, str spec, bool skip_bad_ids, ScalarType output_dtype"
 )
+
+_NUM_FORWARD_ARGUMENTS = 8
 
 _library = torch.library.Library("densetbe", "DEF")
 
@@ -39,7 +42,7 @@ def _fake_forward(
     spec: str,
     _skip_bad_ids: bool,
     output_dtype: torch.dtype,
-    *_for_autograd: Tensor | None,
+    *_for_autograd: object,
 ) -> Tensor:
     _passes.check_inputs(weights, indices, offsets, sample_weights)
     shape = output_shape(read_spec(spec), indices, offsets, batch_sizes)
@@ -58,11 +61,12 @@ def _fake_backward(
 
 
 _forward = _define("forward", f"({_FORWARD_ARGUMENTS}) -> Tensor", _passes.forward, _fake_forward)
-# The forward, with autograd. See _carrier.py for the last argument.
+# The forward, with autograd. See _carrier.py for its carrier.
 _lookup = _define(
     "lookup",
-    f"({_FORWARD_ARGUMENTS}, Tensor? feature_requires_grad, Tensor? grad_carrier) -> Tensor",
-    lambda *arguments: _passes.forward(*arguments[:-2]),
+    f"({_FORWARD_ARGUMENTS}, Tensor? feature_requires_grad, Tensor? grad_carrier, "
+    "bool needs_fp32_gradient) -> Tensor",
+    lambda *arguments: _passes.forward(*arguments[:_NUM_FORWARD_ARGUMENTS]),
     _fake_forward,
 )
 _backward = _define(
@@ -76,15 +80,19 @@ _backward = _define(
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None = None) -> None:
-    weights, indices, offsets, sample_weights, sizes, spec, skips, _, by_feature, carrier = inputs
+    weights, indices, offsets, sample_weights, sizes, spec, skips, _, *for_autograd = inputs
+    by_feature, carrier, needs_fp32 = for_autograd
+    # A compiler's stand-in for a parameter may have its grad_dtype, and the graph still rounds.
+    is_real_leaf = weights.is_leaf and type(weights) in (Tensor, torch.nn.Parameter)
     if carrier is not None:
         grad_dtype = torch.float32
     elif not weights.requires_grad:
         grad_dtype = None
-    elif weights.is_leaf and weights.grad_dtype != weights.dtype:
+    elif is_real_leaf and weights.grad_dtype != weights.dtype:
         grad_dtype = torch.float32
     else:
         grad_dtype = weights.dtype
+    ctx.would_round = needs_fp32 and grad_dtype not in (None, torch.float32)
     # Only this gradient reads the tables. Without it they may change before the backward.
     reads_tables = sample_weights is not None and sample_weights.requires_grad
     ctx.save_for_backward(
@@ -95,11 +103,17 @@ def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor | None 
 
 
 def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+    if ctx.would_round:
+        raise RuntimeError(
+            "grad_dtype is FP32, and this backward would round the gradient to the tables' type: "
+            "they are parametrized, or in a traced or exported graph that was compiled or loaded. "
+            "Compile the module itself, or use the default grad_dtype"
+        )
     saved = ctx.saved_tensors
     of_tables, of_scales = _backward(upstream, *saved, *ctx.options)
-    gradients: list[Tensor | None] = [None] * 10
+    gradients: list[Tensor | None] = [None] * (_NUM_FORWARD_ARGUMENTS + 3)
     if ctx.options[-1] is not None:
-        gradients[-1 if ctx.has_carrier else 0] = of_tables
+        gradients[-2 if ctx.has_carrier else 0] = of_tables
     if saved[0] is not None:
         gradients[3] = of_scales
     return tuple(gradients)
@@ -121,18 +135,30 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
         _save_for_backward(ctx, inputs)
-        return _forward(*inputs[:-2])
+        return _forward(*inputs[:_NUM_FORWARD_ARGUMENTS])
 
     backward = staticmethod(_differentiate)
+
+
+def _refuse_other_derivatives(*inputs: Tensor | None) -> None:
+    """Under these, PyTorch would take the lookup for a constant without a word."""
+    if torch._C._are_functorch_transforms_active():
+        raise NotImplementedError("densetbe's lookup does not run under torch.func's transforms")
+    if forward_ad._current_level >= 0 and any(
+        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
+        for tensor in inputs
+    ):
+        raise NotImplementedError("densetbe's lookup has no forward-mode derivative")
 
 
 def lookup(*inputs: Any) -> Any:
     """Takes the lookup operator's arguments."""
     weights, indices, _, sample_weights = inputs[:4]
+    _refuse_other_derivatives(weights, sample_weights)
     if torch.compiler.is_compiling() or type(indices) is not Tensor:  # a tracer's stand-in
         return _lookup(*inputs)
     if torch.is_grad_enabled() and (
         weights.requires_grad or (sample_weights is not None and sample_weights.requires_grad)
     ):
         return _Lookup.apply(*inputs)
-    return _forward(*inputs[:-2])
+    return _forward(*inputs[:_NUM_FORWARD_ARGUMENTS])

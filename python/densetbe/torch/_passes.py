@@ -107,7 +107,7 @@ def _ids_of_frozen_features(
     first_ids = torch.stack([offsets[bag] for bag in starts]).long()
     positions = torch.arange(num_ids, device=offsets.device)
     features = torch.bucketize(positions, first_ids[1:], right=True)
-    return (feature_requires_grad.to(offsets.device) == 0)[features]
+    return (feature_requires_grad.to(offsets.device, non_blocking=offsets.is_cuda) == 0)[features]
 
 
 def backward(

@@ -1,31 +1,37 @@
 # Shortcuts over CMake. Each installs the Debian packages that it lacks, and says so.
 #
-#   make              the libraries, examples and benchmarks, in build/release
+#   make              the libraries, the tbe command, examples and benchmarks, in build/release
 #   make demo         the recommender; RATINGS=path/to/ratings.csv for real data; ARGS="--device cuda"
 #   make test         the tests: test-c and test-python; test-full adds the slow ones and all below
 #   make test-peers   the Python package against FBGEMM and TorchRec; test-package, as pip installs it
 #   make test-asan    the C tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
+#   make test-fuzz    the file loader under libFuzzer, briefly; make fuzz, for FUZZ_SECONDS
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
 #
 # CUDA=ON insists on the CUDA back end, and fetches a toolkit if there is none. CUDA=OFF leaves it out.
+# FILES=ON insists on jansson, which saving and loading need. FILES=OFF leaves them out.
 
 PREFIX ?= /usr/local
 CUDA ?= AUTO
+FILES ?= AUTO
+FUZZ_SECONDS ?= 600
 PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
 export PATH := $(CURDIR)/build/tools/cuda/toolkit/bin:$(PATH)
-setup = scripts/setup build $(if $(filter ON,$(CUDA)),cuda)
+# Where jansson cannot be installed, AUTO says so and goes on without it.
+setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter ON,$(FILES)),,|| true))
+setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench footprint gpu-check install lint format clean
-.PHONY: test test-c test-python test-peers test-package test-asan test-tsan test-clang test-full
+.PHONY: all demo bench footprint footprint-files fuzz gpu-check install lint format clean
+.PHONY: test test-c test-python test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
-build = cmake -S . -B build/$(1) --log-level=WARNING $(2) >&2 && \
+build = cmake -S . -B build/$(1) --log-level=WARNING -DTBE_FILES=$(FILES) $(2) >&2 && \
         cmake --build build/$(1) --parallel $(JOBS) >&2
 run_tests = cd build/$(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(2)
 # $(call pytest,ENVIRONMENT,PACKAGE), on a package that the test build has staged.
@@ -48,6 +54,11 @@ bench: all
 
 footprint: all
 	@build/release/bench/footprint $(ARGS)
+	@$(if $(ARGS),,echo && $(MAKE) footprint-files)
+
+# It needs 4 GB of memory, and 6 GB of disk while it runs.
+footprint-files: all
+	@build/release/bench/files build/release/tbe build
 
 gpu-check:
 	@$(PYTHON) -B scripts/gpu_check $(ARGS)
@@ -68,7 +79,7 @@ test-c: test-build
 
 test-python: test-build
 	@scripts/setup python
-	@$(call pytest,python,package)
+	@$(call pytest,python,package) --build=build/test
 	@if [ -d build/test/emulated_package ]; then $(call pytest,python,emulated_package) --device=emulated; \
 	 else echo "skipped: the Python tests on the CUDA emulator, which this build lacks"; fi
 
@@ -97,7 +108,21 @@ test-clang:
 	@$(call build,clang,$(TESTING) -DCMAKE_C_COMPILER=clang -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF)
 	@$(call run_tests,clang,-E slow)
 
-test-full: test test-peers test-package test-asan test-tsan test-clang lint
+.PHONY: fuzz-build
+fuzz-build:
+	@$(setup) clang fuzz
+	@cmake -S . -B build/fuzz --log-level=WARNING -DTBE_FILES=ON -DTBE_EMULATOR=OFF -DTBE_BUILD_TESTS=ON \
+	    -DCMAKE_C_COMPILER=clang -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+	    -DTBE_SANITIZE=fuzzer-no-link,address,undefined >&2
+	@cmake --build build/fuzz --parallel $(JOBS) --target fuzz_loader >&2
+
+test-fuzz: fuzz-build
+	@bash tests/fuzz/run.sh "$(CURDIR)/build/fuzz" -seed=1 -runs=200000
+
+fuzz: fuzz-build
+	@bash tests/fuzz/run.sh "$(CURDIR)/build/fuzz" -max_total_time=$(FUZZ_SECONDS)
+
+test-full: test test-peers test-package test-asan test-tsan test-clang test-fuzz lint
 	@$(call run_tests,test,-R slow)
 	@$(MAKE) gpu-check ARGS=--emulated PYTHON=build/tools/python/bin/python
 

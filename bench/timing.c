@@ -9,7 +9,7 @@ enum { ROUND_MICROSECONDS = 1000, MAX_REPEATS = 64 };
 /* A call this long moves far more than the caches hold, and needs no warm-up. */
 enum { LONG_CALL_MICROSECONDS = 20000 };
 
-static double now_microseconds(void) {
+double now_microseconds(void) {
     struct timespec now;
     (void)clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
@@ -71,7 +71,6 @@ void race(contender *contenders, int count, int64_t rounds) {
     for (int i = 0; i < count; i++) {
         contenders[i].median = median(times[i], rounds);
         contenders[i].lower_quartile = times[i][rounds / 4];
-
         contenders[i].upper_quartile = times[i][rounds * 3 / 4];
     }
     free(times);

@@ -18,6 +18,8 @@ typedef struct contender {
     double upper_quartile;
 } contender;
 
+double now_microseconds(void);
+
 /* Any operation but the ceiling. */
 void run_pass(const feed *f, operation pass, tbe_pool *pool);
 

@@ -1,6 +1,9 @@
 add_executable(quickstart quickstart.c)
 target_link_libraries(quickstart PRIVATE tbe::tbe)
 
+add_executable(serve serve.c)
+target_link_libraries(serve PRIVATE tbe::tbe Threads::Threads)
+
 # Objects first, as the tests link them once more over their CUDA emulator.
 add_library(recommend_objects OBJECT recommend.c arguments.c mirrored.c
   ratings/csv.c ratings/dataset.c ratings/generated.c ratings/movielens.c ratings/support.c)

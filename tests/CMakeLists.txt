@@ -1,11 +1,16 @@
 # A suite NAME is the array NAME_cases in cases/NAME.c, and slow_NAME is in the same file.
 set(common_suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
                   transfers initialisation records)
+if(TBE_HAS_FILES)
+  list(APPEND common_suites files)
+  set(file_suites foreign_files bad_files failed_saves) # the same on every back end
+endif()
 set(cpu_suites ${common_suites} threads memory dispatch slow_thresholds slow_random_shapes)
 set(gpu_suites ${common_suites} gpu_thresholds gpu_streams gpu_memory slow_thresholds slow_random_shapes)
 set(emulated_suites ${gpu_suites} gpu_runtime)
 
 add_library(tbe_test_support OBJECT
+  support/failing_disk.c
   support/failing_system.c
   support/fixture.c
   support/guarded.c
@@ -14,10 +19,14 @@ add_library(tbe_test_support OBJECT
   support/on_device.c
   support/problem.c
   support/reference.c
+  support/saved.c
+  support/scratch.c
   support/shapes.c
   support/testing.c)
 target_include_directories(tbe_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-set(wrapped malloc calloc mmap madvise pthread_create tbe_forward tbe_backward tbe_zero_gradient_rows
+target_compile_definitions(tbe_test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+set(wrapped malloc calloc mmap madvise pthread_create open fallocate pread write fsync close rename
+    tbe_forward tbe_backward tbe_zero_gradient_rows
     tbe_init_uniform tbe_init_normal tbe_import_table tbe_export_table tbe_import_rows tbe_export_rows)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(tbe_test_support INTERFACE ${wrapped})
@@ -26,7 +35,6 @@ find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
   pkg_check_modules(CHECK QUIET IMPORTED_TARGET check)
 endif()
-
 
 # add_runner(NAME FRAMEWORK LIBRARY SUITE...), where the framework is check or plain.
 function(add_runner name framework library)
@@ -62,7 +70,7 @@ function(add_skipped name reason)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
 endfunction()
 
-set(linked_suites ${cpu_suites})
+set(linked_suites ${cpu_suites} ${file_suites})
 if(TBE_HAS_CUDA)
   list(APPEND linked_suites ${gpu_suites})
 endif()
@@ -77,6 +85,7 @@ else()
 endif()
 add_suites(avx2 ${framework}_runner TBE_ISA=avx2 ${cpu_suites})
 add_suites(portable ${framework}_runner TBE_ISA=portable ${cpu_suites})
+add_suites(io ${framework}_runner TBE_TEST_DEVICE=cpu ${file_suites})
 add_suites(gpu ${framework}_runner TBE_TEST_DEVICE=cuda ${gpu_suites})
 
 set(emulator_needs "the emulator needs the CUDA Toolkit's headers, g++ 11 or later, and x86-64")
@@ -106,6 +115,15 @@ else()
   add_skipped(compiled_kernels "this build has no nvcc")
 endif()
 
+if(TBE_HAS_FILES)
+  add_executable(serve_batch programs/serve_batch.c)
+  target_link_libraries(serve_batch PRIVATE tbe::tbe)
+  add_executable(fuzz_loader EXCLUDE_FROM_ALL fuzz/loader.c)
+  target_link_libraries(fuzz_loader PRIVATE tbe::tbe_static -fsanitize=fuzzer)
+else()
+  add_skipped(io "this build has no jansson")
+endif()
+
 # add_gpu_programs(BACKEND PREFIX)
 function(add_gpu_programs backend prefix)
   add_test(NAME ${backend}.programs COMMAND bash ${programs}/gpu_programs.sh
@@ -117,6 +135,10 @@ if(TBE_BUILD_PROGRAMS AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME recommender COMMAND bash ${programs}/recommender.sh $<TARGET_FILE:recommend>)
   add_test(NAME benchmarks COMMAND bash ${programs}/benchmarks.sh $<TARGET_FILE:speed>
            $<TARGET_FILE:footprint>)
+  if(TBE_HAS_FILES)
+    add_test(NAME io.programs COMMAND bash ${programs}/file_programs.sh $<TARGET_FILE:tbe_command>
+             $<TARGET_FILE:serve> $<TARGET_FILE:files> ${CMAKE_CURRENT_SOURCE_DIR}/saved/tables_v1.safetensors)
+  endif()
   add_gpu_programs(gpu "")
   # It measures the whole GPU's memory, which the other tests would change meanwhile.
   set_tests_properties(gpu.programs PROPERTIES RUN_SERIAL ON)
@@ -132,5 +154,6 @@ if(TBE_BUILD_PROGRAMS AND NOT CMAKE_CROSSCOMPILING)
   if(NOT TBE_SANITIZE)
     add_test(NAME installed COMMAND bash ${programs}/installed.sh ${PROJECT_SOURCE_DIR}
              ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
+    add_test(NAME without_files COMMAND bash ${programs}/without_files.sh ${PROJECT_SOURCE_DIR})
   endif()
 endif()

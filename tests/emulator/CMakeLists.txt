@@ -21,7 +21,7 @@ emulate(tbe_emulated ${kernels})
 target_compile_definitions(tbe_emulated PRIVATE ${TBE_CUDA_TUNING})
 target_include_directories(tbe_emulated PUBLIC ${PROJECT_SOURCE_DIR}/include
                                         PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(tbe_emulated PUBLIC m ${CMAKE_DL_LIBS})
+target_link_libraries(tbe_emulated PUBLIC m ${CMAKE_DL_LIBS} ${TBE_FILE_LIBRARIES})
 set_target_properties(emulator tbe_emulated PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # For the Python tests, which load the library at run time.

@@ -32,3 +32,9 @@ endif()
 END
     cmake -P read.cmake || fail "in $(cat "$1")"
 }
+
+# expect_exports LIBRARY HEADER_FOLDER: the library exports the headers' functions, and no others.
+expect_exports() {
+    diff <(sed -n 's/^TBE_API .*\(tbe_[a-z_]*\)(.*/\1/p' "$2"/*.h | sort) \
+        <(nm -D --defined-only "$1" | awk '{ print $3 }' | sort) || fail "exported symbols"
+}

@@ -32,7 +32,10 @@ for program in cpp_tbe cpp_tbe_static cpp_pkg_config; do
     [ "$(LD_LIBRARY_PATH=$libdir "out/$program")" = "$(pkg-config --modversion tbe) 6 8" ] || fail "$program"
 done
 
-# The structs have no implicit padding, and the library exports the header's functions alone.
-cc -std=c11 -Wpadded -Werror -fsyntax-only -x c prefix/include/tbe/tbe.h
-diff <(sed -n 's/^TBE_API .*\(tbe_[a-z_]*\)(.*/\1/p' prefix/include/tbe/tbe.h | sort) \
-    <(nm -D --defined-only "$libdir/libtbe.so" | awk '{ print $3 }' | sort) || fail "exported symbols"
+[ "$(prefix/bin/tbe --version)" = "tbe $(pkg-config --modversion tbe)" ] || fail "the command"
+cc -static "$source/examples/serve.c" "${static[@]}" -o out/serve
+
+# The structs have no implicit padding.
+cc -std=c11 -Wpadded -Werror -fsyntax-only -x c prefix/include/tbe/*.h
+c++ -std=c++11 -Wall -Wpedantic -Werror -fsyntax-only -x c++ prefix/include/tbe/*.h
+expect_exports "$libdir/libtbe.so" prefix/include/tbe

@@ -23,7 +23,13 @@ bool was_advised(const void *address, int advice) {
     return address == advised_address && advice == latest_advice;
 }
 
-static bool must_fail(void) { return seen++ == failing; }
+static bool must_fail(void) {
+    const bool fails = seen++ == failing;
+    if (fails) {
+        errno = ENOMEM;
+    }
+    return fails;
+}
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 void *__real_malloc(size_t), *__wrap_malloc(size_t);

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Usage: run.sh BUILD FLAG...   Fuzzes the loader with libFuzzer's flags. A failing input is left in BUILD.
+tests=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=tests/programs/common.sh
+. "$tests/programs/common.sh"
+build=$1
+shift
+
+# tensor NAME DTYPE SHAPE OFFSETS
+tensor() { printf '"%s":{"dtype":"%s","shape":[%s],"data_offsets":[%s]}' "$@"; }
+
+mkdir corpus
+echo -n "#{$(tensor emb_l.10.weight F16 1,2 0,4),$(tensor emb_l.2.weight F16 2,1 5,9),$(tensor b U8 '' 4,5)}#123456789" >corpus/dlrm
+echo -n "#{$(tensor a.embeddings.x.weight F32 1,1 0,4),$(tensor b BF16 0,3 4,4),$(tensor embedding_bags.y.weight F16 1,1 4,6)}#123456" >corpus/torchrec
+echo -n '#{"__metadata__":{"densetbe.version":"1","densetbe.tables":"[{\"name\":\"b\",\"padding_id\":0},{\"name\":\"a\",\"padding_id\":null}]",' \
+    '"densetbe.features":"[{\"table\":1,\"pooling\":\"mean\"},{\"table\":0,\"pooling\":\"sum\"}]"},' \
+    "$(tensor a F16 1,1 0,2),$(tensor b F16 1,1 2,4)}#1234" >corpus/own
+cp "$tests/saved/tables_v1.safetensors" 1
+cp 1 2
+echo '{"weight_map":{"user":"1","item \"é\"":"2","empty":"1","a.10":"2"}}' >corpus/index
+
+# jansson is not instrumented, so these words are the fuzzer's only guide to the syntax.
+printf '"%s"\n' F32 F16 BF16 F4 I8 I64 BOOL null none '[]' '{}' ',0' -1 4294967296 9223372036854775807 \
+    '\\u0000' '\\u001b' '\xc2\x9b' '../' './' 'PK\x03\x04' 'version ' __metadata__ emb_l. .weight >words
+"$build/tests/fuzz_loader" -dict=words -max_len=1024 -timeout=20 -verbosity=0 -print_final_stats=1 \
+    -artifact_prefix="$build/" "$@" corpus 2>log || { tail -n 60 log >&2; fail "the loader"; }
+sed -n 's/^stat::number_of_executed_units: */fuzz: no failure in this many inputs: /p' log | grep .

@@ -1,0 +1,85 @@
+#include "support/saved.h"
+
+#include <string.h>
+
+const tbe_table model_tables[MODEL_TABLES] = {
+    {sizeof(tbe_table), TBE_HAS_PADDING_ID, .rows = 7, .width = 3, .padding_id = 0},
+    {sizeof(tbe_table), .rows = 4100, .width = 129},
+    {sizeof(tbe_table), .rows = 0, .width = 5},
+    {sizeof(tbe_table), .rows = 1, .width = 1}};
+
+static int64_t elements_of(int64_t table) {
+    return model_tables[table].rows * model_tables[table].width;
+}
+
+model make_model(tbe_dtype dtype, uint64_t seed) {
+    const tbe_layout_spec spec = {sizeof spec, dtype, model_tables, MODEL_TABLES,
+                                  .device = device_under_test()};
+    model m = {0};
+    EXPECT_OK(tbe_layout_create(&spec, &m.layout));
+    EXPECT_OK(tbe_buffer_alloc(m.layout, tbe_weights_bytes(m.layout), &m.weights));
+    EXPECT_OK(tbe_init_uniform(m.layout, m.weights, TBE_ALL_TABLES, seed, -3, 3, NULL));
+    return m;
+}
+
+void free_model(model m) {
+    tbe_buffer_free(&m.weights);
+    tbe_layout_destroy(m.layout);
+}
+
+tbe_status save_model(const char *path, model m, tbe_dtype dtype) {
+    return tbe_file_save(path, m.layout, m.weights, dtype, NULL, NULL);
+}
+
+tbe_status open_tables(const char *path, const char *const *tables, tbe_file **file) {
+    tbe_open_options options = {sizeof options, .tables = tables};
+    while (tables && tables[options.num_tables]) {
+        options.num_tables++;
+    }
+    return tbe_file_open(path, &options, file);
+}
+
+tbe_status try_to_open(const char *path, const char *const *tables) {
+    tbe_file *file = NULL;
+    const tbe_status status = open_tables(path, tables, &file);
+    EXPECT((status == TBE_OK) == (file != NULL));
+    tbe_file_close(file);
+    return status;
+}
+
+model map_model(const char *path, const char *const *tables) {
+    tbe_file *file = NULL;
+    model m = {0};
+    EXPECT_OK(open_tables(path, tables, &file));
+    EXPECT_OK(tbe_file_map(file, NULL, &m.layout, &m.weights));
+    tbe_file_close(file);
+    return m;
+}
+
+model load_model(const char *path, const char *const *tables, tbe_dtype dtype) {
+    tbe_file *file = NULL;
+    EXPECT_OK(open_tables(path, tables, &file));
+    tbe_layout_spec spec = *tbe_file_spec(file);
+    spec.dtype = dtype;
+    spec.device = device_under_test();
+    model m = {0};
+    EXPECT_OK(tbe_file_load(file, &spec, &m.layout, &m.weights, NULL));
+    EXPECT_EQUAL(tbe_layout_device(m.layout), spec.device);
+    tbe_file_close(file);
+    return m;
+}
+
+contents export_table(model m, int64_t table, int64_t elements, tbe_dtype dtype) {
+    const int64_t bytes = elements * element_bytes(dtype);
+    const tbe_matrix target = {sizeof target, dtype, guarded_alloc(bytes), (size_t)bytes, 0};
+    EXPECT_OK(tbe_export_table(m.layout, m.weights, table, &target, NULL));
+    return (contents){target.data, target.bytes};
+}
+
+void expect_same_tables(model a, model b, tbe_dtype dtype) {
+    for (int64_t t = 0; t < MODEL_TABLES; t++) {
+        const contents left = export_table(a, t, elements_of(t), dtype);
+        const contents right = export_table(b, t, elements_of(t), dtype);
+        EXPECT_THAT(memcmp(left.data, right.data, left.bytes) == 0, "table %" PRId64 " differs", t);
+    }
+}

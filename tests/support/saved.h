@@ -1,0 +1,43 @@
+/* Tables that tests save and load. */
+#ifndef TESTS_SUPPORT_SAVED_H
+#define TESTS_SUPPORT_SAVED_H
+
+#include "support/fixture.h"
+#include "support/scratch.h"
+#include "tbe/file.h"
+
+#define VERSION_1_FILE TESTS_FOLDER "/saved/tables_v1.safetensors"
+
+#define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+typedef struct model {
+    tbe_layout *layout;
+    tbe_buffer weights;
+} model;
+
+/* Random tables on the device under test. The second takes three of a stream's pieces. */
+model make_model(tbe_dtype dtype, uint64_t seed);
+void free_model(model m);
+
+tbe_status save_model(const char *path, model m, tbe_dtype dtype);
+
+/* `tables` is NULL, or from NAMES. */
+tbe_status open_tables(const char *path, const char *const *tables, tbe_file **file);
+
+/* For a file that should not open. */
+tbe_status try_to_open(const char *path, const char *const *tables);
+
+/* Each has closed its file by the time that it returns. */
+model map_model(const char *path, const char *const *tables);
+model load_model(const char *path, const char *const *tables, tbe_dtype dtype);
+
+/* A table of this many elements in `dtype`, in guarded memory. */
+contents export_table(model m, int64_t table, int64_t elements, tbe_dtype dtype);
+
+/* The two hold make_model's shapes, and the same bits once `a` is rounded to `dtype`. */
+void expect_same_tables(model a, model b, tbe_dtype dtype);
+
+enum { MODEL_TABLES = 4 };
+extern const tbe_table model_tables[MODEL_TABLES];
+
+#endif

@@ -3,8 +3,10 @@ add_library(tbe_objects OBJECT
   core/backend.c
   core/batch.c
   core/error.c
+  core/gradients.c
   core/layout.c
   core/memory.c
+  core/optimizer.c
   core/passes.c
   core/pool.c
   core/reports.c
@@ -23,6 +25,8 @@ add_library(tbe_objects OBJECT
   cpu/slices.c
   cpu/small_tables.c
   cpu/sort.c
+  cpu/sparse_rows.c
+  cpu/step.c
   cpu/sum_list.c
   cpu/table_gradient.c
   cpu/tasks.c
@@ -35,10 +39,11 @@ set_target_properties(tbe_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISI
 # project may have no build type, and one in Debug does not want to debug the kernels.
 target_compile_options(tbe_objects PRIVATE $<$<AND:$<COMPILE_LANGUAGE:C>,$<CONFIG:>>:-O3>)
 
-# Only this file may hold AVX2 instructions, so that the library loads on any x86-64 processor.
+# Only these files may hold AVX2 instructions, so that the library loads on any x86-64 processor.
 if(TBE_TARGET_IS_X86_64)
-  target_sources(tbe_objects PRIVATE cpu/kernels/avx2.c)
-  set_source_files_properties(cpu/kernels/avx2.c PROPERTIES
+  set(avx2_sources cpu/kernels/avx2.c cpu/kernels/avx2_update.c)
+  target_sources(tbe_objects PRIVATE ${avx2_sources})
+  set_source_files_properties(${avx2_sources} PROPERTIES
     COMPILE_OPTIONS "${TBE_AVX2_FLAGS};$<$<CONFIG:Debug>:-O2>")
   target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX2)
 endif()

@@ -1,6 +1,6 @@
 # A suite NAME is the array NAME_cases in cases/NAME.c, and slow_NAME is in the same file.
 set(common_suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
-                  transfers initialisation records)
+                  transfers initialisation records optimizers failed_steps)
 if(TBE_HAS_FILES)
   list(APPEND common_suites files)
   set(file_suites foreign_files bad_files failed_saves) # the same on every back end
@@ -22,11 +22,13 @@ add_library(tbe_test_support OBJECT
   support/saved.c
   support/scratch.c
   support/shapes.c
-  support/testing.c)
+  support/sparse.c
+  support/testing.c
+  support/training.c)
 target_include_directories(tbe_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tbe_test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 set(wrapped malloc calloc mmap madvise pthread_create open fallocate pread write fsync close rename
-    tbe_forward tbe_backward tbe_zero_gradient_rows
+    tbe_forward tbe_backward tbe_zero_gradient_rows tbe_step
     tbe_init_uniform tbe_init_normal tbe_import_table tbe_export_table tbe_import_rows tbe_export_rows)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(tbe_test_support INTERFACE ${wrapped})

@@ -44,7 +44,8 @@ enum {
     TBE_DEVICE_ERROR = 8,   /* the CUDA runtime failed */
     TBE_IO_ERROR = 9,       /* the system could not read or write a file; errno says why */
     TBE_BAD_FILE = 10,      /* a file is damaged, or in another format */
-    TBE_CANCELLED = 11      /* your callback asked for it */
+    TBE_CANCELLED = 11,     /* your callback asked for it */
+    TBE_NOT_FINITE = 12     /* a step's gradient is NaN, infinite or too large to square */
 };
 
 enum {
@@ -224,7 +225,7 @@ typedef struct tbe_context {
     uint32_t struct_size;
     tbe_bad_id_policy on_bad_id;
     tbe_report *report;   /* if set, each call that takes a batch overwrites it */
-    tbe_buffer workspace; /* for tbe_backward and tbe_zero_gradient_rows; one call at a time */
+    tbe_buffer workspace; /* for the calls that take gradients; one call at a time */
 
     /* CPU threads: either the library's pool, or your parallel-for with its number of threads. */
     tbe_pool *pool;
@@ -235,8 +236,9 @@ typedef struct tbe_context {
     void *stream; /* a cudaStream_t of the layout's GPU; the CPU ignores it */
 
     /* Optional: TBE_FAULT_RECORD_BYTES on the layout's device, aligned to 8 and zero at first. It
-     * keeps the first bad id or offset, and counts skipped ids, until tbe_read_faults. With it, a
-     * CUDA pass or initialisation only queues its work; without it, the call waits for that. */
+     * keeps the first bad id or offset, or else gradient, and counts skipped ids, until
+     * tbe_read_faults. With it, a CUDA pass, step or initialisation only queues its work; without
+     * it, the call waits for that. */
     tbe_buffer fault_record;
 } tbe_context;
 
@@ -311,7 +313,27 @@ TBE_API tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, con
 typedef int32_t tbe_gradient_mode;
 enum { TBE_OVERWRITE = 0, TBE_ACCUMULATE = 1 };
 
-/* What backward computes. Either gradient may be left NULL. */
+/* Where a table's part of a sparse gradient starts. Arrays hold it, so it will never grow. */
+typedef struct tbe_sparse_start {
+    int64_t row;   /* an index into `rows` */
+    int64_t value; /* and into `values` */
+} tbe_sparse_start;
+
+/* The rows that a batch touches, table by table, each once and in ascending order. Its buffers are
+ * on the layout's device, aligned to their elements. */
+typedef struct tbe_sparse_gradient {
+    uint32_t struct_size;
+    uint32_t reserved;
+    tbe_buffer starts; /* a tbe_sparse_start for each table, and then one with the totals */
+    tbe_buffer rows;   /* int64 ids, each local to its table */
+    tbe_buffer values; /* those rows' FP32 gradients, back to back */
+} tbe_sparse_gradient;
+
+/* Sets the `bytes` of its three buffers, to hold any batch of at most this many ids. */
+TBE_API tbe_status tbe_size_sparse_gradient(const tbe_layout *layout, int64_t num_ids,
+                                            tbe_sparse_gradient *sparse);
+
+/* What backward computes. Any gradient may be left NULL. */
 typedef struct tbe_gradients {
     uint32_t struct_size;
     tbe_dtype dtype;        /* of `tables`: FP32, or the tables' own type */
@@ -320,6 +342,7 @@ typedef struct tbe_gradients {
     uint32_t reserved;
     float *sample_weights; /* one per id; always overwritten */
     int64_t num_sample_weights;
+    const tbe_sparse_gradient *sparse; /* in place of `tables`; always FP32 and overwritten */
 } tbe_gradients;
 
 /* `upstream` is the loss's gradient in the forward's output, and has that shape. `weights` is read

@@ -26,6 +26,8 @@ SANITIZED_CASES = [
     ("addressing", "rows_on_both_sides_of_2_to_the_32_stay_apart"),
     ("bad_batches", "lowest_fault_is_named_across_many_blocks"),
     ("known_values", "case_13_no_pooling_gives_a_row_per_id"),
+    ("optimizers", "every_path_and_thread_count_gives_the_same_bits"),
+    ("failed_steps", "a_bad_sparse_gradient_is_refused"),
     ("transfers", "chosen_rows_move_and_the_last_repeat_wins"),
     ("initialisation", "normal_values_do_not_depend_on_path_or_threads"),
 ]

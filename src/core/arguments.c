@@ -148,10 +148,9 @@ static tbe_status read_threads(const tbe_context *context, tbe_threads *threads)
 }
 
 static tbe_status read_fault_record(const tbe_layout *layout, tbe_buffer buffer, tbe_call *call) {
-    static const char name[] = "context.fault_record";
     if (buffer.data || buffer.bytes != 0) {
-        TBE_TRY(tbe_check_buffer(layout, buffer, TBE_FAULT_RECORD_BYTES, TBE_WRITE, name));
-        TBE_TRY(tbe_check_array(buffer.data, 1, sizeof(int64_t), name));
+        TBE_TRY(tbe_check_typed_buffer(layout, buffer, TBE_FAULT_RECORD_BYTES, sizeof(int64_t),
+                                       TBE_WRITE, "context.fault_record"));
         call->record = buffer.data;
     }
     return TBE_OK;

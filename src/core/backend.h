@@ -4,8 +4,8 @@
 #define TBE_CORE_BACKEND_H
 
 #include "core/fault_record.h"
-#include "core/random.h"
 #include "core/transfer.h"
+#include "core/update.h"
 
 typedef struct tbe_threads {
     tbe_parallel_for_fn parallel_for; /* never called where count is 1 */
@@ -34,7 +34,7 @@ typedef struct tbe_memory {
 /* Who has to be able to read an argument. */
 typedef enum tbe_reader { TBE_HOST_READS, TBE_DEVICE_READS } tbe_reader;
 
-/* A function that fails sets the message, unless the failure is a bad id or offset. */
+/* A function that fails sets the message, unless the failure is a bad id, offset or gradient. */
 typedef struct tbe_backend {
     const char *name;
     const struct tbe_kernels *kernels; /* the back end's own */
@@ -64,6 +64,7 @@ typedef struct tbe_backend {
                            const tbe_matrix *upstream, const tbe_gradients *gradients);
     tbe_report (*zero_gradient_rows)(const tbe_call *call, const tbe_lookup *lookup,
                                      const tbe_gradients *gradients);
+    tbe_report (*step)(const tbe_call *call, const tbe_update *update);
 } tbe_backend;
 
 const tbe_backend *tbe_portable_backend(void);

@@ -179,6 +179,13 @@ TBE_INLINE tbe_report tbe_failure_report(tbe_status status) {
     return report;
 }
 
+TBE_INLINE tbe_report tbe_not_finite_report(int64_t table, int64_t row) {
+    tbe_report report = tbe_failure_report(TBE_NOT_FINITE);
+    report.table = table;
+    report.value = row;
+    return report;
+}
+
 TBE_INLINE tbe_report tbe_bad_offset_report(const tbe_lookup *lookup, int64_t index) {
     tbe_report report = tbe_failure_report(TBE_BAD_OFFSETS);
     report.position = index;

@@ -80,6 +80,7 @@ static tbe_status place_tables(const tbe_layout_spec *spec, tbe_layout *layout) 
         }
         layout->weights_bytes = tbe_max(layout->weights_bytes, end);
         layout->total_rows += desc.rows;
+        layout->widest = tbe_max(layout->widest, desc.width);
         if (layout->tables) {
             layout->tables[t] = desc;
         }

@@ -15,6 +15,7 @@ struct tbe_layout {
     int64_t weights_bytes;
     int64_t gradient_elements;
     int64_t total_rows;
+    int64_t widest; /* among all tables */
     int32_t device_index;
     tbe_dtype dtype;
     bool is_pooled;

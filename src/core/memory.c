@@ -49,6 +49,12 @@ tbe_status tbe_check_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t
     return needed > 0 ? tbe_check_reach(layout, buffer.data, TBE_DEVICE_READS, name) : TBE_OK;
 }
 
+tbe_status tbe_check_typed_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
+                                  size_t element_bytes, tbe_access access, const char *name) {
+    TBE_TRY(tbe_check_buffer(layout, buffer, needed, access, name));
+    return tbe_check_array(buffer.data, needed, element_bytes, name);
+}
+
 tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights, tbe_access access) {
     return tbe_check_buffer(layout, weights, layout->weights_bytes, access, "weights");
 }

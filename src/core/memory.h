@@ -14,6 +14,8 @@ tbe_status tbe_check_reach(const tbe_layout *layout, const void *data, tbe_reade
 
 tbe_status tbe_check_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
                             tbe_access access, const char *name);
+tbe_status tbe_check_typed_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
+                                  size_t element_bytes, tbe_access access, const char *name);
 tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights, tbe_access access);
 
 #endif

@@ -1,7 +1,7 @@
 /* The API's calls that take a batch: check the arguments, call the back end, pass on its report. */
 #include "core/arguments.h"
 #include "core/batch.h"
-#include "core/memory.h"
+#include "core/gradients.h"
 #include "core/reports.h"
 
 /* A call's checked arguments. Each pass fills the ones that it has. */
@@ -10,6 +10,7 @@ typedef struct pass_arguments {
     tbe_lookup lookup;
     tbe_matrix matrix; /* the output, or the upstream gradient */
     tbe_gradients gradients;
+    tbe_sparse_gradient sparse;
 } pass_arguments;
 
 static tbe_status check_forward(const tbe_layout *layout, tbe_buffer weights,
@@ -33,23 +34,6 @@ tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_b
                         layout->backend->forward(&a.call, &a.lookup, weights.data, &a.matrix));
 }
 
-static tbe_status read_gradients(const tbe_gradients *source, tbe_gradients *gradients) {
-    TBE_TRY(TBE_READ_STRUCT(gradients, source, num_sample_weights, "gradients"));
-    TBE_TRY(tbe_check_reserved(gradients->reserved, "gradients"));
-    if (gradients->mode != TBE_OVERWRITE && gradients->mode != TBE_ACCUMULATE) {
-        return TBE_INVALID("gradients.mode is %" PRId32 "; use TBE_OVERWRITE or TBE_ACCUMULATE",
-                           gradients->mode);
-    }
-    return TBE_OK;
-}
-
-static tbe_status check_table_gradient(const tbe_layout *layout, const tbe_gradients *gradients) {
-    size_t bytes = 0;
-    TBE_TRY(tbe_gradient_bytes(layout, gradients->dtype, &bytes));
-    return tbe_check_buffer(layout, gradients->tables, (int64_t)bytes, TBE_WRITE,
-                            "gradients.tables");
-}
-
 static tbe_status check_sample_weight_gradient(const tbe_layout *layout, const tbe_lookup *lookup,
                                                const tbe_gradients *gradients) {
     TBE_TRY(tbe_check_count(gradients->num_sample_weights, lookup->num_ids, INT64_MAX,
@@ -62,20 +46,13 @@ static tbe_status check_sample_weight_gradient(const tbe_layout *layout, const t
                            "gradients.sample_weights");
 }
 
-static tbe_status check_workspace(const tbe_call *call, const tbe_lookup *lookup) {
-    size_t bytes = 0;
-    TBE_TRY(tbe_workspace_bytes(call->layout, lookup->num_ids, lookup->num_bags, &bytes));
-    return tbe_check_buffer(call->layout, call->workspace, (int64_t)bytes, TBE_WRITE,
-                            "context.workspace");
-}
-
 static tbe_status check_gradient_pass(const tbe_layout *layout, const tbe_batch *batch,
                                       const tbe_gradients *gradients, const tbe_context *context,
                                       pass_arguments *a) {
     TBE_TRY(tbe_read_context(layout, context, &a->call));
     TBE_TRY(tbe_read_batch(layout, batch, &a->lookup));
-    TBE_TRY(read_gradients(gradients, &a->gradients));
-    return check_workspace(&a->call, &a->lookup);
+    TBE_TRY(tbe_read_gradients(gradients, &a->gradients, &a->sparse));
+    return tbe_check_workspace(&a->call, a->lookup.num_ids, a->lookup.num_bags);
 }
 
 static tbe_status check_backward(tbe_buffer weights, const tbe_const_matrix *upstream,
@@ -83,7 +60,10 @@ static tbe_status check_backward(tbe_buffer weights, const tbe_const_matrix *ups
     const tbe_layout *layout = a->call.layout;
     const tbe_gradients *wanted = &a->gradients;
     if (wanted->tables.data || wanted->tables.bytes != 0) {
-        TBE_TRY(check_table_gradient(layout, wanted));
+        TBE_TRY(tbe_check_dense_gradient(layout, wanted, TBE_WRITE));
+    }
+    if (wanted->sparse) {
+        TBE_TRY(tbe_check_sparse_gradient(layout, wanted->sparse, a->lookup.num_ids, TBE_WRITE));
     }
     if (wanted->sample_weights || wanted->num_sample_weights != 0) {
         TBE_TRY(check_sample_weight_gradient(layout, &a->lookup, wanted));
@@ -110,7 +90,7 @@ tbe_status tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *bat
                                   const tbe_gradients *gradients, const tbe_context *context) {
     pass_arguments a;
     tbe_status status = check_gradient_pass(layout, batch, gradients, context, &a);
-    status = status != TBE_OK ? status : check_table_gradient(layout, &a.gradients);
+    status = status != TBE_OK ? status : tbe_check_dense_gradient(layout, &a.gradients, TBE_WRITE);
     if (status != TBE_OK) {
         return tbe_refuse(&a.call, status);
     }

@@ -1,4 +1,5 @@
-/* Brings bad ids and offsets to the caller: as a message, a report, and through a fault record. */
+/* Brings bad ids, offsets and gradients to the caller: as a message, a report, and through a fault
+ * record. */
 #include "core/reports.h"
 
 #include <string.h>
@@ -8,8 +9,23 @@
 
 _Static_assert(sizeof(tbe_fault_record) <= TBE_FAULT_RECORD_BYTES, "callers allocate this much");
 
-static bool is_fault(tbe_status status) {
-    return status == TBE_BAD_ID || status == TBE_BAD_OFFSETS;
+/* A step's fault has a table, and no feature. */
+static void describe_step_fault(tbe_report report) {
+    if (report.status == TBE_NOT_FINITE) {
+        tbe_set_error("non-finite or huge gradient in table %" PRId64 ", row %" PRId64,
+                      report.table, report.value);
+    } else if (report.status == TBE_BAD_ID) {
+        tbe_set_error("bad id %" PRId64 " at position %" PRId64 " of the sparse gradient: table "
+                      "%" PRId64 "'s rows ascend, so it must be in [%" PRId64 ", %" PRId64 ")",
+                      report.value, report.position, report.table, report.valid_min,
+                      report.valid_max + 1);
+    } else {
+        tbe_set_error("bad start of table %" PRId64
+                      " in the sparse gradient: it disagrees with the "
+                      "next, or with the buffers' sizes",
+                      report.table);
+    }
+    tbe_extend_error("; the step changed nothing");
 }
 
 static tbe_status deliver(const tbe_call *call, tbe_report report) {
@@ -17,7 +33,9 @@ static tbe_status deliver(const tbe_call *call, tbe_report report) {
         report.struct_size = call->report->struct_size;
         memcpy(call->report, &report, (size_t)tbe_min(report.struct_size, sizeof report));
     }
-    if (report.status == TBE_BAD_ID) {
+    if (report.table >= 0 && report.feature < 0) {
+        describe_step_fault(report);
+    } else if (report.status == TBE_BAD_ID) {
         tbe_set_error("bad id %" PRId64 " at position %" PRId64 " (feature %" PRId64
                       ", sample %" PRId64 "): table %" PRId64 " has rows [0, %" PRId64 ")",
                       report.value, report.position, report.feature, report.sample, report.table,
@@ -39,9 +57,13 @@ tbe_status tbe_conclude(const tbe_call *call, tbe_report report) {
     tbe_fault_record *record = call->record;
     if (record && call->layout->backend->device == TBE_DEVICE_CPU) {
         record->skipped_ids += (unsigned long long)report.skipped_ids;
-        if (is_fault(report.status) && !record->is_claimed) {
+        if (tbe_is_bad_input(report.status) && !record->is_claimed) {
             record->is_claimed = 1;
             record->fault = report;
+        } else if (report.status == TBE_NOT_FINITE && !record->has_not_finite) {
+            record->has_not_finite = 1;
+            record->not_finite_table = report.table;
+            record->not_finite_row = report.value;
         }
     }
     return deliver(call, report);
@@ -55,7 +77,7 @@ static tbe_status take_record(const tbe_call *call, tbe_fault_record *taken) {
     if (!tbe_record_is_empty(taken)) {
         TBE_TRY(backend->copy(call, call->record, &empty, sizeof empty));
     }
-    if (taken->is_claimed && (taken->is_claimed != 1 || !is_fault(taken->fault.status))) {
+    if (!tbe_record_is_sound(taken)) {
         return TBE_INVALID(
             "context.fault_record was not zero at first, and may have missed a fault");
     }

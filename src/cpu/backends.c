@@ -6,7 +6,8 @@
     .device = TBE_DEVICE_CPU, .allocate = tbe_cpu_allocate, .release = tbe_cpu_release,            \
     .copy = tbe_cpu_copy, .workspace_bytes = tbe_cpu_workspace_bytes,                              \
     .initialise = tbe_cpu_initialise, .transfer = tbe_cpu_transfer, .forward = tbe_cpu_forward,    \
-    .backward = tbe_cpu_backward, .zero_gradient_rows = tbe_cpu_zero_gradient_rows
+    .backward = tbe_cpu_backward, .zero_gradient_rows = tbe_cpu_zero_gradient_rows,                \
+    .step = tbe_cpu_step
 
 const tbe_backend *tbe_portable_backend(void) {
     static const tbe_backend backend = {"portable", &tbe_portable_kernels, CPU_OPERATIONS};

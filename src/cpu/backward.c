@@ -25,6 +25,10 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
             tbe_run_range(&call->threads, bytes, 1, clear_bytes, gradients->tables.data);
         }
         tbe_reduce_rows(&grouping, upstream, gradients);
+    } else if (gradients->sparse) {
+        tbe_sort_tables(&grouping, upstream);
+        tbe_list_sparse_rows(&grouping, gradients->sparse);
+        tbe_reduce_rows(&grouping, upstream, gradients);
     }
     return report;
 }

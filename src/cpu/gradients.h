@@ -4,8 +4,12 @@
 
 #include "cpu/grouping.h"
 
-/* Writes each touched row's sum to the dense gradient, or zeros where `upstream` is NULL. The
- * tables must be sorted. */
+/* Fills `starts` and `rows`. The tables must be sorted, and each entry's row then becomes that
+ * row's number among its table's touched ones. */
+void tbe_list_sparse_rows(tbe_grouping *grouping, const tbe_sparse_gradient *sparse);
+
+/* Writes each touched row's sum to the dense or the sparse gradient, or zeros where `upstream` is
+ * NULL. The tables must be sorted. */
 void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
                      const tbe_gradients *gradients);
 

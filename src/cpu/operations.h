@@ -21,5 +21,6 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
                             const tbe_matrix *upstream, const tbe_gradients *gradients);
 tbe_report tbe_cpu_zero_gradient_rows(const tbe_call *call, const tbe_lookup *lookup,
                                       const tbe_gradients *gradients);
+tbe_report tbe_cpu_step(const tbe_call *call, const tbe_update *update);
 
 #endif

@@ -10,6 +10,7 @@ typedef struct reduce_pass {
     const tbe_matrix *upstream; /* NULL: every sum is empty */
     bool takes_chunk_sums;
     char *gradient;
+    const tbe_sparse_start *starts; /* NULL where the gradient is dense */
     tbe_summation summation;
 } reduce_pass;
 
@@ -52,7 +53,8 @@ static int64_t end_of_row(const tbe_table_entries *table, int64_t begin) {
 /* Queues the rows whose first entry lies in the span. */
 static void queue_rows(reduce_pass *pass, const tbe_span *span, tbe_sum_list *list) {
     const tbe_table_entries table = pass->grouping->tables[span->segment];
-    const tbe_table_desc desc = pass->grouping->lookup->tables[span->segment];
+    tbe_table_desc desc = pass->grouping->lookup->tables[span->segment];
+    desc.gradient_offset = pass->starts ? pass->starts[span->segment].value : desc.gradient_offset;
     const int64_t element_bytes = tbe_dtype_bytes(list->format.target);
     const int64_t stop = tbe_min(span->end, entries_in_pass(pass, span->segment));
     tbe_list_set_width(list, desc.width);
@@ -107,11 +109,15 @@ void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
                      const tbe_gradients *gradients) {
     const tbe_layout *layout = grouping->call->layout;
     const bool accumulate = upstream && gradients->mode == TBE_ACCUMULATE;
-    const int64_t bytes = layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
+    const tbe_sparse_gradient *sparse = gradients->sparse;
+    const tbe_sparse_start *starts = sparse ? sparse->starts.data : NULL;
+    const int64_t elements = starts ? starts[layout->num_tables].value : layout->gradient_elements;
+    const int64_t bytes = elements * tbe_dtype_bytes(gradients->dtype);
     reduce_pass pass = {
         .grouping = grouping,
         .upstream = upstream,
-        .gradient = gradients->tables.data,
+        .gradient = sparse ? sparse->values.data : gradients->tables.data,
+        .starts = starts,
         .summation = {.kernels = layout->backend->kernels,
                       .format = {.source = upstream ? upstream->dtype : TBE_FP32,
                                  .target = gradients->dtype,

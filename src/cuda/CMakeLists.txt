@@ -6,12 +6,15 @@ set(sources
   backward/grouping.cu
   backward/hot_rows.cu
   backward/sample_weight_gradient.cu
+  backward/sparse_rows.cu
   backward/workspace.cu
   forward/pooled.cu
   forward/unpooled.cu
   host/memory.cu
   host/resident.cu
   host/runtime.cu
+  step/check.cu
+  step/update.cu
   tables/initialise.cu
   tables/piece.cu
   tables/transfer.cu)

@@ -87,10 +87,16 @@ tbe_report on_zero_gradient_rows(const tbe_call *call, const tbe_lookup *lookup,
     });
 }
 
+tbe_report on_step(const tbe_call *call, const tbe_update *update) {
+    return run_pass(call, "tbe_step",
+                    [&](const tbe_call &recorded) { return step(recorded, *update); });
+}
+
 constexpr tbe_backend table = {
     "cuda",        nullptr,     TBE_DEVICE_CUDA, attach,      detach,
     check_reach,   allocate,    release,         copy,        on_workspace_bytes,
-    on_initialise, on_transfer, on_forward,      on_backward, on_zero_gradient_rows};
+    on_initialise, on_transfer, on_forward,      on_backward, on_zero_gradient_rows,
+    on_step};
 
 tbe_status check_gpu_exists(int32_t device_index) {
     int count = 0;

@@ -19,6 +19,8 @@ tbe_status zero_gradient_rows(const tbe_call &call, const tbe_lookup &lookup,
 tbe_status workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t num_bags,
                            int64_t *bytes);
 
+tbe_status step(const tbe_call &call, const tbe_update &update);
+
 tbe_status initialise(const tbe_call &call, char *weights, int64_t table,
                       const tbe_distribution &distribution);
 tbe_status transfer_rows(const tbe_call &call, const tbe_transfer &transfer,

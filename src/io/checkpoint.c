@@ -55,7 +55,7 @@ static bool leaves_folder(const char *path) {
 static tbe_status number_shards(json_t *weight_map, json_t *numbers) {
     const char *name = NULL;
     const json_t *value = NULL;
-    json_object_foreach(weight_map, name, value) {
+    json_object_foreach (weight_map, name, value) {
         const char *path = tbe_json_text(value);
         if (!path || path[0] == '\0') {
             return TBE_DAMAGED("it names no shard for tensor \"%s\"", tbe_show(name).text);
@@ -101,11 +101,11 @@ static tbe_status read_shards(tbe_checkpoint *checkpoint, const char *index_path
     }
     const char *name = NULL;
     const json_t *value = NULL;
-    json_object_foreach(numbers, name, value) {
+    json_object_foreach (numbers, name, value) {
         TBE_TRY_IN(add_shard(checkpoint, index_path, name), "shard \"%s\"", tbe_show(name).text);
     }
     TBE_TRY(gather_tensors(checkpoint, weight_map, numbers));
-    json_object_foreach(weight_map, name, value) {
+    json_object_foreach (weight_map, name, value) {
         if (tbe_find_tensor(checkpoint, name) < 0) {
             return TBE_DAMAGED("it puts tensor \"%s\" in shard \"%s\", which lacks it",
                                tbe_show(name).text, tbe_show(json_string_value(value)).text);

@@ -131,10 +131,10 @@ static tbe_status read_lists(const tbe_checkpoint *checkpoint, const json_t *met
     TBE_TRY(tbe_reserve_features(saved, (int64_t)json_array_size(*features)));
     size_t index = 0;
     const json_t *entry = NULL;
-    json_array_foreach(*tables, index, entry) {
+    json_array_foreach (*tables, index, entry) {
         TBE_TRY_IN(read_table(checkpoint, entry, saved), TABLES_KEY "[%zu]", index);
     }
-    json_array_foreach(*features, index, entry) {
+    json_array_foreach (*features, index, entry) {
         TBE_TRY_IN(read_feature(entry, saved), FEATURES_KEY "[%zu]", index);
     }
     return TBE_OK;

@@ -85,7 +85,7 @@ static tbe_status check_metadata(json_t *metadata) {
     }
     const char *key = NULL;
     const json_t *value = NULL;
-    json_object_foreach(metadata, key, value) {
+    json_object_foreach (metadata, key, value) {
         if (!json_is_string(value)) {
             return TBE_DAMAGED("its metadata \"%s\" is not a string", tbe_show(key).text);
         }
@@ -103,7 +103,7 @@ static tbe_status list_tensors(tbe_shard *shard, int64_t data_start) {
     }
     const char *name = NULL;
     json_t *entry = NULL;
-    json_object_foreach(shard->header, name, entry) {
+    json_object_foreach (shard->header, name, entry) {
         if (strcmp(name, TBE_METADATA_KEY) == 0) {
             TBE_TRY(check_metadata(entry));
             continue;

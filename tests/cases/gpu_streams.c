@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "support/on_device.h"
+#include "support/training.h"
 
 /* More ids than CUB sorts in one block, and a table of hot rows. */
 enum { BATCH = 500, CAPACITY = 3 * BATCH * 8 };
@@ -87,6 +88,51 @@ static void graph_replays_with_new_ids_and_after_bad_ones(void) {
         }
         EXPECT_CUDA(cudaGraphExecDestroy(graph));
     }
+}
+
+static void expect_same_buffer(const fixture *f, tbe_buffer device, tbe_buffer host) {
+    void *fetched = guarded_alloc((int64_t)host.bytes);
+    EXPECT_OK(tbe_buffer_read(f->layout, device, 0, fetched, host.bytes, &f->context));
+    EXPECT(memcmp(fetched, host.data, host.bytes) == 0);
+}
+
+static void graph_of_a_training_step_counts_steps_and_skips_bad_batches(void) {
+    problem p = padded_batch(0, TBE_POOL_MEAN);
+    fixture *f = on_new_stream(open_fixture(&p), open_layout(&p));
+    training *host = copy_training(begin_training(&p, TBE_ADAMW), open_portable_layout(&p));
+    host->gradients =
+        (tbe_gradients){sizeof(tbe_gradients), .sparse = new_sparse_gradient(f->layout, CAPACITY)};
+    tbe_sparse_gradient sparse = *host->gradients.sparse;
+    tbe_optimizer adamw = host->optimizer;
+    tbe_buffer *const buffers[] = {&sparse.starts, &sparse.rows,    &sparse.values,
+                                   &adamw.steps,   &adamw.momentum, &adamw.squares};
+    for (int64_t i = 0; i < COUNT(buffers); i++) {
+        *buffers[i] = open_buffer(f->layout, buffers[i]->bytes);
+    }
+    f->gradients = (tbe_gradients){sizeof f->gradients, .sparse = &sparse};
+    size_t nodes = 0;
+    begin_capture(f);
+    run_both(f);
+    EXPECT_OK(tbe_step(f->layout, f->weights, &f->gradients, &adamw, &f->context));
+    cudaGraphExec_t graph = end_capture(f, &nodes);
+    for (uint64_t seed = 1; seed <= 4; seed++) {
+        p = padded_batch(seed, TBE_POOL_MEAN);
+        if (seed == 2) {
+            ((int64_t *)p.ids.at)[40] = -1;
+            replay(f, graph, open_fixture(&p));
+            EXPECT_ERROR(read_faults(f), TBE_BAD_ID, "at position 40");
+        } else {
+            const fixture *batch = portable_results(&p);
+            replay(f, graph, batch);
+            EXPECT_OK(run_sparse_backward(batch, host->gradients.sparse));
+            EXPECT_OK(run_step(host));
+        }
+    }
+    EXPECT_OK(read_faults(f));
+    expect_same_buffer(f, f->weights, host->weights);
+    expect_same_buffer(f, adamw.steps, host->optimizer.steps);
+    expect_same_buffer(f, adamw.squares, host->optimizer.squares);
+    EXPECT_CUDA(cudaGraphExecDestroy(graph));
 }
 
 static void forward_is_one_launch_and_keeps_no_host_pointer(void) {
@@ -193,6 +239,7 @@ static void threads_share_a_layout_without_records(void) {
 const test_case gpu_streams_cases[] = {
     CASE(graph_replays_with_new_ids_and_after_bad_ones),
     CASE(forward_is_one_launch_and_keeps_no_host_pointer),
+    CASE(graph_of_a_training_step_counts_steps_and_skips_bad_batches),
     CASE(calls_that_would_wait_leave_a_capture_whole),
     CASE(weights_made_without_a_context_are_ready_for_any_stream),
     CASE(threads_share_a_layout_without_records),

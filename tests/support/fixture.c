@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "support/reference.h"
+#include "support/sparse.h"
 
 enum { MAX_LAYOUTS = 1024, MAX_BUFFERS = 1024, MAX_POOL_THREADS = 7 };
 
@@ -242,6 +243,7 @@ fixture *verify(const problem *p) {
     expect_reference_forward(f);
     EXPECT_OK(run_backward(f));
     expect_reference_backward(f);
+    expect_sparse_like_dense(f);
 
     static const int64_t thread_counts[] = {1, 2, 7};
     const int64_t runs = device_under_test() == TBE_DEVICE_CPU ? COUNT(thread_counts) : 1;
@@ -255,6 +257,9 @@ fixture *verify(const problem *p) {
         EXPECT_EQUAL(other->report.skipped_ids, f->report.skipped_ids);
         EXPECT_OK(run_backward(other));
         expect_same_results(f, other);
+        if (thread_counts[i] == 7) {
+            expect_sparse_like_dense(other);
+        }
     }
     return f;
 }

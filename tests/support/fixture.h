@@ -64,7 +64,7 @@ void run_both(fixture *f);
 void expect_same_results(const fixture *a, const fixture *b);
 
 /* Runs both passes, holds them against the reference, and expects the same bits from the portable
- * path and, on the CPU, at 2 and 7 threads. */
+ * path, from a sparse gradient and, on the CPU, at 2 and 7 threads. */
 fixture *verify(const problem *p);
 
 #endif

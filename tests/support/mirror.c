@@ -6,8 +6,9 @@
 
 #include "support/guarded.h"
 #include "support/testing.h"
+#include "tbe/optimizer.h"
 
-enum { DEVICE_ALIGNMENT = 256, MOST_COPIES = 12 };
+enum { DEVICE_ALIGNMENT = 256, MOST_COPIES = 16 };
 
 /* Of a buffer past a gigabyte only the two ends are mirrored, which is all that the cases touch. */
 enum { SPARSE_BYTES = 1 << 30, SPARSE_END_BYTES = 1 << 16 };
@@ -26,6 +27,7 @@ typedef struct mirror {
     tbe_context context;
     tbe_batch batch;
     tbe_gradients gradients;
+    tbe_sparse_gradient sparse;
 } mirror;
 
 typedef void (*move_fn)(const mirror *m, const copy *c, size_t start, size_t bytes);
@@ -116,6 +118,13 @@ static const tbe_gradients *gradients_on_device(mirror *m, const tbe_gradients *
     m->gradients = *gradients;
     m->gradients.tables = buffer_on_device(m, gradients->tables);
     m->gradients.sample_weights = on_device(m, gradients->sample_weights);
+    if (gradients->sparse) {
+        m->sparse = *gradients->sparse;
+        m->sparse.starts = buffer_on_device(m, m->sparse.starts);
+        m->sparse.rows = buffer_on_device(m, m->sparse.rows);
+        m->sparse.values = buffer_on_device(m, m->sparse.values);
+        m->gradients.sparse = &m->sparse;
+    }
     return &m->gradients;
 }
 
@@ -153,6 +162,22 @@ tbe_status __wrap_tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_bat
     context = begin(&m, layout, context);
     return end(&m, __real_tbe_zero_gradient_rows(layout, batch_on_device(&m, batch),
                                                  gradients_on_device(&m, gradients), context));
+}
+
+__typeof__(tbe_step) __real_tbe_step, __wrap_tbe_step;
+
+tbe_status __wrap_tbe_step(const tbe_layout *layout, tbe_buffer weights,
+                           const tbe_gradients *gradients, const tbe_optimizer *optimizer,
+                           const tbe_context *context) {
+    mirror m;
+    context = begin(&m, layout, context);
+    tbe_optimizer moved = *optimizer;
+    moved.gradient_scale = on_device(&m, moved.gradient_scale);
+    moved.steps = buffer_on_device(&m, moved.steps);
+    moved.momentum = buffer_on_device(&m, moved.momentum);
+    moved.squares = buffer_on_device(&m, moved.squares);
+    return end(&m, __real_tbe_step(layout, buffer_on_device(&m, weights),
+                                   gradients_on_device(&m, gradients), &moved, context));
 }
 
 /* The calls whose one device argument is the weights: their own parameters, then their names. */

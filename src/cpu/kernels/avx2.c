@@ -312,4 +312,4 @@ static void dot_rows(const tbe_dot_job *job) {
     }
 }
 
-const tbe_kernels tbe_avx2_kernels = {sum_rows, scatter_rows, dot_rows};
+const tbe_kernels tbe_avx2_kernels = {sum_rows, scatter_rows, dot_rows, tbe_avx2_update_rows};

@@ -7,6 +7,7 @@
 #define TBE_CPU_KERNELS_KERNELS_H
 
 #include "core/indexing.h"
+#include "core/update_rule.h"
 
 /* To prefetch without a bounds check, a kernel may read this many entries past the last of the
  * arrays marked "padded". Those hold addresses that it must only prefetch. */
@@ -72,13 +73,31 @@ typedef struct tbe_dot_job {
     tbe_dtype upstream_dtype;
 } tbe_dot_job;
 
+/* Applies the rule to `count` rows of one table. The arrays start at the same row of it. */
+typedef struct tbe_update_job {
+    tbe_rule rule;
+    char *weights;
+    float *momentum;       /* NULL where the algorithm has none */
+    float *squares;        /* likewise */
+    int64_t first_element; /* of that row, among all tables */
+    const int64_t *rows;   /* counted from that row; NULL for 0, 1, 2 and so on */
+    const char *gradient;  /* a row for each of those, back to back */
+    int64_t count;
+    int64_t width;
+    tbe_dtype dtype;
+    tbe_dtype gradient_dtype;
+} tbe_update_job;
+
 typedef struct tbe_kernels {
     void (*sum_rows)(const tbe_sum_job *job);
     void (*scatter_rows)(const tbe_scatter_job *job);
     void (*dot_rows)(const tbe_dot_job *job);
+    void (*update_rows)(const tbe_update_job *job);
 } tbe_kernels;
 
 extern const tbe_kernels tbe_portable_kernels;
 extern const tbe_kernels tbe_avx2_kernels;
+
+void tbe_avx2_update_rows(const tbe_update_job *job);
 
 #endif

@@ -130,4 +130,6 @@ static void dot_rows(const tbe_dot_job *job) {
     }
 }
 
-const tbe_kernels tbe_portable_kernels = {sum_rows, scatter_rows, dot_rows};
+#include "cpu/kernels/update_rows.h"
+
+const tbe_kernels tbe_portable_kernels = {sum_rows, scatter_rows, dot_rows, update_rows};

@@ -53,19 +53,23 @@ tbe_status backward(const tbe_call &call, const tbe_lookup &lookup, const char *
         TBE_TRY(sample_weight_gradient(call, lookup, space, weights, upstream,
                                        gradients.sample_weights));
     }
-    const row_sink sink = {static_cast<char *>(gradients.tables.data), gradients.dtype,
-                           gradients.mode == TBE_ACCUMULATE};
-    if (!sink.gradient) {
+    const tbe_sparse_gradient *sparse = gradients.sparse;
+    if (!sparse && !gradients.tables.data) {
         return TBE_OK;
     }
+    const row_sink sink = {
+        static_cast<char *>(sparse ? sparse->values.data : gradients.tables.data), gradients.dtype,
+        gradients.mode == TBE_ACCUMULATE,
+        static_cast<const tbe_sparse_start *>(sparse ? sparse->starts.data : nullptr)};
     /* Before the sort, which would otherwise find its results pushed out of the cache. */
-    if (!sink.accumulates) {
+    if (!sparse && !sink.accumulates) {
         TBE_TRY(clear(call, space, sink));
     }
+    TBE_TRY(lookup.num_ids > 0 ? sort_by_row(call, lookup, space) : TBE_OK);
+    TBE_TRY(sparse ? list_sparse_rows(call, lookup, space, *sparse) : TBE_OK);
     if (lookup.num_ids == 0) {
         return TBE_OK;
     }
-    TBE_TRY(sort_by_row(call, lookup, space));
     TBE_TRY(sum_chunks(call, lookup, space, upstream, sink));
     return fold_hot_rows(call, lookup, space, sink);
 }

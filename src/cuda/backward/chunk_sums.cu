@@ -12,7 +12,6 @@ struct summing_job {
     sorted_list list;
     row_sink sink;
     const char *upstream;
-
     unsigned slices; /* blocks per tile, each with its share of the columns */
 };
 
@@ -149,10 +148,9 @@ tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const work
                         row_lanes(resident.widest, upstream.dtype) / slice_lanes),
                 1);
     const summing_job job = {
-        {lookup_on_device(*call.layout, lookup), space, upstream.data != nullptr},
+        {lookup_on_device(*call.layout, lookup), space, sink.starts, upstream.data != nullptr},
         sink,
         static_cast<const char *>(upstream.data),
-
         static_cast<unsigned>(slices)};
     return with_dtype(upstream.dtype, [&](auto type) {
         return launch(sum_tile<decltype(type)::value>, tile_threads * slices, call, job);

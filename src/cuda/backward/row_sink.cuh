@@ -1,4 +1,4 @@
-/* Where a row's finished FP32 sum goes: into the dense gradient, rounded once. */
+/* Where a row's finished FP32 sum goes: into the dense gradient, rounded once, or a sparse one. */
 #ifndef TBE_CUDA_BACKWARD_ROW_SINK_CUH
 #define TBE_CUDA_BACKWARD_ROW_SINK_CUH
 
@@ -10,6 +10,7 @@ struct row_sink {
     char *gradient;
     tbe_dtype dtype;
     bool accumulates;
+    const tbe_sparse_start *starts = nullptr; /* of a sparse gradient */
 
     /* Apart from the store, so that this load can overlap others. */
     template <int Count> TBE_DEVICE packed load_old(int64_t element, int columns) const {

@@ -13,6 +13,10 @@ tbe_status list_uses(const tbe_call &call, const tbe_lookup &lookup, const works
 /* Leaves space.positions ordered by row, and by position within a row. */
 tbe_status sort_by_row(const tbe_call &call, const tbe_lookup &lookup, workspace &space);
 
+/* Follows the sort. Fills `starts` and `rows`, and the workspace's row_numbers(). */
+tbe_status list_sparse_rows(const tbe_call &call, const tbe_lookup &lookup, const workspace &space,
+                            const tbe_sparse_gradient &sparse);
+
 tbe_status sample_weight_gradient(const tbe_call &call, const tbe_lookup &lookup,
                                   const workspace &space, const char *weights,
                                   const tbe_matrix &upstream, float *gradient);

@@ -12,7 +12,8 @@ namespace tbe_cuda {
 struct sorted_list {
     tbe_lookup lookup;
     workspace space;
-    bool has_terms; /* without, each row is one chunk of no terms */
+    const tbe_sparse_start *starts; /* null where the gradient is dense */
+    bool has_terms;                 /* without, each row is one chunk of no terms */
 };
 
 struct chunk {
@@ -38,11 +39,6 @@ struct tile_plan {
     int widest;
     unsigned upstream_bits; /* the OR of the low bits of `upstream` */
 };
-
-TBE_DEVICE uint64_t key_at(const workspace &space, int entry) {
-    return space.wide_keys ? space.wide_keys[space.positions.current[entry]]
-                           : space.keys.current[entry];
-}
 
 /* Where the entry's row starts, if a chunk starts at the entry; or else -1. */
 TBE_DEVICE int row_start_of_chunk(const workspace &space, int entry, uint64_t key) {
@@ -92,6 +88,10 @@ TBE_DEVICE void plan_entry(const sorted_list &list, int tile_start, int term, bo
     const tbe_table_desc &table = table_of(use, list.lookup);
     chunk planned = {tbe_row_gradient(&table, static_cast<int64_t>(key) - table.first_row),
                      static_cast<int>(table.width), -1, term, term};
+    if (list.starts) {
+        const tbe_sparse_start start = list.starts[list.lookup.features[use.feature].table];
+        planned.gradient = start.value + (row_numbers(space)[row_start] - start.row) * table.width;
+    }
     if (list.has_terms) {
         const auto num_ids = static_cast<int>(list.lookup.num_ids);
         /* One past a chunk, to learn whether the row goes on. */

@@ -26,6 +26,7 @@ struct fold_task {
 struct workspace_header {
     unsigned has_failed; /* once set, no kernel writes a gradient */
     unsigned fold_tasks;
+    unsigned num_rows; /* of a sparse gradient */
 };
 
 struct workspace {
@@ -66,6 +67,14 @@ TBE_DEVICE int chunk_slot(int row_start, int chunk) {
 TBE_DEVICE float *slot_sums(const workspace &space, int slot) {
     return space.chunk_sums + slot * space.slot_floats;
 }
+
+TBE_DEVICE uint64_t key_at(const workspace &space, int entry) {
+    return space.wide_keys ? space.wide_keys[space.positions.current[entry]]
+                           : space.keys.current[entry];
+}
+
+/* For a sparse gradient, by entry: how many rows start before it. The sort leaves this room. */
+TBE_DEVICE unsigned *row_numbers(const workspace &space) { return space.keys.spare; }
 
 /* What a mean divides this id's weight by. */
 TBE_DEVICE float divisor_of(const id_use &use, const tbe_lookup &lookup, const workspace &space) {

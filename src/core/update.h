@@ -1,0 +1,89 @@
+/* An optimizer step as every back end sees it: a list of items, each a row with its gradient. They
+ * are all the tables' rows in order, or those of a sparse gradient. Compiles as C and as CUDA. */
+#ifndef TBE_CORE_UPDATE_H
+#define TBE_CORE_UPDATE_H
+
+#include "core/indexing.h"
+#include "core/update_rule.h"
+
+/* Its sizes are checked. The contents of `starts`, `rows` and `gradient` are not. */
+typedef struct tbe_update {
+    tbe_settings settings;
+    const tbe_table_desc *tables;
+    int64_t num_tables;
+    int64_t most_items;
+    int64_t most_values;
+    const tbe_sparse_start *starts; /* NULL for a dense gradient */
+    const int64_t *rows;
+    const char *gradient;
+    const float *scale; /* or NULL */
+    char *weights;
+    int64_t *steps;
+    float *momentum;
+    float *squares;
+    tbe_dtype dtype;
+    tbe_dtype gradient_dtype;
+} tbe_update;
+
+TBE_INLINE float tbe_gradient_scale(const tbe_update *update) {
+    return update->scale ? *update->scale : 1.0F;
+}
+
+/* Table num_tables gives the number of items. */
+TBE_INLINE int64_t tbe_first_item(const tbe_update *update, int64_t table) {
+    if (update->starts) {
+        return update->starts[table].row;
+    }
+    return table < update->num_tables ? update->tables[table].first_row : update->most_items;
+}
+
+TBE_INLINE int64_t tbe_item_row(const tbe_update *update, int64_t table, int64_t item) {
+    return update->starts ? update->rows[item] : item - update->tables[table].first_row;
+}
+
+TBE_INLINE const char *tbe_item_gradient(const tbe_update *update, int64_t table, int64_t item) {
+    const tbe_table_desc *desc = &update->tables[table];
+    const int64_t first = update->starts ? update->starts[table].value : desc->gradient_offset;
+    const int64_t element = first + (item - tbe_first_item(update, table)) * desc->width;
+    return update->gradient + element * tbe_dtype_bytes(update->gradient_dtype);
+}
+
+/* Whether a sparse gradient's entry for this table disagrees with the next, or with the buffers. */
+TBE_INLINE bool tbe_is_bad_start(const tbe_update *update, int64_t table) {
+    const tbe_sparse_start begin = update->starts[table];
+    const tbe_sparse_start end = update->starts[table + 1];
+    const tbe_table_desc *desc = &update->tables[table];
+    if (begin.row < 0 || end.row < begin.row || end.row > update->most_items || begin.value < 0 ||
+        end.value < begin.value || end.value > update->most_values) {
+        return true;
+    }
+    return (table == 0 && begin.row != 0) || end.row - begin.row > desc->rows ||
+           end.value - begin.value != (end.row - begin.row) * desc->width;
+}
+
+/* A row that came twice would have two writers. */
+TBE_INLINE bool tbe_is_bad_item(const tbe_update *update, int64_t table, int64_t item) {
+    return update->starts &&
+           (!tbe_is_row(&update->tables[table], update->rows[item]) ||
+            (item > update->starts[table].row && update->rows[item] <= update->rows[item - 1]));
+}
+
+TBE_INLINE tbe_report tbe_bad_start_report(int64_t table) {
+    tbe_report report = tbe_failure_report(TBE_BAD_OFFSETS);
+    report.table = report.position = table;
+    return report;
+}
+
+/* For an item that is bad, or else has a gradient that cannot be used. */
+TBE_INLINE tbe_report tbe_bad_item_report(const tbe_update *update, int64_t table, int64_t item) {
+    tbe_report report = tbe_not_finite_report(table, tbe_item_row(update, table, item));
+    if (tbe_is_bad_item(update, table, item)) {
+        report.status = TBE_BAD_ID;
+        report.position = item;
+        report.valid_min = item > update->starts[table].row ? update->rows[item - 1] + 1 : 0;
+        report.valid_max = update->tables[table].rows - 1;
+    }
+    return report;
+}
+
+#endif

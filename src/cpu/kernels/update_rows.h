@@ -1,0 +1,127 @@
+/* The update kernel, written once for all instruction sets. It works on tiles of FP32, in plain
+ * loops that the compiler vectorises. A file that includes this first defines load_tile and
+ * store_tile, which convert. */
+#ifndef TBE_CPU_KERNELS_UPDATE_ROWS_H
+#define TBE_CPU_KERNELS_UPDATE_ROWS_H
+
+#include "cpu/kernels/kernels.h"
+
+enum { UPDATE_TILE = TBE_SQUARE_LANES, PREFETCH_ROWS = 6, MOST_PREFETCHED_BYTES = 1024 };
+
+TBE_INLINE float sum_squares(const tbe_update_job *job, const char *gradient) {
+    float lanes[TBE_SQUARE_LANES];
+    float tile[UPDATE_TILE];
+    for (int64_t column = 0; column < job->width; column += UPDATE_TILE) {
+        const int64_t count = tbe_min(UPDATE_TILE, job->width - column);
+        load_tile(gradient, column, count, job->gradient_dtype, tile);
+        for (int64_t i = 0; i < count; i++) {
+            const float scaled = tile[i] * job->rule.scale;
+            lanes[i] = (column == 0 ? 0.0F : lanes[i]) + scaled * scaled;
+        }
+    }
+    /* The lanes past a narrow row would be +0, which changes no sum of squares. */
+    for (int64_t half = TBE_SQUARE_LANES / 2; half > 0; half /= 2) {
+        for (int64_t i = 0; i < tbe_min(half, job->width - half); i++) {
+            lanes[i] += lanes[i + half];
+        }
+    }
+    return job->width > 0 ? lanes[0] : 0.0F;
+}
+
+/* `element` is the tile's first, counted in its table. */
+TBE_INLINE void update_tile(const tbe_update_job *job, int64_t element, int64_t count,
+                            float row_divisor, const float *restrict g, float *restrict w) {
+    const tbe_rule *rule = &job->rule;
+    if (rule->algorithm == TBE_SGD) {
+        for (int64_t i = 0; i < count; i++) {
+            w[i] = tbe_descend(w[i], rule->rate, g[i] * rule->scale);
+        }
+    } else if (rule->algorithm == TBE_ROWWISE_ADAGRAD) {
+        for (int64_t i = 0; i < count; i++) {
+            w[i] = tbe_descend(w[i], rule->rate, g[i] * rule->scale / row_divisor);
+        }
+    } else if (rule->algorithm == TBE_ADAGRAD) {
+        float *restrict squares = job->squares + element;
+        for (int64_t i = 0; i < count; i++) {
+            w[i] = tbe_adagrad(rule, w[i], g[i] * rule->scale, &squares[i]);
+        }
+    } else {
+        float *restrict means = job->momentum + element;
+        float *restrict squares = job->squares + element;
+        for (int64_t i = 0; i < count; i++) {
+            w[i] = tbe_adamw(rule, w[i], g[i] * rule->scale, &means[i], &squares[i]);
+        }
+    }
+}
+
+TBE_INLINE void narrow_tile(const tbe_rule *rule, uint32_t element, int64_t count, tbe_dtype dtype,
+                            float *w) {
+    if (rule->rounding == TBE_ROUND_STOCHASTIC) {
+        for (int32_t i = 0; i < (int32_t)count; i++) {
+            w[i] =
+                tbe_narrow_weight(rule, w[i], element + (uint32_t)i, dtype, TBE_ROUND_STOCHASTIC);
+        }
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            w[i] = tbe_narrow_weight(rule, w[i], 0, dtype, TBE_ROUND_NEAREST);
+        }
+    }
+}
+
+TBE_INLINE void update_row(const tbe_update_job *job, int64_t row, const char *gradient) {
+    float row_divisor = 1.0F;
+    if (job->rule.algorithm == TBE_ROWWISE_ADAGRAD) {
+        float *square = &job->squares[row];
+        *square = tbe_raise_row_square(*square, sum_squares(job, gradient), job->width);
+        row_divisor = tbe_row_divisor(&job->rule, *square);
+    }
+    float g[UPDATE_TILE];
+    float w[UPDATE_TILE];
+    for (int64_t column = 0; column < job->width; column += UPDATE_TILE) {
+        const int64_t count = tbe_min(UPDATE_TILE, job->width - column);
+        const int64_t element = row * job->width + column;
+        load_tile(gradient, column, count, job->gradient_dtype, g);
+        load_tile(job->weights, element, count, job->dtype, w);
+        update_tile(job, element, count, row_divisor, g, w);
+        const uint32_t key = (uint32_t)(job->first_element + element);
+        if (job->dtype == TBE_FP16) {
+            narrow_tile(&job->rule, key, count, TBE_FP16, w);
+        } else if (job->dtype == TBE_BF16) {
+            narrow_tile(&job->rule, key, count, TBE_BF16, w);
+        }
+        store_tile(job->weights, element, count, job->dtype, w);
+    }
+}
+
+TBE_INLINE void prefetch_for_update(const void *array, int64_t index, int64_t bytes) {
+    const char *start = (const char *)array + index * bytes;
+    const int64_t wanted = tbe_min(bytes, MOST_PREFETCHED_BYTES);
+    for (int64_t byte = 0; byte < wanted; byte += TBE_CACHE_LINE) {
+        __builtin_prefetch(start + byte, 1);
+    }
+    __builtin_prefetch(start + wanted - 1, 1);
+}
+
+TBE_INLINE void prefetch_row_state(const tbe_update_job *job, int64_t row) {
+    const int64_t floats = job->rule.algorithm == TBE_ROWWISE_ADAGRAD ? 1 : job->width;
+    prefetch_for_update(job->weights, row, job->width * tbe_dtype_bytes(job->dtype));
+    if (job->squares) {
+        prefetch_for_update(job->squares, row, floats * (int64_t)sizeof(float));
+    }
+    if (job->momentum) {
+        prefetch_for_update(job->momentum, row, floats * (int64_t)sizeof(float));
+    }
+}
+
+static void update_rows(const tbe_update_job *given) {
+    const tbe_update_job job = *given; /* which tells the compiler that no store changes it */
+    const int64_t gradient_bytes = job.width * tbe_dtype_bytes(job.gradient_dtype);
+    for (int64_t i = 0; i < job.count; i++) {
+        if (job.rows && i + PREFETCH_ROWS < job.count) {
+            prefetch_row_state(&job, job.rows[i + PREFETCH_ROWS]);
+        }
+        update_row(&job, job.rows ? job.rows[i] : i, job.gradient + i * gradient_bytes);
+    }
+}
+
+#endif

@@ -8,6 +8,7 @@
 #   make test-fuzz    the file loader under libFuzzer, briefly; make fuzz, for FUZZ_SECONDS
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
+#   make bench-training   time and memory of each way to train; bench-optimizers, against torch.optim
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
 #
@@ -27,7 +28,7 @@ setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench footprint footprint-files fuzz gpu-check install lint format clean
+.PHONY: all demo bench bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
 .PHONY: test test-c test-python test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
@@ -51,6 +52,14 @@ demo: all
 
 bench: all
 	@build/release/bench/speed $(ARGS)
+
+bench-training: all
+	@build/release/bench/training $(or $(ARGS),--shape uniform$(comma)dcn)
+
+# It needs 15 GB of memory.
+bench-optimizers: all
+	@scripts/setup python
+	@PYTHONPATH=build/release/package build/tools/python/bin/python bench/pytorch/optimizers.py $(ARGS)
 
 footprint: all
 	@build/release/bench/footprint $(ARGS)

@@ -1,14 +1,15 @@
 # Objects first, as the tests link them once more over their CUDA emulator.
-add_library(bench_objects OBJECT ceiling.c model.c options.c report.c sampling.c timing.c workloads.c)
+add_library(bench_objects OBJECT ceiling.c model.c options.c process.c report.c sampling.c timing.c workloads.c)
 add_library(bench_gpu_objects OBJECT EXCLUDE_FROM_ALL gpu.c traffic.c)
 add_library(bench_no_gpu_objects OBJECT EXCLUDE_FROM_ALL no_gpu.c)
 add_library(speed_objects OBJECT speed.c)
 add_library(footprint_objects OBJECT footprint.c)
 add_library(files_objects OBJECT files.c)
+add_library(training_objects OBJECT training.c)
 include_directories(${PROJECT_SOURCE_DIR}/include)
 target_include_directories(bench_gpu_objects SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 
-foreach(program speed footprint files)
+foreach(program speed footprint files training)
   add_executable(${program})
   target_link_libraries(${program} PRIVATE ${program}_objects bench_objects tbe::tbe m)
   if(TBE_HAS_CUDA)

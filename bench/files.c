@@ -13,7 +13,7 @@
 #include "tbe/file.h"
 #include "timing.h"
 
-enum { WIDTH = 128, ROUNDS = 101, PATH_BYTES = 4096 };
+enum { WIDTH = 128, ROUNDS = 21, PATH_BYTES = 4096 };
 
 static const char legend[] =
     "Each file holds FP32 tables of width 128. Sizes are in MB (10^6 bytes).\n"

@@ -29,7 +29,6 @@ void *allocate(size_t count, size_t size) {
 model describe_model(const workload *shape, const options *chosen, tbe_dtype dtype) {
     tbe_table *tables = allocate((size_t)shape->tables, sizeof *tables);
     tbe_feature *features = allocate((size_t)shape->tables, sizeof *features);
-
     for (int64_t t = 0; t < shape->tables; t++) {
         tables[t] = (tbe_table){sizeof *tables, .rows = table_rows(shape, t),
                                 .width = in_turn(&shape->dims, t)};
@@ -173,7 +172,7 @@ void refill(feed *f) {
                            .sample_weights = f->sample_weights.data};
 }
 
-static tbe_context context_of(const feed *f, tbe_pool *pool) {
+tbe_context context_of(const feed *f, tbe_pool *pool) {
     return (tbe_context){sizeof(tbe_context), .workspace = f->workspace, .pool = pool,
                          .fault_record = f->fault_record};
 }

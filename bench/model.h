@@ -54,6 +54,8 @@ void free_feed(feed *f);
 /* Draws a fresh batch. */
 void refill(feed *f);
 
+tbe_context context_of(const feed *f, tbe_pool *pool);
+
 /* On a GPU these only queue their work; check_feed waits for it. */
 void run_forward(const feed *f, tbe_pool *pool);
 void run_backward(const feed *f, tbe_gradient_mode mode, tbe_pool *pool);

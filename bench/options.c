@@ -39,11 +39,18 @@ static const char speed_help[] =
 static const char footprint_help[] =
     "Sets predicted bytes beside measured peak memory, for each table type.\n";
 
+static const char training_help[] =
+    "Times a whole training step by each route, and measures its peak memory.\n"
+    "  --threads N         on the CPU (default: 2)\n"
+    "  --rounds N          timed rounds (default: 21)\n"
+    "  --dtype T           of the tables: fp16 (default), fp32 or bf16\n"
+    "  --no-scaling        leave out the run on four times the rows\n";
+
 /* clang-format off */
 static const struct option flags[] = {
-    /* The speed benchmark's own flags come first. */
-    {"threads", 1, 0, 'j'}, {"rounds", 1, 0, 'n'}, {"dtype", 1, 0, 't'}, {"no-scaling", 0, 0, 'x'},
+    /* The speed benchmark's own flag, and then those that it shares with the training one. */
     {"describe", 0, 0, 'e'},
+    {"threads", 1, 0, 'j'}, {"rounds", 1, 0, 'n'}, {"dtype", 1, 0, 't'}, {"no-scaling", 0, 0, 'x'},
     {"device", 1, 0, 'd'}, {"shape", 1, 0, 's'}, {"output-dtype", 1, 0, 'o'}, {"pooling", 1, 0, 'p'},
     {"fp32-gradient", 0, 0, 'g'}, {"json", 0, 0, 'm'}, {"help", 0, 0, 'h'},
     /* Capital letters change a shape. */
@@ -52,7 +59,11 @@ static const struct option flags[] = {
     {"weighted", 0, 0, 'W'}, {"forward-only", 0, 0, 'F'}, {0},
 };
 /* clang-format on */
-enum { SPEED_ONLY_FLAGS = 5, NUM_FLAGS = sizeof flags / sizeof *flags - 1 };
+enum { NUM_FLAGS = sizeof flags / sizeof *flags - 1 };
+
+static const int first_flags[] = {[SPEED] = 0, [TRAINING] = 1, [FOOTPRINT] = 5};
+static const char *const helps[] = {
+    [SPEED] = speed_help, [TRAINING] = training_help, [FOOTPRINT] = footprint_help};
 
 const char *pooling_name(tbe_pooling pooling) { return pooling_names[pooling]; }
 const char *dtype_name(tbe_dtype dtype) { return dtype_names[dtype]; }
@@ -166,7 +177,7 @@ static void set_option(argument given, options *chosen) {
 
 void read_options(benchmark which, int argc, char **argv, options *chosen) {
     *chosen = (options){.threads = {2, {1, 2}}, .rounds = 21, .dtype = TBE_FP16};
-    const struct option *known = which == SPEED ? flags : flags + SPEED_ONLY_FLAGS;
+    const struct option *known = flags + first_flags[which];
     argument changes[NUM_FLAGS] = {0}; /* applied last, wherever --shape stands */
     bool is_changed = false;
     for (int index = 0, code = 0; (code = getopt_long(argc, argv, "", known, &index)) != -1;) {
@@ -174,8 +185,7 @@ void read_options(benchmark which, int argc, char **argv, options *chosen) {
         if (code == '?') {
             refuse("%s", "bad option");
         } else if (code == 'h') {
-            printf("Usage: %s [OPTION]...\n%s%s", argv[0],
-                   which == SPEED ? speed_help : footprint_help, common_help);
+            printf("Usage: %s [OPTION]...\n%s%s", argv[0], helps[which], common_help);
             exit(0);
         } else if (code < 'a') {
             changes[index] = given;

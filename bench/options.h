@@ -1,4 +1,4 @@
-/* The command line of both benchmarks. */
+/* The command line of the benchmarks that take shapes. */
 #ifndef BENCH_OPTIONS_H
 #define BENCH_OPTIONS_H
 
@@ -7,7 +7,7 @@
 
 enum { MAX_THREAD_COUNTS = 8, MAX_ROUNDS = 1000 };
 
-typedef enum benchmark { SPEED, FOOTPRINT } benchmark;
+typedef enum benchmark { SPEED, FOOTPRINT, TRAINING } benchmark;
 
 typedef struct options {
     int num_workloads;

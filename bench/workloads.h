@@ -1,4 +1,4 @@
-/* The shapes that both benchmarks run. */
+/* The shapes that the benchmarks run. */
 #ifndef BENCH_WORKLOADS_H
 #define BENCH_WORKLOADS_H
 

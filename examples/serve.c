@@ -61,20 +61,25 @@ static tbe_status answer(const model *m, float *pooled) {
 }
 
 /* One sample, with ids from end to end of each table. */
-static void make_request(model *m, const tbe_layout_spec *spec) {
-    m->ids = allocate((size_t)spec->num_features * IDS_PER_BAG, sizeof *m->ids);
-    m->offsets = allocate((size_t)spec->num_features + 1, sizeof *m->offsets);
+static void make_request(model *m, const tbe_file *file) {
+    int64_t features = 0;
+    (void)tbe_file_summary(file, NULL, &features, NULL);
+    m->ids = allocate((size_t)features * IDS_PER_BAG, sizeof *m->ids);
+    m->offsets = allocate((size_t)features + 1, sizeof *m->offsets);
+    tbe_feature feature = {.struct_size = sizeof feature};
+    tbe_table table = {.struct_size = sizeof table};
     int64_t count = 0;
-    for (int64_t f = 0; f < spec->num_features; f++) {
-        const int64_t rows = spec->tables[spec->features[f].table].rows;
-        for (int64_t i = 0; i < IDS_PER_BAG && rows > 0; i++) {
-            m->ids[count++] = (rows - 1) * i / (IDS_PER_BAG - 1);
+    for (int64_t f = 0; f < features; f++) {
+        (void)tbe_file_feature(file, f, &feature);
+        (void)tbe_file_table(file, feature.table, &table, NULL, NULL);
+        for (int64_t i = 0; i < IDS_PER_BAG && table.rows > 0; i++) {
+            m->ids[count++] = (table.rows - 1) * i / (IDS_PER_BAG - 1);
         }
         m->offsets[f + 1] = count;
     }
     m->request = (tbe_batch){sizeof m->request, .ids64 = m->ids, .num_ids = count,
-                             .offsets64 = m->offsets, .num_offsets = spec->num_features + 1};
-    const int64_t rows = spec->features[0].pooling == TBE_POOL_NONE ? count : 1;
+                             .offsets64 = m->offsets, .num_offsets = features + 1};
+    const int64_t rows = feature.pooling == TBE_POOL_NONE ? count : 1;
     m->answer_bytes = (size_t)(rows * tbe_output_width(m->layout)) * sizeof(float);
     m->first_answer = allocate(m->answer_bytes, 1);
 }
@@ -86,7 +91,7 @@ static model *open_model(const char *path) {
     bool failed =
         tbe_file_open(path, NULL, &file) || tbe_file_map(file, NULL, &m->layout, &m->weights);
     if (!failed) {
-        make_request(m, tbe_file_spec(file));
+        make_request(m, file);
         failed = answer(m, m->first_answer);
     }
     tbe_file_close(file);

@@ -1,6 +1,6 @@
 """Trains a small DLRM to tell whether a user will like a movie, and serves it from FP16 tables.
 
-python examples/dlrm/train.py [ratings.csv]
+python examples/dlrm/train.py [ratings.csv] [--fp16] [--sparse]
 torchrun --standalone --nproc-per-node 2 examples/dlrm/train.py [ratings.csv] [--fsdp]
 """
 
@@ -20,24 +20,28 @@ from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-from densetbe.torch import DenseTBE, PoolingMode
+from densetbe.torch import DenseTBE, PoolingMode, optim
 
 WIDTH = 16
+RATE = 0.003
 BATCH = 512  # over all ranks
 
 
 class Dlrm(nn.Module):
     """Dot products among the pooled embeddings and the dense features, between two MLPs."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, fp16: bool = False, sparse: bool = False) -> None:
         super().__init__()
         self.tables = DenseTBE(
             [(dataset.users, WIDTH), (dataset.movies, WIDTH)],
             feature_table_map=[0, 1, 1],  # the movie and the history share a table
             pooling_mode=PoolingMode.MEAN,
             use_cpu=True,
+            sparse=sparse,
         )
         self.tables.init_embedding_weights_uniform(-0.05, 0.05)
+        if fp16:  # afterwards, so that both types start from the same random numbers
+            self.tables.half()
         self.bottom = nn.Sequential(nn.Linear(3, 32), nn.ReLU(), nn.Linear(32, WIDTH))
         self.top = nn.Sequential(nn.Linear(WIDTH + 6, 32), nn.ReLU(), nn.Linear(32, 1))
 
@@ -50,17 +54,28 @@ class Dlrm(nn.Module):
         return logits
 
 
-def train(model: nn.Module, samples: list[Sample], epochs: int, device: torch.device) -> None:
+def make_optimizers(model: Dlrm, is_sharded: bool) -> list[torch.optim.Optimizer]:
+    if is_sharded:  # FSDP's shards are FP32, and split rows
+        return [torch.optim.Adam(model.parameters(), RATE)]
+    layers = [*model.bottom.parameters(), *model.top.parameters()]
+    return [optim.AdamW(model.tables, RATE, weight_decay=0), torch.optim.Adam(layers, RATE)]
+
+
+def train(
+    model: Dlrm, wrapped: nn.Module, samples: list[Sample], chosen: argparse.Namespace
+) -> None:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
-    for epoch in range(epochs):
+    device = model.tables.weights.device
+    optimizers = make_optimizers(model, chosen.fsdp)
+    for epoch in range(chosen.epochs):
         order = random.Random(epoch).sample(samples, len(samples))
         for start in range(0, len(order) - ranks + 1, BATCH):  # every rank gets a sample
             *inputs, labels = collate(order[start + rank : start + BATCH : ranks], device)
-            optimizer.zero_grad()
-            loss = nn.functional.binary_cross_entropy_with_logits(model(*inputs), labels[:, None])
+            loss = nn.functional.binary_cross_entropy_with_logits(wrapped(*inputs), labels[:, None])
             loss.backward()
-            optimizer.step()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
 
 
 @torch.no_grad()
@@ -79,12 +94,12 @@ def train_on_ranks(model: Dlrm, dataset: Dataset, chosen: argparse.Namespace) ->
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     if chosen.fsdp:
         fully_shard(model, mesh=init_device_mesh(device.type, (dist.get_world_size(),)))
-        train(model, dataset.train, chosen.epochs, device)
+        train(model, model, dataset.train, chosen)
         state = get_model_state_dict(model, options=StateDictOptions(full_state_dict=True))
         model = Dlrm(dataset).to(device)
         model.load_state_dict(state)
     else:
-        train(nn.parallel.DistributedDataParallel(model), dataset.train, chosen.epochs, device)
+        train(model, nn.parallel.DistributedDataParallel(model), dataset.train, chosen)
     dist.destroy_process_group()
     return model
 
@@ -97,7 +112,13 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--fsdp", action="store_true", help="shard the model, in place of DDP")
+    parser.add_argument("--fp16", action="store_true", help="train the tables in FP16")
+    parser.add_argument("--sparse", action="store_true", help="update the touched rows alone")
     chosen = parser.parse_args()
+    if chosen.fsdp and chosen.fp16:
+        parser.error("--fsdp needs FP32 tables")
+    if chosen.sparse and dist.is_torchelastic_launched():
+        parser.error("--sparse trains in one process")
     if chosen.fsdp and not dist.is_torchelastic_launched():
         parser.error("--fsdp needs torchrun")
     if chosen.device == "cuda" and not torch.cuda.is_available():
@@ -112,18 +133,18 @@ def main() -> None:
     if device.type == "cuda":
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     torch.manual_seed(0)
-    model = Dlrm(dataset).to(device)
+    model = Dlrm(dataset, chosen.fp16, chosen.sparse).to(device)
     if dist.is_torchelastic_launched():
         model = train_on_ranks(model, dataset, chosen)
     else:
-        train(model, dataset.train, chosen.epochs, device)
+        train(model, model, dataset.train, chosen)
 
     if os.environ.get("RANK", "0") == "0":
         print(
             f"{len(ratings)} {'' if chosen.ratings else 'generated '}ratings of {dataset.movies} "
             f"movies by {dataset.users} users; {len(dataset.held_out)} held out."
         )
-        for name, dtype in (("fp32", torch.float32), ("fp16", torch.float16)):
+        for name, dtype in (("fp32", torch.float32), ("fp16", torch.float16))[chosen.fp16 :]:
             size = model.tables.to(dtype).weights.nbytes
             auc = area_under_curve(model, dataset.held_out, device)
             print(f"{name} tables: {size} bytes, AUC {auc:.5f}")

@@ -33,18 +33,23 @@ TBE_API tbe_status tbe_file_open(const char *path, const tbe_open_options *optio
                                  tbe_file **file);
 TBE_API void tbe_file_close(tbe_file *file);
 
-/* The tables, with their saved features and padding ids, or else a summed feature each. Its dtype
- * is FP32 where the tables' types differ. Valid until the file is closed, like the names. */
-TBE_API const tbe_layout_spec *tbe_file_spec(const tbe_file *file);
+/* What the file holds. These three fill what is not NULL; set a struct's struct_size first.
+ * Where the tables' types differ, the file's is FP32. */
+TBE_API tbe_status tbe_file_summary(const tbe_file *file, int64_t *num_tables,
+                                    int64_t *num_features, tbe_dtype *dtype);
 
-/* A table's name in UTF-8, and its type in the file. Either may be NULL. */
-TBE_API tbe_status tbe_file_table(const tbe_file *file, int64_t table, const char **name,
-                                  tbe_dtype *dtype);
+/* The name is UTF-8, and valid until the file is closed. */
+TBE_API tbe_status tbe_file_table(const tbe_file *file, int64_t index, tbe_table *table,
+                                  const char **name, tbe_dtype *dtype);
+
+/* The saved features, or else a summed one for each table. */
+TBE_API tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_feature *feature);
 
 /* ---- Loading -------------------------------------------------------------------------------- */
 
 /* Both calls give a layout and its weights, which you release and which outlive the file.
- * `spec` is NULL for the file's own, or a changed copy of it with tables of the same shapes. */
+ * Without a `spec`, they take the file's type on the CPU. In a spec, NULL tables and features are
+ * the file's own; tables of your own must have the file's shapes. */
 
 /* Maps the tables read-only for the CPU, in their own type, and copies nothing. The file may be
  * replaced or deleted while it is mapped, but not written to in place. */

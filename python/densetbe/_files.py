@@ -10,7 +10,7 @@ from typing import Any
 from . import _library as c
 from ._layout import Layout, Memory, own
 from ._library import check, library
-from ._spec import Feature, Spec, Table
+from ._spec import Feature, Spec, Table, read_names
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -23,12 +23,8 @@ def _whole(text: bytes, name: str) -> bytes:
 
 
 def _strings(names: Iterable[str]) -> Any:
-    encoded = [_whole(str.encode(name), "the name") for name in names]
+    encoded = [_whole(name.encode(), "the name") for name in names]
     return (c_char_p * len(encoded))(*encoded)
-
-
-def _structs(example: Any, address: int, count: int) -> Any:
-    return (type(example) * count).from_address(address)
 
 
 def save_arguments(
@@ -45,27 +41,22 @@ class File:
     def __init__(self, path: Path, tables: str | Iterable[str] | None) -> None:
         options = c.OpenOptions()
         if tables is not None:
-            options.tables = wanted = _strings([tables] if isinstance(tables, str) else tables)
-            options.num_tables = len(wanted)
-            if not options.num_tables:
+            wanted = read_names([tables] if isinstance(tables, str) else tables, "tables")
+            if not wanted:
                 raise ValueError("tables is empty; give names or patterns, or None for the default")
+            options.tables, options.num_tables = _strings(wanted), len(wanted)
         self._handle = ctypes.c_void_p()
         encoded = _whole(os.fsencode(path), "the path")
         check(library.tbe_file_open(encoded, byref(options), byref(self._handle)))
 
-        (saved,) = _structs(c.LayoutSpec(), library.tbe_file_spec(self._handle), 1)
-        self.dtype: int = saved.dtype
-        self.names = [self._name(table) for table in range(saved.num_tables)]
-        self._spec = Spec(
-            tuple(
-                Table(t.rows, t.width, t.padding_id if t.flags & c.HAS_PADDING_ID else None)
-                for t in _structs(c.Table(), saved.tables, saved.num_tables)
-            ),
-            tuple(
-                Feature(f.table, f.pooling)
-                for f in _structs(c.Feature(), saved.features, saved.num_features)
-            ),
+        num_tables, num_features, dtype = ctypes.c_int64(), ctypes.c_int64(), ctypes.c_int32()
+        check(
+            library.tbe_file_summary(self._handle, *map(byref, (num_tables, num_features, dtype)))
         )
+        self.dtype = dtype.value
+        self._is_listed = options.num_tables == num_tables.value
+        self._tables = dict(map(self._table, range(num_tables.value)))
+        self._features = list(map(self._feature, range(num_features.value)))
 
     def __enter__(self) -> "File":
         return self
@@ -73,20 +64,39 @@ class File:
     def __exit__(self, *_: object) -> None:
         library.tbe_file_close(self._handle)
 
-    def _name(self, table: int) -> str:
-        name = c_char_p()
-        check(library.tbe_file_table(self._handle, table, byref(name), None))
-        return (name.value or b"").decode()
+    def _table(self, index: int) -> tuple[str, Table]:
+        table, name = c.Table(), c_char_p()
+        check(library.tbe_file_table(self._handle, index, byref(table), byref(name), None))
+        padding_id = table.padding_id if table.flags & c.HAS_PADDING_ID else None
+        return (name.value or b"").decode(), Table(table.rows, table.width, padding_id)
+
+    def _feature(self, index: int) -> Feature:
+        feature = c.Feature()
+        check(library.tbe_file_feature(self._handle, index, byref(feature)))
+        return Feature(feature.table, feature.pooling)
+
+    def take_names(self, options: dict[str, Any]) -> Iterable[str]:
+        """The tables' names, or the option for them, which it removes."""
+        names: Iterable[str] | None = options.pop("table_names", None)
+        if names is not None and not self._is_listed:
+            raise ValueError(
+                "table_names renames by position, so list the tables in the same order in `tables`. "
+                f"The file has {list(self._tables)}"
+            )
+        return list(self._tables) if names is None else names
 
     def take_spec(self, options: dict[str, Any], pooling_key: str) -> Spec:
         """The file's spec, changed by the constructor's options for it, which it removes."""
-        tables, features = self._spec.tables, self._spec.features
-        poolings = [feature.pooling for feature in features]
+        tables = tuple(self._tables.values())
+        poolings = [feature.pooling for feature in self._features]
+        is_mixed = len(set(poolings)) > 1
+        if is_mixed and "feature_table_map" in options and pooling_key not in options:
+            raise ValueError(f"the file mixes poolings, so feature_table_map needs {pooling_key}")
         keeps_padding = "padding_idx" not in options
         spec = Spec.from_arguments(
             [table[:2] for table in tables],
-            options.pop("feature_table_map", [feature.table for feature in features]),
-            options.pop(pooling_key, poolings[0] if len(set(poolings)) == 1 else poolings),
+            options.pop("feature_table_map", [feature.table for feature in self._features]),
+            options.pop(pooling_key, poolings if is_mixed else poolings[0]),
             options.pop("padding_idx", None),
         )
         # A padding id from C may lie outside its table, which no argument can say.

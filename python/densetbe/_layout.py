@@ -70,8 +70,7 @@ class Layout:
         check(library.tbe_locate_table(self.handle, table, byref(byte), None))
         return byte.value
 
-    def workspace_bytes(self, batch: Any) -> int:
+    def workspace_bytes(self, num_ids: int, num_bags: int) -> int:
         size = ctypes.c_size_t()
-        bags = batch.num_offsets - 1
-        check(library.tbe_workspace_bytes(self.handle, batch.num_ids, bags, byref(size)))
+        check(library.tbe_workspace_bytes(self.handle, num_ids, num_bags, byref(size)))
         return size.value

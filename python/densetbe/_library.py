@@ -2,7 +2,17 @@
 
 import ctypes
 import sys
-from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_uint64
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+)
 from ctypes import c_void_p as pointer
 from pathlib import Path
 from typing import Any
@@ -10,9 +20,13 @@ from typing import Any
 FP32, FP16, BF16 = range(3)
 SUM, MEAN, NONE = range(3)
 DEVICE_CPU, DEVICE_CUDA = range(2)
+SGD, ADAGRAD, ROWWISE_ADAGRAD, ADAMW = range(4)
+ROUND_STOCHASTIC, ROUND_NEAREST = range(2)
 HAS_PADDING_ID = 1
+HAS_BETAS = 1
 ACCUMULATE = 1
 ALL_TABLES = -1
+MAX_IDS = 2**31 - 1
 MAX_THREADS = 1024
 FAULT_RECORD_BYTES = 128
 
@@ -24,6 +38,7 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
     5: ValueError,  # TBE_TOO_LARGE
     6: MemoryError,  # TBE_OUT_OF_MEMORY
     10: ValueError,  # TBE_BAD_FILE
+    12: FloatingPointError,  # TBE_NOT_FINITE
 }
 _IO_ERROR = 9
 
@@ -97,6 +112,26 @@ Gradients = _sized_struct(
     reserved=c_uint32,
     sample_weights=pointer,
     num_sample_weights=c_int64,
+    sparse=pointer,
+)
+SparseGradient = _sized_struct(
+    "tbe_sparse_gradient", reserved=c_uint32, starts=Buffer, rows=Buffer, values=Buffer
+)
+Optimizer = _sized_struct(
+    "tbe_optimizer",
+    flags=c_uint32,
+    algorithm=c_int32,
+    rounding=c_int32,
+    seed=c_uint64,
+    learning_rate=c_double,
+    epsilon=c_double,
+    beta1=c_double,
+    beta2=c_double,
+    weight_decay=c_double,
+    gradient_scale=pointer,
+    steps=Buffer,
+    momentum=Buffer,
+    squares=Buffer,
 )
 OpenOptions = _sized_struct(
     "tbe_open_options", reserved=c_uint32, tables=POINTER(c_char_p), num_tables=c_int64
@@ -133,10 +168,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tbe_export_table": _TRANSFER,
     "tbe_forward": (c_int32, pointer, Buffer, pointer, pointer, pointer),
     "tbe_backward": (c_int32, pointer, Buffer, pointer, pointer, pointer, pointer),
+    "tbe_size_sparse_gradient": (c_int32, pointer, c_int64, pointer),
+    "tbe_step": (c_int32, pointer, Buffer, pointer, pointer, pointer),
     "tbe_file_open": (c_int32, c_char_p, pointer, pointer),
     "tbe_file_close": (None, pointer),
-    "tbe_file_spec": (pointer, pointer),
-    "tbe_file_table": (c_int32, pointer, c_int64, pointer, pointer),
+    "tbe_file_summary": (c_int32, pointer, pointer, pointer, pointer),
+    "tbe_file_table": (c_int32, pointer, c_int64, pointer, pointer, pointer),
+    "tbe_file_feature": (c_int32, pointer, c_int64, pointer),
     "tbe_file_map": (c_int32, pointer, pointer, pointer, pointer),
     "tbe_file_load": (c_int32, pointer, pointer, pointer, pointer, pointer),
     "tbe_file_save": (c_int32, c_char_p, pointer, Buffer, c_int32, pointer, pointer),

@@ -46,9 +46,18 @@ def skips_bad_ids(on_bad_index: str) -> bool:
     return on_bad_index == "skip"
 
 
+def read_names(names: Iterable[str], argument: str) -> list[str]:
+    if isinstance(names, str | set | frozenset):
+        raise TypeError(f"{argument} is a {type(names).__name__}; give a list, whose order counts")
+    names = list(names)
+    if not all(type(name) is str for name in names):
+        raise TypeError(f"{argument} must hold strings, and is {names}")
+    return names
+
+
 def read_table_names(names: Iterable[str] | None, count: int) -> list[str]:
-    names = list(map(str, range(count)) if names is None else names)
-    if len(names) != count or len(set(names)) != count or not all(type(n) is str for n in names):
+    names = read_names(map(str, range(count)) if names is None else names, "table_names")
+    if len(names) != count or len(set(names)) != count:
         raise ValueError(f"table_names must be {count} different strings, one for each table")
     return names
 

@@ -83,9 +83,9 @@ class Tables:
         self,
         spec: Spec,
         dtype: DTypeLike,
-        on_bad_index: str = "error",
-        num_threads: int = 0,
-        table_names: Iterable[str] | None = None,
+        on_bad_index: str,
+        num_threads: int,
+        table_names: Iterable[str] | None,
     ) -> None:
         self._spec, self._dtype = spec, _dtype_name(dtype, "dtype")
         self._skips = skips_bad_ids(on_bad_index)
@@ -126,6 +126,8 @@ class Tables:
         *,
         tables: str | Iterable[str] | None = None,
         mmap: bool = False,
+        on_bad_index: Literal["error", "skip"] = "error",
+        num_threads: int = 0,
         **options: Any,
     ) -> "Tables":
         """From a safetensors file, or the .index.json of a sharded checkpoint.
@@ -135,14 +137,16 @@ class Tables:
             tables: A name or a shell pattern, or several in order. By default, the tables that
                 densetbe saved, or those named as in TorchRec or DLRM.
             mmap: Maps the file read-only, with no copy and no conversion.
-            options: As for the constructor. They replace what the file says.
+            options: The constructor's others, which replace what the file says.
         """
         loaded = cls.__new__(cls)
         with File(path, tables) as file:
             spec = file.take_spec(options, "pooling")
+            names = file.take_names(options)
+            if options:
+                raise TypeError(f"load() got an unexpected option {next(iter(options))!r}")
             dtype = list(_DTYPES)[file.dtype] if dtype is None else dtype
-            options.setdefault("table_names", file.names)
-            loaded._configure(spec, dtype, **options)
+            loaded._configure(spec, dtype, on_bad_index, num_threads, names)
             loaded._hold(*file.load(spec, _DTYPES[loaded._dtype], mmap), is_mapped=mmap)
         return loaded
 

@@ -83,9 +83,11 @@ def main() -> int:
         (steps.pytorch, 80),
         (steps.sweep, 150),
         (steps.footprint, 30),
+        (steps.training, 40),
         (steps.slow_cases, 180),
     ]
-    optional = (steps.sweep, steps.footprint, steps.slow_cases)  # these may run out of time
+    # These may run out of time.
+    optional = (steps.sweep, steps.footprint, steps.training, steps.slow_cases)
     names = [work.__name__ for work, _ in plan]
     wanted = {"build", *chosen.only.split(",")} if chosen.only else set(names)
     if not wanted <= set(names):

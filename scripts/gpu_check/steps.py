@@ -133,6 +133,12 @@ class Steps:
     def cases(self) -> Iterator[str]:
         return self.ctest("", "slow|gpu_streams")
 
+    def training(self) -> Iterator[str]:
+        flags = ["--device=cuda", "--shape=dcn", "--json", *self.small()]
+        flags += ["--rounds=1", "--tables=3", "--no-scaling"] if self.emulated else []
+        rows = json.loads(self.report.run([self.program("bench", "training"), *flags]))
+        yield table(rows, list(rows[0]))
+
     def graphs(self) -> Iterator[str]:
         return self.ctest("gpu_streams", "slow")
 

@@ -11,7 +11,4 @@ void run_lookup(const arguments *given);
 /* `tbe info` without a file. */
 void describe_machine(bool json);
 
-/* The chosen tables of the first path. It stays open until the program ends. */
-const tbe_file *open_input(const arguments *given);
-
 #endif

@@ -37,14 +37,14 @@ static int32_t show_progress(void *user, int64_t done, int64_t total) {
     return caught_signal;
 }
 
-static void print_report(const arguments *given, const tbe_file *file, const float *errors,
+static void print_report(const arguments *given, const input *in, const float *errors,
                          int64_t bytes) {
-    const int64_t count = tbe_file_spec(file)->num_tables;
+    const int64_t count = in->spec.num_tables;
     begin_tables("largest rounding error", given->json);
     for (int64_t t = 0; t < count; t++) {
-        begin_table(file, t, given->json);
+        begin_table(in, t, given->json);
         printf(given->json ? "\"largest_rounding_error\": %.9g" : "%22.3g", errors[t]);
-        end_table(file, t, given->json);
+        end_table(in, t, given->json);
     }
     if (given->json) {
         printf("  \"dtype\": \"%s\",\n  \"bytes\": %" PRId64 ",\n  \"output\": ",
@@ -60,15 +60,15 @@ static void print_report(const arguments *given, const tbe_file *file, const flo
 }
 
 void run_convert(const arguments *given) {
-    const tbe_file *file = open_input(given);
-    const int64_t count = tbe_file_spec(file)->num_tables;
+    const input *in = open_input(given);
+    const int64_t count = in->spec.num_tables;
     progress p = {.is_shown = isatty(STDERR_FILENO), .percent = -1};
     const tbe_save_options options = {
         sizeof options, .rounding_errors = allocate((size_t)count, sizeof(float)),
         .num_tables = count, .progress = show_progress, .progress_user = &p};
 
     handle_signals(note_signal);
-    const tbe_status status = tbe_file_convert(given->paths[1], file, given->dtype, &options);
+    const tbe_status status = tbe_file_convert(given->paths[1], in->file, given->dtype, &options);
     handle_signals(SIG_DFL);
     if (p.is_shown && p.percent >= 0) {
         (void)fprintf(stderr, "\r%32s\r", "");
@@ -77,7 +77,7 @@ void run_convert(const arguments *given) {
         (void)raise(caught_signal);
     }
     if (status == TBE_OK) {
-        print_report(given, file, options.rounding_errors, p.total);
+        print_report(given, in, options.rounding_errors, p.total);
     }
     free(options.rounding_errors);
     if (status == TBE_VALUE_OVERFLOW) {

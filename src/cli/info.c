@@ -2,17 +2,17 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 
-static void print_tables(const tbe_file *file, bool json) {
-    const tbe_layout_spec *spec = tbe_file_spec(file);
+static void print_tables(const input *in, bool json) {
+    const tbe_layout_spec *spec = &in->spec;
     begin_tables("padding id", json);
     for (int64_t t = 0; t < spec->num_tables; t++) {
-        begin_table(file, t, json);
+        begin_table(in, t, json);
         if (spec->tables[t].flags & TBE_HAS_PADDING_ID) {
             printf(json ? "\"padding_id\": %" PRId64 : "%10" PRId64, spec->tables[t].padding_id);
         } else {
             printf("%10s", json ? "\"padding_id\": null" : "-");
         }
-        end_table(file, t, json);
+        end_table(in, t, json);
     }
 }
 
@@ -75,8 +75,8 @@ void run_info(const arguments *given) {
         describe_machine(given->json);
         return;
     }
-    const tbe_file *file = open_input(given);
-    print_tables(file, given->json);
-    print_features(tbe_file_spec(file), given->json);
-    print_memory(*tbe_file_spec(file), given->json);
+    const input *in = open_input(given);
+    print_tables(in, given->json);
+    print_features(&in->spec, given->json);
+    print_memory(in->spec, given->json);
 }

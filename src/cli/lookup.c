@@ -2,12 +2,6 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 
-static const char *name_of(const tbe_file *file, int64_t table) {
-    const char *name = NULL;
-    require(tbe_file_table(file, table, &name, NULL));
-    return name;
-}
-
 static tbe_pooling saved_pooling(const tbe_layout_spec *spec) {
     for (int64_t f = 0; f < spec->num_features; f++) {
         if (spec->features[f].pooling != TBE_POOL_MEAN) {
@@ -17,15 +11,14 @@ static tbe_pooling saved_pooling(const tbe_layout_spec *spec) {
     return TBE_POOL_MEAN;
 }
 
-static tbe_status pool(const tbe_file *file, const arguments *given, tbe_pooling pooling,
+static tbe_status pool(const input *in, const arguments *given, tbe_pooling pooling,
                        const tbe_matrix *output, tbe_report *report) {
     const tbe_feature feature = {sizeof feature, pooling, .table = 0};
-    tbe_layout_spec spec = *tbe_file_spec(file);
-    spec.features = &feature;
-    spec.num_features = 1;
+    const tbe_layout_spec spec = {sizeof spec, in->spec.dtype, .features = &feature,
+                                  .num_features = 1};
     tbe_layout *layout = NULL;
     tbe_buffer weights = {0};
-    require(tbe_file_map(file, &spec, &layout, &weights));
+    require(tbe_file_map(in->file, &spec, &layout, &weights));
 
     const int64_t offsets[] = {0, given->num_ids};
     const tbe_batch batch = {sizeof batch, .ids64 = given->ids, .num_ids = given->num_ids,
@@ -46,11 +39,11 @@ static void print_vector(const float *values, int64_t width, bool json) {
 }
 
 void run_lookup(const arguments *given) {
-    const tbe_file *file = open_input(given);
-    const tbe_layout_spec *spec = tbe_file_spec(file);
+    const input *in = open_input(given);
+    const tbe_layout_spec *spec = &in->spec;
     if (spec->num_tables > 1) {
         fail(EXIT_USAGE, "lookup needs one table of these %" PRId64 ", as in --table '%s'",
-             spec->num_tables, tbe_show(name_of(file, 0)).text);
+             spec->num_tables, tbe_show(in->names[0]).text);
     }
     const tbe_pooling pooling = given->pooling == NOT_GIVEN ? saved_pooling(spec) : given->pooling;
     const int64_t width = spec->tables[0].width;
@@ -59,15 +52,15 @@ void run_lookup(const arguments *given) {
     const tbe_matrix output = {sizeof output, TBE_FP32, .data = values,
                                .bytes = (size_t)width * sizeof *values};
     tbe_report report = {.struct_size = sizeof report};
-    const tbe_status status = pool(file, given, pooling, &output, &report);
+    const tbe_status status = pool(in, given, pooling, &output, &report);
     if (status == TBE_BAD_ID) {
         fail(EXIT_FAILURE, "bad id %" PRId64 ": table \"%s\" has rows [0, %" PRId64 ")",
-             report.value, tbe_show(name_of(file, 0)).text, spec->tables[0].rows);
+             report.value, tbe_show(in->names[0]).text, spec->tables[0].rows);
     }
     require(status);
     if (given->json) {
         printf("{\"table\": ");
-        print_json_text(name_of(file, 0));
+        print_json_text(in->names[0]);
         printf(", \"pooling\": \"%s\", \"vector\": [", pooling_names[pooling]);
     }
     print_vector(values, width, given->json);

@@ -5,8 +5,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "cli/arguments.h"
-
 void fail(int status, const char *format, ...) {
     va_list values;
     va_start(values, format);
@@ -79,14 +77,12 @@ void begin_tables(const char *columns, bool json) {
     }
 }
 
-void begin_table(const tbe_file *file, int64_t table, bool json) {
-    const tbe_table *shape = &tbe_file_spec(file)->tables[table];
-    const char *name = NULL;
-    tbe_dtype dtype = 0;
-    require(tbe_file_table(file, table, &name, &dtype));
+void begin_table(const input *in, int64_t table, bool json) {
+    const tbe_table *shape = &in->spec.tables[table];
+    const tbe_dtype dtype = in->dtypes[table];
     if (json) {
         printf("    {\"name\": ");
-        print_json_text(name);
+        print_json_text(in->names[table]);
         printf(", \"rows\": %" PRId64 ", \"width\": %" PRId64 ", \"dtype\": \"%s\", ", shape->rows,
                shape->width, dtype_names[dtype]);
     } else {
@@ -95,14 +91,12 @@ void begin_table(const tbe_file *file, int64_t table, bool json) {
     }
 }
 
-void end_table(const tbe_file *file, int64_t table, bool json) {
-    const char *name = NULL;
-    require(tbe_file_table(file, table, &name, NULL));
+void end_table(const input *in, int64_t table, bool json) {
     if (json) {
-        printf("}%s\n", table + 1 < tbe_file_spec(file)->num_tables ? "," : "\n  ],");
+        printf("}%s\n", table + 1 < in->spec.num_tables ? "," : "\n  ],");
     } else {
         printf("  ");
-        print_text(name);
+        print_text(in->names[table]);
         printf("\n");
     }
 }

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/input.h"
 #include "io/text.h"
-#include "tbe/file.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -35,8 +35,8 @@ short_text readable_bytes(double bytes);
 
 /* The start of a table's JSON object, which stays open, or of its line, which ends with its name:
  * there, a name's width cannot upset the columns. */
-void begin_table(const tbe_file *file, int64_t table, bool json);
-void end_table(const tbe_file *file, int64_t table, bool json);
+void begin_table(const input *in, int64_t table, bool json);
+void end_table(const input *in, int64_t table, bool json);
 
 /* Comes before the tables. `columns` heads what goes between begin_table and end_table. */
 void begin_tables(const char *columns, bool json);

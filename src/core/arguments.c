@@ -39,6 +39,13 @@ tbe_status tbe_read_struct(void *target, size_t size, size_t oldest_size, const 
     return TBE_OK;
 }
 
+void tbe_write_struct(void *target, const void *source, size_t size) {
+    const uint32_t given = struct_size_of(target);
+    memset(target, 0, given);
+    memcpy(target, source, given < size ? given : size);
+    memcpy(target, &given, sizeof given);
+}
+
 int64_t tbe_checked_size(int64_t a, int64_t b, int64_t c) {
     int64_t size;
     if (a < 0 || b < 0 || c < 0 || __builtin_mul_overflow(a, b, &size) ||

@@ -2,8 +2,6 @@
  * record. */
 #include "core/reports.h"
 
-#include <string.h>
-
 #include "core/arguments.h"
 #include "core/layout.h"
 
@@ -30,8 +28,7 @@ static void describe_step_fault(tbe_report report) {
 
 static tbe_status deliver(const tbe_call *call, tbe_report report) {
     if (call->report) {
-        report.struct_size = call->report->struct_size;
-        memcpy(call->report, &report, (size_t)tbe_min(report.struct_size, sizeof report));
+        tbe_write_struct(call->report, &report, sizeof report);
     }
     if (report.table >= 0 && report.feature < 0) {
         describe_step_fault(report);

@@ -28,10 +28,17 @@ tbe_status tbe_file_open(const char *path, const tbe_open_options *options, tbe_
 
 void tbe_file_close(tbe_file *file) {}
 
-const tbe_layout_spec *tbe_file_spec(const tbe_file *file) { return NULL; }
+tbe_status tbe_file_summary(const tbe_file *file, int64_t *num_tables, int64_t *num_features,
+                            tbe_dtype *dtype) {
+    return refuse();
+}
 
-tbe_status tbe_file_table(const tbe_file *file, int64_t table, const char **name,
+tbe_status tbe_file_table(const tbe_file *file, int64_t index, tbe_table *table, const char **name,
                           tbe_dtype *dtype) {
+    return refuse();
+}
+
+tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_feature *feature) {
     return refuse();
 }
 

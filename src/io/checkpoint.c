@@ -86,7 +86,7 @@ static tbe_status add_shard(tbe_checkpoint *checkpoint, const char *index_path, 
     }
     tbe_shard *shard = &checkpoint->shards[checkpoint->num_shards++];
     TBE_TRY(tbe_open_shard(path, shard));
-    return tbe_read_shard(shard);
+    return tbe_read_shard(shard, &checkpoint->header_bytes);
 }
 
 static tbe_status read_shards(tbe_checkpoint *checkpoint, const char *index_path,
@@ -152,7 +152,7 @@ static tbe_status read_single(tbe_checkpoint *checkpoint, tbe_shard *file) {
     }
     checkpoint->shards[checkpoint->num_shards++] = *file;
     *file = (tbe_shard){.descriptor = -1};
-    TBE_TRY(tbe_read_shard(checkpoint->shards));
+    TBE_TRY(tbe_read_shard(checkpoint->shards, &checkpoint->header_bytes));
     return gather_tensors(checkpoint, NULL, NULL);
 }
 

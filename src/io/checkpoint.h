@@ -9,6 +9,7 @@ typedef struct tbe_checkpoint {
     int64_t num_shards;
     tbe_tensor *tensors; /* by name, with numbers in numeric order */
     int64_t num_tensors;
+    int64_t header_bytes;
     struct stat about; /* of the one file, or of the index */
 } tbe_checkpoint;
 

@@ -80,17 +80,44 @@ void tbe_file_close(tbe_file *file) {
     }
 }
 
-const tbe_layout_spec *tbe_file_spec(const tbe_file *file) { return file ? &file->spec : NULL; }
-
-tbe_status tbe_file_table(const tbe_file *file, int64_t table, const char **name,
-                          tbe_dtype *dtype) {
+tbe_status tbe_file_summary(const tbe_file *file, int64_t *num_tables, int64_t *num_features,
+                            tbe_dtype *dtype) {
     TBE_TRY(tbe_check_pointer(file, "file"));
-    TBE_TRY(tbe_check_index(table, file->spec.num_tables, "table"));
-    if (name) {
-        *name = tbe_file_tensor(file, table)->name;
+    if (num_tables) {
+        *num_tables = file->spec.num_tables;
+    }
+    if (num_features) {
+        *num_features = file->spec.num_features;
     }
     if (dtype) {
-        *dtype = tbe_tensor_dtype(tbe_file_tensor(file, table));
+        *dtype = file->spec.dtype;
+    }
+    return TBE_OK;
+}
+
+tbe_status tbe_file_table(const tbe_file *file, int64_t index, tbe_table *table, const char **name,
+                          tbe_dtype *dtype) {
+    TBE_TRY(tbe_check_pointer(file, "file"));
+    TBE_TRY(tbe_check_index(index, file->spec.num_tables, "index"));
+    if (table) {
+        TBE_TRY(tbe_check_struct_size(table, TBE_SIZE_THROUGH(tbe_table, byte_offset), "table"));
+        tbe_write_struct(table, &file->spec.tables[index], sizeof *table);
+    }
+    if (name) {
+        *name = tbe_file_tensor(file, index)->name;
+    }
+    if (dtype) {
+        *dtype = tbe_tensor_dtype(tbe_file_tensor(file, index));
+    }
+    return TBE_OK;
+}
+
+tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_feature *feature) {
+    TBE_TRY(tbe_check_pointer(file, "file"));
+    TBE_TRY(tbe_check_index(index, file->spec.num_features, "index"));
+    if (feature) {
+        TBE_TRY(tbe_check_struct_size(feature, TBE_SIZE_THROUGH(tbe_feature, table), "feature"));
+        tbe_write_struct(feature, &file->spec.features[index], sizeof *feature);
     }
     return TBE_OK;
 }

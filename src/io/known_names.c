@@ -68,18 +68,56 @@ static int64_t scan_collections(const tbe_checkpoint *checkpoint, const tbe_tabl
     return count;
 }
 
+/* A matrix in the one collection that is neither a table nor a table's optimizer state, such as
+ * half of a compressed table. To leave it out would shift the tables after it. */
+static const char *find_stray(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
+                              const bool *is_table) {
+    int64_t first = 0;
+    while (!is_table[first]) {
+        first++;
+    }
+    const char *table = tensor_of(checkpoint, candidates, first)->name;
+    const size_t stem = stem_length(table);
+    for (int64_t k = 0; k < candidates->num_tables; k++) {
+        const char *name = tensor_of(checkpoint, candidates, k)->name;
+        if (!is_table[k] && strncmp(name, table, stem) == 0 && strchr(name + stem, '.') &&
+            !strstr(name + stem, ".weight.")) {
+            return name;
+        }
+    }
+    return NULL;
+}
+
+static bool has_flat_tables(const tbe_checkpoint *checkpoint) {
+    for (int64_t t = 0; t < checkpoint->num_tensors; t++) {
+        const char *dot = strrchr(checkpoint->tensors[t].name, '.');
+        if (strcmp(dot ? dot + 1 : checkpoint->tensors[t].name, "weights_offsets") == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
                                 bool *is_table) {
-    if (candidates->num_tables == 0) {
-        return TBE_INVALID("it holds no matrix, so no table. A DenseTBE's state dict is flat: "
-                           "write its tables with its save()");
-    }
-    const int64_t collections = scan_collections(checkpoint, candidates, is_table, false);
-    if (collections == 1 || candidates->num_tables == 1) {
-        is_table[0] |= collections == 0;
+    if (candidates->num_tables == 1 && checkpoint->num_tensors == 1) {
+        is_table[0] = true;
         return TBE_OK;
     }
-    if (collections == 0) {
+    const int64_t collections = scan_collections(checkpoint, candidates, is_table, false);
+    if (collections == 1) {
+        const char *stray = find_stray(checkpoint, candidates, is_table);
+        if (!stray) {
+            return TBE_OK;
+        }
+        tbe_set_error("\"%s\" lies among the tables and is not named as one, so choose the tables "
+                      "by name or pattern",
+                      tbe_show(stray).text);
+        tbe_list_candidates(checkpoint, candidates);
+    } else if (collections == 0 && has_flat_tables(checkpoint)) {
+        tbe_set_error("it holds the flat state dict of a DenseTBE or of FBGEMM's module. Load that "
+                      "into a DenseTBE, and write the tables with its save()");
+    } else if (collections == 0) {
         tbe_set_error(
             "no tensor is named as TorchRec or DLRM names tables, so choose the tables by "
             "name or pattern");

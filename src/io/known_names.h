@@ -4,8 +4,8 @@
 
 #include "io/table_set.h"
 
-/* Sets is_table[k] for the candidates that TorchRec or DLRM would have named so, or for the only
- * one. Where there is no single answer, it fails and lists the choices. */
+/* Sets is_table[k] for the candidates that TorchRec or DLRM would have named so, or for a file's
+ * only tensor. Where there is no single answer, it fails and lists the choices. */
 tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
                                 bool *is_table);
 

@@ -149,7 +149,16 @@ static tbe_status make_both(way how, const tbe_file *file, const tbe_layout_spec
     if (how == MAP && checked.device != TBE_DEVICE_CPU) {
         return TBE_INVALID("a mapping is for TBE_DEVICE_CPU; load the tables for another device");
     }
-    TBE_TRY(tbe_layout_create(spec, layout));
+    if (!checked.tables && checked.num_tables == 0) {
+        checked.tables = file->spec.tables;
+        checked.num_tables = file->spec.num_tables;
+    }
+    if (!checked.features && checked.num_features == 0) {
+        checked.features = file->spec.features;
+        checked.num_features = file->spec.num_features;
+    }
+    checked.struct_size = sizeof checked;
+    TBE_TRY(tbe_layout_create(&checked, layout));
     TBE_TRY(check_shapes(file, *layout));
     return how == MAP ? map_tables(file, *layout, weights)
                       : read_tables(file, *layout, weights, context);

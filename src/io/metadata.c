@@ -151,3 +151,13 @@ tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, tbe_table_set *sa
     json_decref(features);
     return status;
 }
+
+bool tbe_has_other_metadata(const tbe_shard *shard) {
+    static const char *const known[] = {VERSION_KEY, TABLES_KEY, FEATURES_KEY, "format"};
+    const json_t *metadata = json_object_get(shard->header, TBE_METADATA_KEY);
+    size_t others = json_object_size(metadata);
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
+        others -= json_object_get(metadata, known[i]) != NULL;
+    }
+    return others > 0;
+}

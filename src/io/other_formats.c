@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "io/system.h"
-
 /* A training checkpoint holds the model under one of these keys. Tensors are cloned, as
  * safetensors refuses those that share memory. */
 #define CONVERTER                                                                                  \
@@ -17,15 +15,53 @@ tbe_status tbe_refuse_other_format(const unsigned char *start, const char *path)
     const bool is_zipped = memcmp(start, "PK\3\4", 4) == 0;
     if (is_zipped || (start[0] == 0x80 && start[1] >= 2 && start[1] <= 5)) {
         const bool can_be_quoted = !strchr(path, '\'') && strcmp(tbe_show(path).text, path) == 0;
-        /* PyTorch's safe loader takes only the zipped format. */
+        /* PyTorch's safe loader takes only the zipped format, and no NumPy scalars. */
         return TBE_DAMAGED(
-            "it is a pickled PyTorch file, and not safetensors. %sThis line writes a "
-            ".safetensors file beside it:\n" CONVERTER,
-            is_zipped ? "" : "Its old format can run code, so go on only if you trust it. ",
+            "it looks like a pickled PyTorch file, and is not safetensors. The line "
+            "below writes a .safetensors file beside it. %s only if you trust the file, "
+            "which can then run code:\n" CONVERTER,
+            is_zipped ? "If that refuses an object, set weights_only=False, but" : "Use it",
             is_zipped ? "True" : "False", can_be_quoted ? path : "FILE");
     }
     if (memcmp(start, "version ", 8) == 0) {
         return TBE_DAMAGED("it is a Git LFS pointer; fetch the file with `git lfs pull`");
     }
-    return TBE_OK;
+    for (int i = 0; i < 8; i++) {
+        if (start[i] > '~' || (start[i] < ' ' && (start[i] < '\t' || start[i] > '\r'))) {
+            return TBE_OK;
+        }
+    }
+    return TBE_DAMAGED("it is not a safetensors file: it starts with text, and not with an index's "
+                       "{ or a header's length");
+}
+
+static bool has_offset(json_t *places) {
+    const char *name = NULL;
+    const json_t *place = NULL;
+    json_object_foreach (places, name, place) {
+        const json_t *offsets = json_object_get(place, "saved_offsets");
+        for (size_t axis = 0; axis < json_array_size(offsets); axis++) {
+            if (json_integer_value(json_array_get(offsets, axis)) != 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+tbe_status tbe_refuse_slices(const json_t *metadata, const char *path) {
+    static const char key[] = "DCP_SHARDING_INFO";
+    if (!json_object_get(metadata, key)) {
+        return TBE_OK;
+    }
+    json_t *places = NULL;
+    TBE_TRY(tbe_parse_string(json_object_get(metadata, key), key, &places));
+    /* The first rank's offsets are zeros, like a whole tensor's, so only its name tells. */
+    const char *slash = strrchr(path, '/');
+    const bool is_slice = has_offset(places) || strncmp(slash ? slash + 1 : path, "shard-", 6) == 0;
+    json_decref(places);
+    return is_slice
+               ? TBE_DAMAGED(
+                     "it is one rank's part of a distributed checkpoint; consolidate that first")
+               : TBE_OK;
 }

@@ -173,13 +173,20 @@ tbe_status tbe_open_shard(const char *path, tbe_shard *shard) {
                        : tbe_no_memory();
 }
 
-tbe_status tbe_read_shard(tbe_shard *shard) {
+tbe_status tbe_read_shard(tbe_shard *shard, int64_t *header_bytes) {
     int64_t length = 0;
     TBE_TRY(read_header_length(shard, &length));
+    *header_bytes += length;
+    if (*header_bytes > TBE_MAX_HEADER_BYTES) {
+        return TBE_DAMAGED(
+            "the shards' headers are oversized: together they pass the limit of %d bytes",
+            TBE_MAX_HEADER_BYTES);
+    }
     const int64_t data_start = TBE_LENGTH_BYTES + length;
     TBE_TRY(tbe_parse_file_range(shard->descriptor, TBE_LENGTH_BYTES, data_start, "its header",
                                  &shard->header));
     TBE_TRY(list_tensors(shard, data_start));
+    TBE_TRY(tbe_refuse_slices(json_object_get(shard->header, TBE_METADATA_KEY), shard->path));
     return check_tiling(shard, data_start);
 }
 

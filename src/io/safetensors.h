@@ -34,8 +34,9 @@ struct tbe_shard {
 /* Opens `path`, and reads nothing yet. Release the shard whether this fails or not. */
 tbe_status tbe_open_shard(const char *path, tbe_shard *shard);
 
-/* Reads the header, and holds every tensor to the format's rules. */
-tbe_status tbe_read_shard(tbe_shard *shard);
+/* Reads the header, and holds every tensor to the format's rules. It adds the header's length to
+ * `header_bytes`, whose limit bounds the time and memory that a whole checkpoint can take. */
+tbe_status tbe_read_shard(tbe_shard *shard, int64_t *header_bytes);
 
 void tbe_release_shard(tbe_shard *shard);
 

@@ -132,7 +132,8 @@ static tbe_status check_nothing_is_lost(const char *path, const tbe_file *file) 
         is_input |= is_same_file(&target, &checkpoint->shards[s].about);
     }
     const bool is_whole = is_same_file(&checkpoint->about, &checkpoint->shards[0].about) &&
-                          checkpoint->num_tensors == file->chosen.num_tables;
+                          checkpoint->num_tensors == file->chosen.num_tables &&
+                          !tbe_has_other_metadata(checkpoint->shards);
     return is_input && !is_whole
                ? TBE_INVALID("it is the input, and holds more than these tables; write a new file")
                : TBE_OK;

@@ -144,6 +144,11 @@ static void oversized_and_deep_files_are_refused(void) {
     write_whole("f", &length, sizeof length);
     EXPECT(truncate("f", 2 * (off_t)length) == 0);
     EXPECT_BAD("f", "100000001 bytes, past the limit of 100000000");
+    write_safetensors("small", "{" ONE_TABLE "}", 4);
+    write_whole("large", &(uint64_t){TBE_MAX_HEADER_BYTES}, sizeof length);
+    EXPECT(truncate("large", 2 * (off_t)length) == 0);
+    write_json("f", "{'weight_map':{'t':'small','u':'large'}}");
+    EXPECT_BAD("f", "together they pass the limit");
     write_json("f", "{'weight_map':");
     EXPECT(truncate("f", (off_t)length) == 0);
     EXPECT_BAD("f", "oversized for an index");
@@ -193,6 +198,10 @@ static void a_bad_index_names_its_fault(void) {
     EXPECT_ERROR(try_to_open("index", NULL), TBE_IO_ERROR, "index: shard \"gone\": cannot open it");
 }
 
+#define SLICE(row)                                                                                 \
+    "{'__metadata__':{'DCP_SHARDING_INFO':'{\\'t\\':{\\'saved_offsets\\':[" row                    \
+    ",0]}}'}," ONE_TABLE "}"
+
 static void other_things_are_named_for_what_they_are(void) {
     enter_scratch_folder();
     write_whole("new.pt", "PK\3\4\0\0\10\10", 8);
@@ -201,6 +210,14 @@ static void other_things_are_named_for_what_they_are(void) {
     EXPECT_BAD("it's.pt", "'.safetensors')\" 'FILE'");
     write_json("pointer", "version 1 of a pointer\n");
     EXPECT_BAD("pointer", "Git LFS pointer");
+    write_json("page", "<!DOCTYPE html>");
+    EXPECT_BAD("page", "it starts with text");
+    write_safetensors("f", SLICE("4"), 4);
+    EXPECT_BAD("f", "one rank's part of a distributed checkpoint");
+    write_safetensors("f", SLICE("0"), 4);
+    EXPECT_OK(try_to_open("f", NULL));
+    EXPECT(rename("f", "shard-00001-model") == 0);
+    EXPECT_BAD("./shard-00001-model", "one rank's part");
     EXPECT_BAD(".", "it is a folder");
     EXPECT(mkfifo("pipe", 0600) == 0);
     EXPECT_BAD("pipe", "not a regular file");

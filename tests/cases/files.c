@@ -47,7 +47,7 @@ static void version_1_opens_whole(void) {
                                            {sizeof(tbe_feature), TBE_POOL_SUM, 1}};
     tbe_file *file = NULL;
     EXPECT_OK(tbe_file_open(VERSION_1_FILE, NULL, &file));
-    const tbe_layout_spec *spec = tbe_file_spec(file);
+    const tbe_layout_spec *spec = spec_of_file(file);
     EXPECT(spec->dtype == TBE_FP16 && spec->num_tables == 4 && spec->num_features == 4);
     EXPECT(memcmp(spec->tables, tables, sizeof tables) == 0);
     EXPECT(memcmp(spec->features, features, sizeof features) == 0);
@@ -55,7 +55,7 @@ static void version_1_opens_whole(void) {
     int64_t element = 0;
     for (int64_t t = 0; t < COUNT(tables); t++) {
         const char *name = NULL;
-        EXPECT_OK(tbe_file_table(file, t, &name, NULL));
+        EXPECT_OK(tbe_file_table(file, t, NULL, &name, NULL));
         EXPECT(strcmp(name, version_1_names[t]) == 0);
         const contents values = export_table(m, t, tables[t].rows * tables[t].width, TBE_FP32);
         for (int64_t i = 0; i < tables[t].rows * tables[t].width; i++) {
@@ -70,7 +70,7 @@ static void same_tables_give_the_same_bytes_wherever_they_lie(void) {
     enter_scratch_folder();
     tbe_file *file = NULL;
     EXPECT_OK(tbe_file_open(VERSION_1_FILE, NULL, &file));
-    tbe_layout_spec spec = *tbe_file_spec(file);
+    tbe_layout_spec spec = *spec_of_file(file);
     tbe_table scattered[4];
     for (int64_t t = 0; t < COUNT(scattered); t++) {
         scattered[t] = spec.tables[t];
@@ -179,7 +179,7 @@ static void overflow_names_table_row_and_column(void) {
 
     tbe_file *file = NULL;
     EXPECT_OK(tbe_file_open("file", NULL, &file));
-    tbe_layout_spec spec = *tbe_file_spec(file);
+    tbe_layout_spec spec = *spec_of_file(file);
     spec.dtype = TBE_FP16;
     spec.device = device_under_test();
     model loaded = m;
@@ -206,7 +206,7 @@ static void tables_of_no_rows_round_trip(void) {
 static void a_spec_has_to_fit_the_file(void) {
     tbe_file *file = NULL;
     EXPECT_OK(open_tables(VERSION_1_FILE, NAMES("user"), &file));
-    const tbe_layout_spec own = *tbe_file_spec(file);
+    const tbe_layout_spec own = *spec_of_file(file);
     tbe_layout_spec spec = own;
     model m = {0};
     spec.dtype = TBE_BF16;
@@ -222,7 +222,12 @@ static void a_spec_has_to_fit_the_file(void) {
     spec.num_tables = 2;
     EXPECT_ERROR(tbe_file_map(file, &spec, &m.layout, &m.weights), TBE_INVALID_ARGUMENT,
                  "it has 1 tables, and the spec has 2");
-    EXPECT_ERROR(tbe_file_table(file, 1, NULL, NULL), TBE_INVALID_ARGUMENT, "table is 1");
+    tbe_table newer[2] = {{.struct_size = sizeof newer}, {.rows = 9}};
+    EXPECT_OK(tbe_file_table(file, 0, newer, NULL, NULL));
+    EXPECT(newer[0].struct_size == sizeof newer && newer[0].rows == 2 && newer[1].rows == 0);
+    EXPECT_ERROR(tbe_file_table(file, 0, &newer[1], NULL, NULL), TBE_INVALID_ARGUMENT,
+                 "struct_size is 0");
+    EXPECT_ERROR(tbe_file_table(file, 1, NULL, NULL, NULL), TBE_INVALID_ARGUMENT, "index is 1");
     EXPECT_ERROR(tbe_file_map(NULL, NULL, &m.layout, &m.weights), TBE_INVALID_ARGUMENT,
                  "file is NULL");
     tbe_file_close(file);

@@ -25,10 +25,10 @@ static void expect_tables(const char *path, const char *const *wanted, const cha
     int64_t count = 0;
     for (; names[count]; count++) {
         const char *name = NULL;
-        EXPECT_OK(tbe_file_table(file, count, &name, NULL));
+        EXPECT_OK(tbe_file_table(file, count, NULL, &name, NULL));
         EXPECT_THAT(strcmp(name, names[count]) == 0, "%s is not %s", name, names[count]);
     }
-    EXPECT_EQUAL(tbe_file_spec(file)->num_tables, count);
+    EXPECT_EQUAL(spec_of_file(file)->num_tables, count);
     tbe_file_close(file);
 }
 
@@ -71,6 +71,12 @@ static void an_ambiguous_file_lists_the_candidates(void) {
     EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT,
                  ":\n  \\u001b[2J\\u009b\\u202e\\u000a\xc3\xa9  (1 x 1)\n  user  (1 x 1)");
 
+    write_matrices("f", NAMES("emb_l.0.weight", "emb_l.1.weight_q", "emb_l.2.weight"));
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT,
+                 "\"emb_l.1.weight_q\" lies among the tables");
+    write_matrices("f", NAMES("emb.weights_offsets", "head.weight"));
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT, "the flat state dict of a DenseTBE");
+
     static char texts[500][8];
     const char *many[501] = {0};
     for (int i = 0; i < 500; i++) {
@@ -80,7 +86,7 @@ static void an_ambiguous_file_lists_the_candidates(void) {
     write_matrices("f", many);
     EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT, " more");
     write_safetensors("f", "{'weights':{'dtype':'F16','shape':[2],'data_offsets':[0,4]}}", 4);
-    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT, "it holds no matrix");
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT, "It holds no matrix");
     EXPECT_ERROR(try_to_open("f", NAMES("weights")), TBE_INVALID_ARGUMENT, "is not a table");
 }
 
@@ -157,7 +163,7 @@ static void tables_of_two_types_load_and_do_not_map(void) {
     model m = {0};
     EXPECT_OK(tbe_file_open("blob", &(tbe_open_options){sizeof(tbe_open_options), 0, NAMES("*"), 1},
                             &file));
-    EXPECT_EQUAL(tbe_file_spec(file)->dtype, TBE_FP32);
+    EXPECT_EQUAL(spec_of_file(file)->dtype, TBE_FP32);
     EXPECT_ERROR(tbe_file_map(file, NULL, &m.layout, &m.weights), TBE_INVALID_ARGUMENT,
                  "is FP16, and cannot be mapped as FP32");
     EXPECT_OK(tbe_file_load(file, NULL, &m.layout, &m.weights, NULL));
@@ -182,12 +188,18 @@ static void converting_in_place_loses_no_tensor(void) {
     EXPECT_OK(tbe_file_convert("blob", file, TBE_FP32, NULL));
     tbe_file_close(file);
     expect_tables("blob", NULL, NAMES("top", "emb_l.1.weight"));
+    write_safetensors(
+        "f", "{'__metadata__':{'notes':''},'t':{'dtype':'F16','shape':[1,1],'data_offsets':[0,2]}}",
+        2);
+    EXPECT_OK(open_tables("f", NULL, &file));
+    EXPECT_ERROR(tbe_file_convert("f", file, 0, NULL), TBE_INVALID_ARGUMENT, "the input");
+    tbe_file_close(file);
 }
 
 static void expect_features(const char *path, const char *const *wanted, int_list pairs) {
     tbe_file *file = NULL;
     EXPECT_OK(open_tables(path, wanted, &file));
-    const tbe_layout_spec *spec = tbe_file_spec(file);
+    const tbe_layout_spec *spec = spec_of_file(file);
     EXPECT_EQUAL(spec->num_features * 2, pairs.count);
     for (int64_t f = 0; f < spec->num_features; f++) {
         EXPECT_EQUAL(spec->features[f].table, pairs.at[2 * f]);

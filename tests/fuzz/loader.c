@@ -40,19 +40,22 @@ static void check_message(void) {
 }
 
 static void compare_map_and_load(const tbe_file *file) {
-    const tbe_layout_spec *spec = tbe_file_spec(file);
+    int64_t num_tables = 0;
+    tbe_dtype dtype = 0;
+    insist(tbe_file_summary(file, &num_tables, NULL, &dtype) == TBE_OK);
     tbe_layout *layouts[2] = {0};
     tbe_buffer weights[2] = {0};
     insist(tbe_file_load(file, NULL, &layouts[0], &weights[0], NULL) == TBE_OK);
     if (tbe_file_map(file, NULL, &layouts[1], &weights[1]) != TBE_OK) {
         insist(strstr(tbe_last_error(), "cannot be mapped as FP32") != NULL);
     }
-    for (int64_t t = 0; layouts[1] && t < spec->num_tables; t++) {
-        const size_t bytes = (size_t)(spec->tables[t].rows * spec->tables[t].width) *
-                             (spec->dtype == TBE_FP32 ? 4 : 2);
+    for (int64_t t = 0; layouts[1] && t < num_tables; t++) {
+        tbe_table table = {.struct_size = sizeof table};
+        insist(tbe_file_table(file, t, &table, NULL, NULL) == TBE_OK);
+        const size_t bytes = (size_t)(table.rows * table.width) * (dtype == TBE_FP32 ? 4 : 2);
         char *copies = malloc(2 * bytes + 1);
         for (size_t i = 0; i < 2; i++) {
-            const tbe_matrix target = {sizeof target, spec->dtype, copies + i * bytes, bytes, 0};
+            const tbe_matrix target = {sizeof target, dtype, copies + i * bytes, bytes, 0};
             insist(tbe_export_table(layouts[i], weights[i], t, &target, NULL) == TBE_OK);
         }
         insist(memcmp(copies, copies + bytes, bytes) == 0);

@@ -11,6 +11,7 @@ tensor() { printf '"%s":{"dtype":"%s","shape":[%s],"data_offsets":[%s]}' "$@"; }
 
 mkdir corpus
 echo -n "#{$(tensor emb_l.10.weight F16 1,2 0,4),$(tensor emb_l.2.weight F16 2,1 5,9),$(tensor b U8 '' 4,5)}#123456789" >corpus/dlrm
+echo -n '#{"__metadata__":{"DCP_SHARDING_INFO":"{\"b\":{\"saved_offsets\":[0,0]}}"},' "$(tensor b F16 1,1 0,2)}#12" >corpus/rank
 echo -n "#{$(tensor a.embeddings.x.weight F32 1,1 0,4),$(tensor b BF16 0,3 4,4),$(tensor embedding_bags.y.weight F16 1,1 4,6)}#123456" >corpus/torchrec
 echo -n '#{"__metadata__":{"densetbe.version":"1","densetbe.tables":"[{\"name\":\"b\",\"padding_id\":0},{\"name\":\"a\",\"padding_id\":null}]",' \
     '"densetbe.features":"[{\"table\":1,\"pooling\":\"mean\"},{\"table\":0,\"pooling\":\"sum\"}]"},' \

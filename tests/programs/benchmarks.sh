@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Usage: benchmarks.sh SPEED FOOTPRINT. They run, take their flags and print valid JSON.
+# Usage: benchmarks.sh SPEED FOOTPRINT TRAINING. They run, take their flags and print valid JSON.
 # shellcheck source=tests/programs/common.sh
 . "$(dirname "$0")/common.sh"
 speed=$1
 footprint=$2
+training=$3
 
 shape=(--tables 3 --rows '50,700' --dims '3,16,128' --lengths '1,5' --batch 40 --alpha 1 --poisson
     --weighted)
@@ -19,6 +20,11 @@ expect_json speed.json 1 accumulate_us '[0-9]+'
 "$footprint" --tables 2 --rows 50000 --dims 10 --batch 4 --json >footprint.json
 expect_json footprint.json 0 weights '4\\.0'
 expect_json footprint.json 4 gradient '2\\.0'
+
+"$training" "${shape[@]}" --rounds 1 --json >training.json
+expect_json training.json 6 gradient sparse
+expect_json training.json 6 algorithm rowwise
+expect_json training.json 6 x4_rows '[0-9.]+'
 
 "$speed" --shape dcn --describe >shapes.json
 expect_json shapes.json 20 length 100

@@ -25,7 +25,7 @@ class Problem:
     scales: torch.Tensor | None
     wants_scales: torch.Tensor | None  # by feature
 
-    def module(self, device):
+    def module(self, device, **options):
         module = DenseTBE(
             self.shapes,
             self.table_of,
@@ -35,6 +35,7 @@ class Problem:
             device=device,
             grad_dtype=self.grad_dtype,
             padding_idx=self.padding,
+            **options,
         )
         module.load_state_dict({"weights": self.weights}, strict=False)
         return module

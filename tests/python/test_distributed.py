@@ -14,7 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from densetbe.torch import DenseTBE
+from densetbe.torch import DenseTBE, optim
 
 # 71 elements, so the shards are uneven and split a row.
 SHAPES, FEATURES = [(7, 5), (9, 4)], [1, 0, 1]
@@ -154,6 +154,26 @@ def mixed_precision(rank):
     return output.detach(), model.tables.weights.grad.full_tensor()
 
 
+def trained_with_adamw(model, rank):
+    module = getattr(model, "module", model)
+    optimizer, scaler = optim.AdamW(module.tables, lr=0.02), torch.amp.GradScaler("cpu", 2**8)
+    for step in range(4):
+        model.zero_grad()
+        factor = torch.inf if step == 1 and rank != 0 else 1  # which every rank has to skip
+        scaler.scale(factor * model(*batch(step, rank)).square().mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    return module.tables.weights.detach(), optimizer.state[module.tables.weights]["step"]
+
+
+def optimizers(rank):
+    with pytest.raises(RuntimeError, match="sharded by FSDP"):
+        optim.AdamW(shard(seeded(0)).tables)
+    with pytest.raises(RuntimeError, match="sparse=True trains in one process"):
+        DDP(seeded(0, sparse=True))(*batch(0, rank))
+    return {name: trained_with_adamw(DDP(seeded(rank, **TABLES[name])), rank) for name in TABLES}
+
+
 def joining(rank):
     model = DDP(seeded(rank, **FP32_GRADIENT))
     with pytest.raises(RuntimeError) as raised, Join([model]):
@@ -169,7 +189,15 @@ def run_everything(rank):
                 results[scenario, name] = run(rank, tables)
             except RuntimeError as error:
                 results[scenario, name] = str(error)
-    others = wide_gradients, frozen_later, evaluations, sharded_on_meta, mixed_precision, joining
+    others = (
+        wide_gradients,
+        frozen_later,
+        evaluations,
+        sharded_on_meta,
+        mixed_precision,
+        optimizers,
+        joining,
+    )
     return results | {run.__name__: run(rank) for run in others}
 
 
@@ -225,6 +253,17 @@ def test_fsdp_with_fp32_shards_and_fp16_lookups(results):
     assert_same_bits(
         [torch.cat(outputs), gradients[0]], [expected, tables.weights.grad.float() / 2]
     )
+
+
+@pytest.mark.parametrize("tables", TABLES)
+def test_our_adamw_keeps_the_ranks_in_step(results, tables):
+    first, second = (result["optimizers"][tables] for result in results)
+    assert_same_bits(first, second)
+    weights, steps = trained_with_adamw(seeded(0, **TABLES[tables]), None)
+    assert first[1] == steps == 3
+    # The ranks add in another order, which can tip a stochastic rounding by one place.
+    tolerance = {"rtol": 2**-10, "atol": 1e-4} if TABLES[tables] else {"rtol": 0, "atol": 1e-6}
+    torch.testing.assert_close(first[0], weights, **tolerance)
 
 
 def test_join_is_refused(results):

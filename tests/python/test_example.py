@@ -42,6 +42,10 @@ def test_it_learns_and_serves_from_half_the_memory(alone):
     assert (half_size, half_auc) == (full_size // 2, pytest.approx(full_auc, abs=0.001))
 
 
+def test_fp16_tables_train_as_well_as_fp32_ones(alone):
+    assert train("--fp16") == [(alone[1][0], pytest.approx(alone[0][1], abs=0.003))]
+
+
 @pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp"])
 def test_two_ranks_match_one(alone, flags):
     assert train(*flags, launcher=TORCHRUN) == [pytest.approx(row, abs=0.001) for row in alone]

@@ -134,6 +134,22 @@ def test_options_replace_what_the_file_says(path, device):
     assert DenseTBE.load(path, device="meta").embedding_specs == [(4, 1), (4, 2)]
 
 
+@pytest.mark.parametrize("load", [Tables.load, DenseTBE.load])
+def test_options_that_could_mix_tables_up_are_refused(path, load):
+    Tables([(1, 1), (2, 1)], pooling=["sum", "mean"], table_names=["item", "user"]).save(path)
+    with pytest.raises(ValueError, match="renames by position"):
+        load(path, table_names=["user", "item"])
+    assert load(path, tables=["u*", "i*"], table_names=["u", "i"]).table_names == ["u", "i"]
+    with pytest.raises(TypeError, match="tables is a set"):
+        load(path, tables={"user", "item"})
+    with pytest.raises(TypeError, match="tables must hold strings"):
+        load(path, tables=[0])
+    with pytest.raises(ValueError, match="the file mixes poolings"):
+        load(path, feature_table_map=[1, 0])
+    with pytest.raises(TypeError, match="embedding_specs"):
+        load(path, embedding_specs=[(9, 9)] * 2)
+
+
 def test_conversion_rounds_as_torch_does(path, device):
     module = DenseTBE([(3000, 100)], device=device)
     module.weights.data *= torch.logspace(-9, 4, 300_000, device=device)
@@ -195,7 +211,7 @@ def test_the_line_for_a_pickle_converts_it(path, is_zipped):
     torch.save(saved, pickled, _use_new_zipfile_serialization=is_zipped)
     with pytest.raises(ValueError, match="pickled PyTorch file") as raised:
         Tables.load(pickled)
-    assert ("only if you trust it" in str(raised.value)) != is_zipped
+    assert f"weights_only={is_zipped})" in str(raised.value)
     line = str(raised.value).splitlines()[-1]
     subprocess.run(line.replace("python3", f"'{sys.executable}'", 1), shell=True, check=True)
     assert Tables.load(f"{pickled}.safetensors").read_table(1).tolist() == table.tolist()

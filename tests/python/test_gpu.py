@@ -37,7 +37,7 @@ def test_a_later_call_raises_once(device, waits):
     module(*bad)
     assert not waits
     finish(device)
-    with pytest.raises(IndexError, match=r"an earlier lookup on .* had a bad id 9 at position 0"):
+    with pytest.raises(IndexError, match=r"an earlier call on .* had a bad id 9 at position 0"):
         module(*good)
     assert by_row(module(*good)) == [2]
     assert check_faults() == 0
@@ -47,7 +47,7 @@ def test_backward_raises_what_the_forward_found(device, waits):
     module = counting(device)
     loss = module(*ints(device, [0, 1], [0, 3])).sum()
     finish(device)
-    with pytest.raises(ValueError, match=r"an earlier lookup .* bad offset 3"):
+    with pytest.raises(ValueError, match=r"an earlier call .* bad offset 3"):
         loss.backward()
     assert module.weights.grad is None
 

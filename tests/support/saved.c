@@ -47,6 +47,24 @@ tbe_status try_to_open(const char *path, const char *const *tables) {
     return status;
 }
 
+const tbe_layout_spec *spec_of_file(const tbe_file *file) {
+    tbe_layout_spec spec = {.struct_size = sizeof spec};
+    EXPECT_OK(tbe_file_summary(file, &spec.num_tables, &spec.num_features, &spec.dtype));
+    tbe_table *tables = guarded_alloc(spec.num_tables * (int64_t)sizeof *tables);
+    tbe_feature *features = guarded_alloc(spec.num_features * (int64_t)sizeof *features);
+    for (int64_t t = 0; t < spec.num_tables; t++) {
+        tables[t].struct_size = sizeof *tables;
+        EXPECT_OK(tbe_file_table(file, t, &tables[t], NULL, NULL));
+    }
+    for (int64_t f = 0; f < spec.num_features; f++) {
+        features[f].struct_size = sizeof *features;
+        EXPECT_OK(tbe_file_feature(file, f, &features[f]));
+    }
+    spec.tables = tables;
+    spec.features = features;
+    return guarded_copy(&spec, sizeof spec);
+}
+
 model map_model(const char *path, const char *const *tables) {
     tbe_file *file = NULL;
     model m = {0};
@@ -59,9 +77,7 @@ model map_model(const char *path, const char *const *tables) {
 model load_model(const char *path, const char *const *tables, tbe_dtype dtype) {
     tbe_file *file = NULL;
     EXPECT_OK(open_tables(path, tables, &file));
-    tbe_layout_spec spec = *tbe_file_spec(file);
-    spec.dtype = dtype;
-    spec.device = device_under_test();
+    const tbe_layout_spec spec = {sizeof spec, dtype, .device = device_under_test()};
     model m = {0};
     EXPECT_OK(tbe_file_load(file, &spec, &m.layout, &m.weights, NULL));
     EXPECT_EQUAL(tbe_layout_device(m.layout), spec.device);

@@ -27,6 +27,9 @@ tbe_status open_tables(const char *path, const char *const *tables, tbe_file **f
 /* For a file that should not open. */
 tbe_status try_to_open(const char *path, const char *const *tables);
 
+/* As the file's queries describe it. */
+const tbe_layout_spec *spec_of_file(const tbe_file *file);
+
 /* Each has closed its file by the time that it returns. */
 model map_model(const char *path, const char *const *tables);
 model load_model(const char *path, const char *const *tables, tbe_dtype dtype);

@@ -13,6 +13,7 @@ except ModuleNotFoundError as error:
 if tuple(map(int, _torch.__version__.split(".")[:2])) < (2, 10):
     raise ImportError(f"densetbe.torch needs PyTorch 2.10 or later; this is {_torch.__version__}")
 
+from . import optim
 from ._devices import check_faults
 from ._enums import PoolingMode, SparseType
 from ._module import DenseTableBatchedEmbeddingBagsCodegen
@@ -26,6 +27,7 @@ __all__ = [
     "PoolingMode",
     "SparseType",
     "check_faults",
+    "optim",
     "use_in_torchrec",
 ]
 

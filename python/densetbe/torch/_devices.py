@@ -46,9 +46,8 @@ class Cpu:
     def layout(spec: str, dtype: torch.dtype) -> Layout:
         return Layout(read_spec(spec), DTYPES[dtype])
 
-    def zeros(self, layout: Layout, dtype: torch.dtype) -> torch.Tensor:
-        """A value per element of the tables. The library's pages are huge, and clear on use."""
-        count = layout.spec.table_starts[-1]
+    def zeros(self, layout: Layout, dtype: torch.dtype, count: int) -> torch.Tensor:
+        """The library's pages are huge, and clear on use."""
         if count * dtype.itemsize < _HUGE_PAGE_BYTES:
             return torch.zeros(count, dtype=dtype, device="cpu")
         return torch.frombuffer(layout.allocate(count * dtype.itemsize), dtype=dtype)
@@ -85,6 +84,7 @@ class Gpu:
         self._layouts: dict[tuple[str, torch.dtype], Layout] = {}
         self._lock = threading.RLock()
         # Backward has a record of its own, or it would count the forward's skipped ids again.
+        # Steps share that one, and so hold back after a backward on a bad batch.
         shape = (2, c.FAULT_RECORD_BYTES)
         with torch.inference_mode(False):
             self._records = torch.zeros(shape, dtype=torch.uint8, device=device)
@@ -102,8 +102,8 @@ class Gpu:
                     self._layouts[spec, dtype] = created
         return self._layouts[spec, dtype]
 
-    def zeros(self, layout: Layout, dtype: torch.dtype) -> torch.Tensor:
-        return torch.zeros(layout.spec.table_starts[-1], dtype=dtype, device=self._device)
+    def zeros(self, layout: Layout, dtype: torch.dtype, count: int) -> torch.Tensor:
+        return torch.zeros(count, dtype=dtype, device=self._device)
 
     def run(
         self, function: Any, arguments: tuple[Any, ...], skips: bool, workspace: c.Buffer | None
@@ -153,8 +153,8 @@ class Gpu:
     def _raise_earlier_fault(self) -> None:
         try:
             self.check_faults()
-        except (IndexError, ValueError) as error:
-            raise type(error)(f"an earlier lookup on {self._device} had a {error}") from None
+        except (FloatingPointError, IndexError, ValueError) as error:
+            raise type(error)(f"an earlier call on {self._device} had a {error}") from None
 
 
 def _read_record(layout: Layout, record: c.Buffer, raises: bool) -> int:
@@ -181,7 +181,7 @@ def runner_for(device: torch.device) -> Cpu | Gpu:
 
 
 def check_faults() -> int:
-    """Raises the first bad id or offset that a GPU has met, and waits for the GPUs to find out.
+    """Raises the first bad id, offset or gradient that a GPU has met, and waits for the GPUs to find out.
 
     Returns the number of ids that on_bad_index="skip" has skipped since the last check, in all
     modules of this process and on all devices.

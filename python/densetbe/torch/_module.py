@@ -16,6 +16,7 @@ from ._ddp import watch_for_ddp
 from ._devices import DTYPES, Cpu, buffer_of, read_spec, runner_for
 from ._embedding_bags import Bags, read_bags
 from ._enums import DTYPE_OF_NUMBER, PoolingMode, Precision, SparseType, read_precision
+from ._sparse import Collector, collect_gradient
 
 Self = TypeVar("Self", bound="DenseTableBatchedEmbeddingBagsCodegen")
 
@@ -62,6 +63,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             counted. See check_faults() for both, and for when a GPU raises.
         table_names: The keys of table_dict(), and the tensors' names in a file. By default
             "0", "1" and so on.
+        sparse: Trains on the touched rows alone, in one process. The gradient then goes straight
+            to an optimizer of densetbe.torch.optim, and weights.grad stays None.
     """
 
     weights: nn.Parameter
@@ -72,6 +75,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     # The weights that it was made for, and the carrier. Only a compiled backward needs one.
     _carrier: tuple[Tensor, Tensor] | None = None
+
+    # With sparse=True, once the module has an optimizer.
+    _collector: Collector | None = None
 
     def __init__(
         self,
@@ -88,6 +94,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         padding_idx: int | Iterable[int | None] | None = None,
         on_bad_index: Literal["error", "skip"] = "error",
         table_names: Iterable[str] | None = None,
+        sparse: bool = False,
     ) -> None:
         super().__init__()
         if use_mtia:
@@ -103,6 +110,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         self._spec_text = spec.text
         self._skips_bad_ids = skips_bad_ids(on_bad_index)
         self._has_fp32_gradient = gradient is SparseType.FP32
+        self._is_sparse = bool(sparse)
         self.output_dtype = read_precision(output_dtype, "output_dtype").as_int()
         self.table_names = read_table_names(table_names, len(spec.tables))
         self.embedding_specs = [(table.rows, table.width) for table in spec.tables]
@@ -140,14 +148,15 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         device = _choose_device(options.pop("device", None), options.pop("use_cpu", False))
         with File(path, tables) as file:
             spec = file.take_spec(options, "pooling_mode")
-            saved: dict[str, Any] = {
-                "embedding_specs": [table[:2] for table in spec.tables],
-                "feature_table_map": [feature.table for feature in spec.features],
-                "pooling_mode": [feature.pooling for feature in spec.features],
-                "weights_precision": list(DTYPES)[file.dtype],
-                "table_names": file.names,
-            }
-            module = cls(**(saved | options), device="meta")  # draws no random numbers
+            module = cls(
+                [table[:2] for table in spec.tables],
+                [feature.table for feature in spec.features],
+                options.pop("weights_precision", list(DTYPES)[file.dtype]),
+                [feature.pooling for feature in spec.features],
+                table_names=file.take_names(options),
+                device="meta",  # draws no random numbers
+                **options,
+            )
             module._spec_text = spec.text  # for its padding ids
             dtype = module.weights.dtype
             if device.type == "meta" or module.weights.numel() == 0:
@@ -193,14 +202,19 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             sizes = flatten_batch_sizes(batch_size_per_feature_per_rank, num_features)
         if feature_requires_grad is not None and feature_requires_grad.shape != (num_features,):
             raise ValueError(f"feature_requires_grad must have the shape ({num_features},)")
-        weights, carrier = (
-            self._route_gradient() if self._has_fp32_gradient else (self.weights, None)
-        )
+        scales = None if per_sample_weights is None else per_sample_weights.float()
+        collects = self._is_sparse and torch.is_grad_enabled() and self.weights.requires_grad
+        if collects:
+            weights, carrier = self.weights.detach(), None
+        elif self._has_fp32_gradient:
+            weights, carrier = self._route_gradient()
+        else:
+            weights, carrier = self.weights, None
         output: Tensor = _ops.lookup(
             weights,
             indices,
             offsets,
-            None if per_sample_weights is None else per_sample_weights.float(),
+            scales,
             sizes,
             self._spec_text,
             self._skips_bad_ids,
@@ -210,6 +224,12 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             # A plain tensor is one that functional_call was given, with a grad_dtype of its own.
             self._has_fp32_gradient and not (type(weights) is Tensor and weights.is_leaf),
         )
+        if collects and not torch.compiler.is_compiling():
+            output = collect_gradient(self, output, indices, offsets, scales, sizes)
+        elif collects:  # a graph cannot hold it
+            output = torch.compiler.disable(collect_gradient)(
+                self, output.clone(), indices, offsets, scales, sizes
+            )
         return output
 
     def _route_gradient(self) -> tuple[Tensor, Tensor | None]:
@@ -317,6 +337,10 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         return self.weights.is_cpu
 
     @property
+    def sparse(self) -> bool:
+        return self._is_sparse
+
+    @property
     def use_mtia(self) -> bool:
         return False
 
@@ -333,11 +357,12 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     # ---- Staying whole as PyTorch converts, loads and copies the module
 
     def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
+        count = self._spec.table_starts[-1]
         if not _loading.holds_values(torch.empty(0, device=device)):  # meta, or fake
-            values = torch.empty(self._spec.table_starts[-1], dtype=dtype, device=device)
+            values = torch.empty(count, dtype=dtype, device=device)
         else:
             runner = runner_for(device)
-            values = runner.zeros(runner.layout(self._spec_text, dtype), dtype)
+            values = runner.zeros(runner.layout(self._spec_text, dtype), dtype, count)
         self.weights = nn.Parameter(values)
 
     def _adopt_weights(self) -> None:
@@ -418,6 +443,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         state.pop("_carrier", None)
+        state.pop("_collector", None)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,16 +1,17 @@
 """The forward and the backward on real tensors, and the checks that fake tensors share."""
 
 from collections.abc import Sequence
-from ctypes import byref
+from ctypes import addressof, byref
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _library as c
 from .._batch import describe_batch, output_shape
-from .._library import library
+from .._layout import Layout
+from .._library import check, library
 from .._spec import Spec
 from ._devices import DTYPES, buffer_of, runner_for
 
@@ -90,6 +91,21 @@ def _rows_in_place(upstream: Tensor) -> tuple[Tensor, int]:
     return upstream.contiguous(), 0
 
 
+def _run_backward(
+    layout: Layout, tables: c.Buffer, batch: Any, upstream: Tensor, wanted: Any, skip_bad_ids: bool
+) -> None:
+    upstream, row_stride = _rows_in_place(upstream)
+    span = (len(upstream) - 1) * row_stride + upstream.shape[-1] if row_stride else upstream.numel()
+    matrix = c.Matrix(
+        DTYPES[upstream.dtype], upstream.data_ptr(), span * upstream.itemsize, row_stride
+    )
+    size = layout.workspace_bytes(batch.num_ids, batch.num_offsets - 1)
+    workspace = upstream.new_empty(size, dtype=torch.uint8)
+    arguments = layout.handle, tables, byref(batch), byref(matrix), byref(wanted)
+    runner = runner_for(upstream.device)
+    runner.run(library.tbe_backward, arguments, skip_bad_ids, buffer_of(workspace))
+
+
 def _ids_of_frozen_features(
     spec: Spec,
     offsets: Tensor,
@@ -132,17 +148,12 @@ def backward(
     runner = runner_for(upstream.device)
     layout = runner.layout(spec, weights_dtype)
     batch = _batch(layout.spec, indices, offsets, sample_weights, batch_sizes)
-    upstream, row_stride = _rows_in_place(upstream)
-    span = (len(upstream) - 1) * row_stride + upstream.shape[-1] if row_stride else upstream.numel()
-    matrix = c.Matrix(
-        DTYPES[upstream.dtype], upstream.data_ptr(), span * upstream.itemsize, row_stride
-    )
 
     wanted = c.Gradients(mode=c.ACCUMULATE)
     if grad_dtype is None:
         of_tables = upstream.new_empty(0, dtype=weights_dtype)
     else:
-        of_tables = runner.zeros(layout, grad_dtype)
+        of_tables = runner.zeros(layout, grad_dtype, layout.spec.table_starts[-1])
         wanted.dtype, wanted.tables = DTYPES[grad_dtype], buffer_of(of_tables)
     of_scales = upstream.new_zeros(0 if weights is None else len(indices), dtype=torch.float32)
     tables = c.Buffer()
@@ -151,12 +162,62 @@ def backward(
         tables = buffer_of(weights)
         wanted.sample_weights, wanted.num_sample_weights = of_scales.data_ptr(), len(of_scales)
 
-    workspace = upstream.new_empty(layout.workspace_bytes(batch), dtype=torch.uint8)
-    arguments = layout.handle, tables, byref(batch), byref(matrix), byref(wanted)
-    runner.run(library.tbe_backward, arguments, skip_bad_ids, buffer_of(workspace))
+    _run_backward(layout, tables, batch, upstream, wanted, skip_bad_ids)
     if weights is not None and feature_requires_grad is not None:
         frozen = _ids_of_frozen_features(
             layout.spec, offsets, batch_sizes, feature_requires_grad, len(indices)
         )
         of_scales.masked_fill_(frozen, 0)
     return of_tables, of_scales
+
+
+class SparseGradient(NamedTuple):
+    """A tbe_sparse_gradient's buffers. `starts` says how much of the other two is in use."""
+
+    starts: Tensor
+    rows: Tensor
+    values: Tensor
+
+    def describe(self) -> Any:
+        return c.SparseGradient(0, *map(buffer_of, self))
+
+
+def _sparse_lengths(layout: Layout, num_ids: int) -> tuple[int, int]:
+    sizes = c.SparseGradient()
+    check(library.tbe_size_sparse_gradient(layout.handle, min(num_ids, c.MAX_IDS), byref(sizes)))
+    return sizes.rows.bytes // torch.int64.itemsize, sizes.values.bytes // torch.float32.itemsize
+
+
+def sparse_backward(
+    upstream: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    sample_weights: Tensor | None,
+    batch_sizes: Sequence[int] | None,
+    spec: str,
+    skip_bad_ids: bool,
+    weights_dtype: torch.dtype,
+    memory: SparseGradient | None,
+) -> SparseGradient:
+    """Writes over `memory` if that has the room. It stays empty where a GPU finds bad input."""
+    runner = runner_for(upstream.device)
+    layout = runner.layout(spec, weights_dtype)
+    batch = _batch(layout.spec, indices, offsets, sample_weights, batch_sizes)
+    rows, values = _sparse_lengths(layout, len(indices))
+    if (
+        memory is None
+        or memory.rows.device != upstream.device
+        or len(memory.rows) < rows
+        or len(memory.values) < values
+    ):
+        rows, values = _sparse_lengths(layout, len(indices) * 9 // 8)  # for batches that vary
+        memory = SparseGradient(
+            indices.new_empty((len(layout.spec.tables) + 1, 2), dtype=torch.int64),
+            runner.zeros(layout, torch.int64, rows),
+            runner.zeros(layout, torch.float32, values),
+        )
+    memory.starts.zero_()
+    described = memory.describe()
+    wanted = c.Gradients(sparse=addressof(described))
+    _run_backward(layout, c.Buffer(), batch, upstream, wanted, skip_bad_ids)
+    return memory

@@ -1,0 +1,290 @@
+"""Optimizers for a DenseTBE. They keep FP32 state, and round 16-bit weights without bias."""
+
+from collections.abc import Callable
+from ctypes import addressof, byref
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from .. import _library as c
+from .._library import library
+from .._spec import whole_number
+from ._devices import DTYPES, buffer_of, runner_for
+from ._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
+from ._sparse import Collector
+
+__all__ = ["SGD", "Adagrad", "AdamW", "RowWiseAdagrad"]
+
+
+def _find_tables(module: object) -> DenseTBE:
+    """The module itself, or inside a wrapper such as DDP."""
+    if isinstance(module, nn.Module):
+        found = [part for part in module.modules() if isinstance(part, DenseTBE)]
+        if len(found) == 1 and len(list(module.parameters())) == 1:
+            return found[0]
+    raise TypeError(
+        f"this optimizer takes one DenseTBE module, and got {type(module).__name__}; "
+        "give the model's other parameters to one of torch.optim"
+    )
+
+
+def _check_number(group: dict[str, Any], key: str, value: Any, low: float, high: float) -> None:
+    if key in group and not low <= float(value) < high:
+        raise ValueError(f"{key} is {group[key]}, outside [{low:g}, {high:g})")
+
+
+class _Optimizer(torch.optim.Optimizer):
+    _algorithm: ClassVar[int]
+    # The state's keys, which are those of torch.optim, by the buffer of tbe_optimizer.
+    _state_keys: ClassVar[dict[str, str]] = {}
+
+    # GradScaler then leaves the scale and its verdict on the device, for step() to apply.
+    _step_supports_amp_scaling = True
+
+    def __init__(self, module: nn.Module, **defaults: Any) -> None:
+        self._module = _find_tables(module)
+        self._check_settings(defaults)
+        super().__init__(self._parameters(), defaults)
+        self._whole_weights()
+
+    def _parameters(self) -> list[Tensor]:
+        module = self._module
+        if not module.sparse:
+            return [module.weights]
+        module._collector = module._collector or Collector()
+        return [module.weights, module._collector.stand_in]
+
+    @staticmethod
+    def _check_settings(group: dict[str, Any]) -> None:
+        """The library checks them too. These are its limits, in Python's names."""
+        _check_number(group, "lr", group["lr"], 0, 1e12)
+        _check_number(group, "eps", group.get("eps"), torch.finfo(torch.float32).tiny, 1e12)
+        _check_number(group, "weight_decay", group.get("weight_decay"), 0, 1e12)
+        first, second = group.get("betas", (0, 0))
+        for beta in (first, second):
+            _check_number(group, "betas", beta, 0, 1)
+        whole_number(group["seed"], "seed", 0, 2**64)
+
+    def _whole_weights(self) -> Tensor:
+        weights = self._module.weights
+        if hasattr(weights, "device_mesh"):
+            raise RuntimeError(
+                "the tables are sharded by FSDP, which these optimizers do not support; "
+                "shard FP32 tables and use torch.optim, or use DDP"
+            )
+        if weights is not self.param_groups[0]["params"][0]:
+            raise RuntimeError("the module's weights were replaced; build a new optimizer")
+        return weights
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if self.param_groups:
+            raise ValueError("this optimizer trains one module; build another for the next")
+        super().add_param_group(param_group)
+
+    def _state(self, weights: Tensor) -> dict[str, Tensor]:
+        """Zero at first, and on the weights' device."""
+        state: dict[str, Tensor] = self.state[weights]
+        spec = self._module._spec
+        is_by_row = self._algorithm == c.ROWWISE_ADAGRAD
+        count = sum(table.rows for table in spec.tables) if is_by_row else spec.table_starts[-1]
+        runner = runner_for(weights.device)
+        layout = runner.layout(spec.text, weights.dtype)
+        if not state:
+            with torch.inference_mode(False):
+                moments = {
+                    key: runner.zeros(layout, torch.float32, count)
+                    for key in self._state_keys.values()
+                }
+                state.update(step=weights.new_zeros((), dtype=torch.int64), **moments)
+        for key in ("step", *self._state_keys.values()):
+            state[key] = state[key].to(weights.device).contiguous()
+            if state[key].dtype != (torch.int64 if key == "step" else torch.float32):
+                raise TypeError(f"the optimizer's {key!r} has become {state[key].dtype}")
+        return state
+
+    def _describe(self, weights: Tensor) -> Any:
+        (group,) = self.param_groups
+        self._check_settings(group)
+        state = self._state(weights)
+        optimizer = c.Optimizer(
+            algorithm=self._algorithm,
+            rounding=c.ROUND_STOCHASTIC if group["stochastic_rounding"] else c.ROUND_NEAREST,
+            seed=group["seed"],
+            learning_rate=float(group["lr"]),
+            steps=buffer_of(state["step"]),
+            **{field: buffer_of(state[key]) for field, key in self._state_keys.items()},
+        )
+        if self._algorithm != c.SGD:
+            optimizer.epsilon = float(group["eps"])
+        if self._algorithm == c.ADAMW:
+            optimizer.flags = c.HAS_BETAS
+            optimizer.beta1, optimizer.beta2 = map(float, group["betas"])
+            optimizer.weight_decay = float(group["weight_decay"])
+        return optimizer
+
+    def _apply_scaler(self, scale: Tensor | None, weights: Tensor) -> Tensor | None:
+        """The factor for the gradient, with what GradScaler has left on the optimizer."""
+        found_inf = getattr(self, "found_inf", None)
+        if found_inf is None:
+            return scale
+        scale = weights.new_ones((), dtype=torch.float32) if scale is None else scale
+        if (loss_scale := getattr(self, "grad_scale", None)) is not None:
+            scale = scale / loss_scale.to(weights.device, torch.float32)
+        return scale.masked_fill(torch.as_tensor(found_inf, device=weights.device) != 0, 0)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Raises FloatingPointError, and changes nothing, if the gradient is not finite."""
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        weights = self._whole_weights()
+        collector = self._module._collector
+        if collector is None:
+            if weights.grad is not None:
+                dense = weights.grad.contiguous()
+                self._update(weights, c.Gradients(DTYPES[dense.dtype], buffer_of(dense)), None)
+        elif weights.grad is not None and weights.grad.any():
+            raise RuntimeError(
+                "with sparse=True, the loss can use the weights through lookups only"
+            )
+        elif (sparse := collector.gradient) is not None:
+            witness = collector.stand_in.grad
+            collector.clear()
+            described = sparse.describe()
+            # A NaN there is the real gradient's too, and the library names its row.
+            scale = None if witness is None else witness.nan_to_num(1)
+            self._update(weights, c.Gradients(sparse=addressof(described)), scale)
+        return loss
+
+    def _update(self, weights: Tensor, gradients: Any, scale: Tensor | None) -> None:
+        if not weights.is_contiguous():
+            raise ValueError("the module's weights are not contiguous")
+        optimizer = self._describe(weights)
+        if (scale := self._apply_scaler(scale, weights)) is not None:
+            optimizer.gradient_scale = scale.data_ptr()
+        runner = runner_for(weights.device)
+        layout = runner.layout(self._module._spec_text, weights.dtype)
+        workspace = weights.new_empty(layout.workspace_bytes(0, 0), dtype=torch.uint8)
+        arguments = layout.handle, buffer_of(weights), byref(gradients), byref(optimizer)
+        runner.run(library.tbe_step, arguments, False, buffer_of(workspace))
+        torch.autograd.graph.increment_version(weights)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if self._module._collector is not None:
+            self._module._collector.clear()
+        super().zero_grad(set_to_none)
+
+    # ---- Saving. A state dict has the weights alone, so it serves with either kind of gradient
+
+    def state_dict(self) -> dict[str, Any]:
+        saved = super().state_dict()
+        del saved["param_groups"][0]["params"][1:]
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """torch.optim's own would round the state to the weights' type."""
+        groups = state_dict["param_groups"]
+        if len(groups) != 1 or len(groups[0]["params"]) != 1:
+            raise ValueError("the state dict has several parameters, and this optimizer has one")
+        group = self.defaults | groups[0]
+        for option in ("momentum", "weight_decay", "lr_decay", "amsgrad", "maximize"):
+            if group.get(option) and option not in self.defaults:
+                raise ValueError(f"the state dict sets {option}, which this optimizer lacks")
+        if group.get("weight_decay") and not group.get("decoupled_weight_decay", True):
+            raise ValueError("the state dict has Adam's weight_decay, which is not AdamW's")
+        self._check_settings(group)
+        weights = self._whole_weights()
+        state = self._state(weights)
+        saved = state_dict["state"].get(group["params"][0], {})
+        saved = {key: torch.as_tensor(value) for key, value in saved.items() if value is not None}
+        found, wanted = ({key: tuple(t.shape) for key, t in d.items()} for d in (saved, state))
+        if saved and found != wanted:
+            raise ValueError(f"the saved state is {found}, and this optimizer's is {wanted}")
+        group["params"] = list(range(len(self.param_groups[0]["params"])))
+        super().load_state_dict({"state": {}, "param_groups": [group]})
+        # In place, so that a captured graph goes on with it.
+        for key, tensor in state.items():
+            tensor.copy_(saved[key]) if saved else tensor.zero_()
+        self.state[weights] = state
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_module": self._module}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.param_groups[0]["params"][1:] = self._parameters()[1:]
+
+
+class SGD(_Optimizer):
+    """w -= lr * g.
+
+    As in all four, `stochastic_rounding` applies to FP16 and BF16 weights, and repeats exactly for
+    the same `seed`. Under DDP, every rank needs the same one.
+    """
+
+    _algorithm = c.SGD
+
+    def __init__(
+        self,
+        module: nn.Module,
+        lr: float = 1e-3,
+        *,
+        stochastic_rounding: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(module, lr=lr, stochastic_rounding=stochastic_rounding, seed=seed)
+
+
+class _Adagrad(_Optimizer):
+    _state_keys: ClassVar = {"squares": "sum"}
+
+    def __init__(
+        self,
+        module: nn.Module,
+        lr: float = 1e-2,
+        *,
+        eps: float = 1e-10,
+        stochastic_rounding: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(module, lr=lr, eps=eps, stochastic_rounding=stochastic_rounding, seed=seed)
+
+
+class Adagrad(_Adagrad):
+    """s += g^2, and w -= lr * g / (sqrt(s) + eps), with an s for each weight."""
+
+    _algorithm = c.ADAGRAD
+
+
+class RowWiseAdagrad(_Adagrad):
+    """Adagrad with one s for each row, which grows by the mean of the row's g^2."""
+
+    _algorithm = c.ROWWISE_ADAGRAD
+
+
+class AdamW(_Optimizer):
+    """As torch.optim.AdamW. With sparse=True, untouched rows and their moments stay as they are."""
+
+    _algorithm = c.ADAMW
+    _state_keys: ClassVar = {"momentum": "exp_avg", "squares": "exp_avg_sq"}
+
+    def __init__(
+        self,
+        module: nn.Module,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        *,
+        stochastic_rounding: bool = True,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(
+            module,
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            stochastic_rounding=stochastic_rounding,
+            seed=seed,
+        )

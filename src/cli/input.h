@@ -1,0 +1,17 @@
+/* The file that a command reads. */
+#ifndef TBE_CLI_INPUT_H
+#define TBE_CLI_INPUT_H
+
+#include "cli/arguments.h"
+
+typedef struct input {
+    tbe_file *file;
+    tbe_layout_spec spec;
+    const char **names; /* by table */
+    tbe_dtype *dtypes;  /* likewise */
+} input;
+
+/* The chosen tables of the first path. It stays open until the program ends. */
+const input *open_input(const arguments *given);
+
+#endif

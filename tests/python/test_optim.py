@@ -1,0 +1,294 @@
+"""densetbe.torch.optim, with dense and with sparse gradients."""
+
+import copy
+import io
+
+import pytest
+import torch
+from problems import assert_same_bits, by_row, counting, draw, ints
+from torch import nn
+
+from densetbe.torch import DenseTBE, check_faults, optim
+
+SHAPES = [(30, 5), (8, 17)]
+ALL = [optim.SGD, optim.Adagrad, optim.RowWiseAdagrad, optim.AdamW]
+
+every_optimizer = pytest.mark.parametrize("kind", ALL)
+both_gradients = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
+
+
+def tables(device, dtype=torch.float16, **options):
+    module = DenseTBE(SHAPES, [1, 0, 1], dtype, device=device, **options)
+    start = torch.randn(module.weights.shape, generator=torch.Generator().manual_seed(1))
+    module.weights.data.copy_(start)
+    return module
+
+
+def loss_of(module, seed):
+    ids = torch.randint(8, (3 * 4 * 2,), generator=torch.Generator().manual_seed(seed))
+    device = next(module.parameters()).device
+    return (module(ids.to(device), torch.arange(0, 25, 2, device=device)) - 1).square().mean()
+
+
+def train(module, optimizer, seeds, scheduler=None):
+    for seed in seeds:
+        optimizer.zero_grad()
+        loss_of(module, seed).backward()
+        optimizer.step()
+        if scheduler:
+            scheduler.step()
+
+
+def everything(module, optimizer):
+    return [
+        module.weights.detach().clone(),
+        *map(torch.clone, optimizer.state[module.weights].values()),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("SGD", {"lr": 0.3}),
+        ("Adagrad", {"lr": 0.05}),
+        ("AdamW", {}),
+        ("AdamW", {"lr": 0.02, "betas": (0.0, 0.9), "eps": 1e-3, "weight_decay": 0.3}),
+    ],
+)
+def test_a_hundred_fp32_steps_follow_torch(device, name, options):
+    ours, theirs = tables(device, torch.float32), tables(device, torch.float32)
+    optimizers = (
+        getattr(optim, name)(ours, **options),
+        getattr(torch.optim, name)(theirs.parameters(), **options),
+    )
+    for module, optimizer in zip((ours, theirs), optimizers, strict=True):
+        train(module, optimizer, range(100), torch.optim.lr_scheduler.StepLR(optimizer, 30, 0.5))
+    assert (ours.weights - tables(device, torch.float32).weights).abs().max() > 0.02
+    # Weights are below 4, so a hundred steps of one last place each.
+    torch.testing.assert_close(ours.weights, theirs.weights, rtol=0, atol=100 * 2**-22)
+
+    resumed = getattr(optim, name)(ours)
+    resumed.load_state_dict(optimizers[1].state_dict())
+    train(ours, resumed, [100])
+    train(theirs, optimizers[1], [100])
+    torch.testing.assert_close(ours.weights, theirs.weights, rtol=0, atol=101 * 2**-22)
+
+
+def test_row_wise_adagrad_follows_fp64(device):
+    module = tables(device, torch.float32)
+    optimizer = optim.RowWiseAdagrad(module, lr=0.05)
+    exact = [table.double().cpu() for table in module.split_embedding_weights()]
+    sums = [torch.zeros(rows, 1, dtype=torch.float64) for rows, _ in SHAPES]
+    for seed in range(100):
+        train(module, optimizer, [seed])
+        gradients = module.weights.grad.double().cpu().split([150, 136])
+        for weights, total, flat in zip(exact, sums, gradients, strict=True):
+            total += flat.view_as(weights).square().mean(1, keepdim=True)
+            weights -= 0.05 * flat.view_as(weights) / (total.sqrt() + 1e-10)
+    expected = torch.cat([table.flatten() for table in exact])
+    torch.testing.assert_close(module.weights.double().cpu(), expected, rtol=0, atol=100 * 2**-22)
+
+
+@every_optimizer
+@both_gradients
+def test_resuming_gives_the_bits_of_not_stopping(device, kind, sparse):
+    module = tables(device, sparse=sparse)
+    optimizer = kind(module, lr=0.01, seed=5)
+    train(module, optimizer, range(3))
+    file = io.BytesIO()
+    torch.save([module.state_dict(), optimizer.state_dict()], file)
+    copies = copy.deepcopy((module, optimizer))
+    train(module, optimizer, range(3, 6))
+
+    file.seek(0)
+    weights, state = torch.load(file, map_location="cpu")
+    assert {t.dtype for t in state["state"][0].values()} <= {torch.float32, torch.int64}
+    resumed = tables(device, sparse=sparse)
+    resumed.load_state_dict(weights)
+    fresh = kind(resumed)
+    fresh.load_state_dict(state)
+    for other in ((resumed, fresh), copies):
+        train(*other, range(3, 6))
+        assert_same_bits(everything(*other), everything(module, optimizer))
+    assert fresh.state[resumed.weights]["step"] == 6
+
+
+def test_a_state_dict_of_another_optimizer_is_refused(device):
+    module = tables(device, torch.float32)
+    adagrad, row_wise = optim.Adagrad(module), optim.RowWiseAdagrad(module, lr=0.5)
+    train(module, adagrad, [0])
+    with pytest.raises(ValueError, match="the saved state is"):
+        row_wise.load_state_dict(adagrad.state_dict())
+    assert row_wise.param_groups[0]["lr"] == 0.5
+    with pytest.raises(ValueError, match="sets momentum"):
+        optim.SGD(module).load_state_dict(
+            torch.optim.SGD([module.weights], momentum=0.9).state_dict()
+        )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_sparse_step_gives_the_bits_of_a_dense_one(device, seed):
+    problem = draw(seed)
+    problem.grad_dtype = torch.float32
+    results = []
+    for sparse in (False, True):
+        module = problem.module(device, sparse=sparse)
+        optimizer = ALL[seed % 3](module, lr=0.1)
+        for _ in range(1 + seed % 2):
+            output, gradient, of_scales = problem.run(module, device)
+        assert (gradient is None) == sparse
+        optimizer.step()
+        results.append([output, of_scales, *everything(module, optimizer)])
+    assert_same_bits(*results)
+
+
+def test_sparse_gradients_accumulate_and_are_used_once(device):
+    module = counting(device, sparse=True)
+    optimizer = optim.SGD(module, lr=1)
+    module(*ints(device, [3], [0, 1])).sum().backward()
+    optimizer.zero_grad(set_to_none=False)
+    (module(*ints(device, [2], [0, 1])) + module(*ints(device, [0, 2], [0, 2]))).sum().backward()
+    module(*ints(device, [1] * 20, [0, 20])).mul_(0.5).sum().backward()
+    scales = torch.ones(1, device=device, requires_grad=True)
+    torch.autograd.grad(module(*ints(device, [3], [0, 1]), scales).sum(), scales)
+    for _ in range(2):
+        optimizer.step()
+        assert by_row(module.weights) == [0, -8, 1, 4]
+
+
+def test_sparse_adamw_leaves_other_rows_and_allocates_no_dense_gradient():
+    module = DenseTBE([(2**20, 64)], weights_precision=torch.float16, device="meta", sparse=True)
+    module.to_empty(device="cpu").init_embedding_weights_uniform(1, 1)
+    optimizer = optim.AdamW(module, lr=0.25, weight_decay=1)
+    for row in (5, 7):
+        module(*ints("cpu", [row], [0, 1])).sum().backward()
+        assert sum(t.nbytes for t in module._collector.gradient) < 1000
+        optimizer.step()
+    changed = (module.table_dict()["0"] != 1).any(1).nonzero().flatten()
+    assert (changed.tolist(), module.weights.grad) == ([5, 7], None)
+    assert module.table_dict()["0"][5, 0].item() == pytest.approx(0.5, abs=2**-11)
+
+
+@both_gradients
+def test_a_compiled_model_trains_alike(device, sparse):
+    torch.compiler.reset()
+    results = []
+    for compiles in (False, True):
+        module = tables(device, sparse=sparse)
+        optimizer = optim.AdamW(module)
+        train(
+            torch.compile(module, backend="aot_eager") if compiles else module, optimizer, range(3)
+        )
+        results.append(everything(module, optimizer))
+    assert_same_bits(*results)
+
+
+@both_gradients
+@pytest.mark.parametrize("unscales_first", [False, True])
+def test_grad_scaler_unscales_and_skips(device, sparse, unscales_first):
+    options = {"sparse": sparse, "grad_dtype": torch.float32}
+    module, plain = tables(device, **options), tables(device, **options)
+    optimizer, plain_optimizer = optim.AdamW(module, eps=0.01), optim.AdamW(plain, eps=0.01)
+    scaler = torch.amp.GradScaler(device, init_scale=2**12)
+    for seed in range(4):
+        module.zero_grad()
+        scaler.scale(loss_of(module, seed) * (torch.inf if seed == 1 else 1)).backward()
+        if unscales_first:
+            scaler.unscale_(optimizer)
+        scaler.step(optimizer)
+        scaler.update()
+    train(plain, plain_optimizer, [0, 2, 3])
+    assert scaler.get_scale() == 2**11
+    assert_same_bits(everything(module, optimizer), everything(plain, plain_optimizer))
+
+
+def test_grad_scaler_takes_an_fp16_gradient(device):
+    module = counting(device, weights_precision=torch.float16)
+    optimizer = optim.SGD(module, lr=1)
+    scaler = torch.amp.GradScaler(device, init_scale=2**16)
+    for expected in (1, 0):  # the first overflows
+        optimizer.zero_grad()
+        scaler.scale(module(*ints(device, [0], [0, 1])).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        assert by_row(module.weights) == [expected, 2, 3, 4]
+
+
+@both_gradients
+def test_a_non_finite_gradient_changes_nothing(device, sparse):
+    module = counting(device, sparse=sparse)
+    optimizer = optim.AdamW(module)
+    module(*ints(device, [0], [0, 1])).sum().backward()
+    optimizer.step()
+    before = everything(module, optimizer)
+    module(*ints(device, [1, 2], [0, 1, 2])).backward(
+        torch.tensor([[1], [torch.nan]], device=device).expand(2, 4)
+    )
+    with pytest.raises(FloatingPointError, match="table 0, row 2; the step changed nothing"):
+        optimizer.step()
+        check_faults()
+    assert_same_bits(everything(module, optimizer), before)
+
+
+@both_gradients
+def test_a_step_after_a_bad_id_changes_nothing(device, sparse):
+    module = counting(device, sparse=sparse)
+    optimizer = optim.AdamW(module)
+    module(*ints(device, [0], [0, 1])).sum().backward()
+    optimizer.step()
+    before = everything(module, optimizer)
+    ids, offsets = ints(device, [1], [0, 1])
+    loss = module(ids, offsets).sum()
+    ids.data[0] = 4  # so that on a GPU nothing is known until after the step
+    with pytest.raises(IndexError, match="bad id 4"):
+        loss.backward()
+        optimizer.step()
+        check_faults()
+    assert_same_bits(everything(module, optimizer), before)
+
+
+def test_small_updates_survive_in_fp16_unless_rounding_is_to_nearest(device):
+    for stochastic, expected in ((True, 1 + 2**-10), (False, 1)):
+        module = counting(device, [(1, 2**15)], weights_precision=torch.float16)
+        optimizer = optim.SGD(module, lr=2**-10 / 8, stochastic_rounding=stochastic)
+        module.weights.grad = torch.full_like(module.weights, -1)
+        for _ in range(8):
+            optimizer.step()
+        assert module.weights.double().mean().item() == pytest.approx(expected, abs=0.02 * 2**-10)
+
+
+def test_a_step_is_seen_by_autograd_and_runs_a_closure(device):
+    module = counting(device)
+    optimizer = optim.SGD(module, lr=1)
+    scales = torch.ones(1, device=device, requires_grad=True)
+    stale = module(*ints(device, [0], [0, 1]), scales)
+
+    def closure():
+        module(*ints(device, [1], [0, 1])).sum().backward()
+        return 7
+
+    with torch.no_grad():
+        assert (optimizer.step(closure), by_row(module.weights)) == (7, [1, 1, 3, 4])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.sum().backward()
+
+
+def test_misuse_is_refused():
+    module = counting("cpu", sparse=True)
+    with pytest.raises(RuntimeError, match=r"only an optimizer of densetbe\.torch\.optim"):
+        module(*ints("cpu", [0], [0, 1])).sum().backward()
+    for wrong in (module.parameters(), nn.Sequential(module, nn.Linear(4, 1))):
+        with pytest.raises(TypeError, match="takes one DenseTBE module"):
+            optim.AdamW(wrong)
+    for name, value in (("lr", -1), ("eps", 0), ("betas", (0.9, 1)), ("seed", -1)):
+        with pytest.raises(ValueError, match=f"{name} is"):
+            optim.AdamW(module, **{name: value})
+    optimizer = optim.SGD(module)
+    with pytest.raises(ValueError, match="trains one module"):
+        optimizer.add_param_group({"params": [torch.zeros(1)]})
+    module.weights.square().sum().backward()
+    with pytest.raises(RuntimeError, match="through lookups only"):
+        optimizer.step()
+    module.weights = nn.Parameter(module.weights.detach().clone())
+    with pytest.raises(RuntimeError, match="weights were replaced"):
+        optimizer.step()

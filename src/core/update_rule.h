@@ -80,15 +80,12 @@ TBE_INLINE bool tbe_is_usable_gradient(tbe_algorithm algorithm, float scaled) {
 
 TBE_INLINE uint32_t tbe_mask(bool condition) { return 0U - (uint32_t)condition; }
 
-TBE_INLINE uint32_t tbe_select(bool condition, uint32_t yes, uint32_t no) {
-    return (tbe_mask(condition) & yes) | (~tbe_mask(condition) & no);
-}
-
 /* An untouched weight's moments would decay into the subnormals and stay there, where processors
  * are many times slower. So they become zero below 2^-110. */
 TBE_INLINE float tbe_flush_tiny(float value) {
     const uint32_t bits = tbe_float_bits(value);
-    return tbe_bits_float(bits & tbe_mask((bits & TBE_FP32_MAGNITUDE) >= (127U - 110U) << 23));
+    return tbe_bits_float(bits &
+                          tbe_mask((int32_t)(bits & TBE_FP32_MAGNITUDE) >= (127 - 110) << 23));
 }
 
 /* In these, `gradient` is scaled already. */
@@ -118,40 +115,39 @@ TBE_INLINE float tbe_row_divisor(const tbe_rule *rule, float square) {
     return sqrtf(square) + rule->epsilon;
 }
 
-/* A permutation of the elements' indices, keyed anew at each step. Two multiplications cost a
- * fraction of Philox's twenty; these are Wellons's "lowbias32". */
+/* 16 random bits, from a permutation of the elements' indices that is keyed anew at each step. Two
+ * multiplications cost a fraction of Philox's twenty; the constants are Wellons's "lowbias32". */
 TBE_INLINE uint32_t tbe_noise(const tbe_rule *rule, uint32_t element) {
     uint32_t x = element + rule->keys[0];
     x = (x ^ (x >> 16)) * 0x7feb352dU + rule->keys[1];
-    x = (x ^ (x >> 15)) * 0x846ca68bU;
-    return x ^ (x >> 16);
+    return (x ^ (x >> 15)) * 0x846ca68bU >> 16;
 }
 
 /* Adds noise below the last place that `dtype` keeps, and cuts off the rest. */
-TBE_INLINE uint32_t tbe_round_by_noise(uint32_t magnitude, tbe_dtype dtype, uint32_t noise) {
+TBE_INLINE uint32_t tbe_round_by_noise(int32_t magnitude, tbe_dtype dtype, uint32_t noise) {
     if (dtype == TBE_BF16) {
-        return (magnitude + (noise >> 16)) & 0xffff0000U;
+        return ((uint32_t)magnitude + noise) & 0xffff0000U;
     }
-    /* FP16's subnormals lie 2^-24 apart whatever the exponent: count in 2^-20 of that. */
-    const bool is_subnormal = magnitude < TBE_FP16_REBIAS + (1U << 23);
-    const float small = tbe_bits_float(magnitude & tbe_mask(is_subnormal));
-    const int32_t places = ((int32_t)(small * 17592186044416.0F) + (int32_t)(noise >> 12)) >> 20;
-    return tbe_select(is_subnormal, tbe_float_bits((float)places * TBE_TWO_TO_MINUS_24),
-                      (magnitude + (noise >> 19)) & 0xffffe000U);
+    /* FP16's subnormals lie as far apart as its lowest normal values, so they are rounded there. */
+    const int32_t lowest_normal = (int32_t)(TBE_FP16_REBIAS + (1U << 23));
+    const float lift =
+        tbe_bits_float(tbe_mask(magnitude < lowest_normal) & (uint32_t)lowest_normal);
+    const uint32_t lifted = tbe_float_bits(tbe_bits_float((uint32_t)magnitude) + lift);
+    return tbe_float_bits(tbe_bits_float((lifted + (noise >> 3)) & 0xffffe000U) - lift);
 }
 
 /* Prepares a weight for a store to 16 bits, which rounds to nearest. A finite one stays finite. */
-TBE_INLINE float tbe_narrow_weight(const tbe_rule *rule, float weight, uint32_t element,
-                                   tbe_dtype dtype, tbe_rounding rounding) {
-    const uint32_t largest = dtype == TBE_FP16 ? 0x477fe000U : 0x7f7f0000U;
+TBE_INLINE float tbe_narrow_weight(float weight, tbe_dtype dtype, tbe_rounding rounding,
+                                   uint32_t noise) {
+    const int32_t largest = dtype == TBE_FP16 ? 0x477fe000 : 0x7f7f0000;
     const uint32_t bits = tbe_float_bits(weight);
-    const uint32_t magnitude = bits & TBE_FP32_MAGNITUDE;
-    uint32_t kept = magnitude < largest ? magnitude : largest;
-    if (rounding == TBE_ROUND_STOCHASTIC) {
-        kept = tbe_round_by_noise(kept, dtype, tbe_noise(rule, element));
-    }
-    return tbe_bits_float(
-        tbe_select(magnitude < TBE_FP32_INFINITY, (bits ^ magnitude) | kept, bits));
+    const int32_t magnitude = (int32_t)(bits & TBE_FP32_MAGNITUDE);
+    const int32_t capped = magnitude < largest ? magnitude : largest;
+    const uint32_t kept = rounding == TBE_ROUND_STOCHASTIC
+                              ? tbe_round_by_noise(capped, dtype, noise)
+                              : (uint32_t)capped;
+    const uint32_t change = (uint32_t)magnitude ^ kept;
+    return tbe_bits_float(bits ^ (change & tbe_mask(magnitude < (int32_t)TBE_FP32_INFINITY)));
 }
 
 #endif

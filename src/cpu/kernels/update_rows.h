@@ -6,7 +6,7 @@
 
 #include "cpu/kernels/kernels.h"
 
-enum { UPDATE_TILE = TBE_SQUARE_LANES, PREFETCH_ROWS = 6, MOST_PREFETCHED_BYTES = 1024 };
+enum { UPDATE_TILE = TBE_SQUARE_LANES, TILES_AHEAD = 4 };
 
 TBE_INLINE float sum_squares(const tbe_update_job *job, const char *gradient) {
     float lanes[TBE_SQUARE_LANES];
@@ -56,19 +56,50 @@ TBE_INLINE void update_tile(const tbe_update_job *job, int64_t element, int64_t 
 
 TBE_INLINE void narrow_tile(const tbe_rule *rule, uint32_t element, int64_t count, tbe_dtype dtype,
                             float *w) {
-    if (rule->rounding == TBE_ROUND_STOCHASTIC) {
-        for (int32_t i = 0; i < (int32_t)count; i++) {
-            w[i] =
-                tbe_narrow_weight(rule, w[i], element + (uint32_t)i, dtype, TBE_ROUND_STOCHASTIC);
-        }
-    } else {
+    if (rule->rounding == TBE_ROUND_NEAREST) {
         for (int64_t i = 0; i < count; i++) {
-            w[i] = tbe_narrow_weight(rule, w[i], 0, dtype, TBE_ROUND_NEAREST);
+            w[i] = tbe_narrow_weight(w[i], dtype, TBE_ROUND_NEAREST, 0);
         }
+        return;
+    }
+    /* In one loop, the chain of dependent instructions would be too long to overlap. */
+    uint32_t noise[UPDATE_TILE];
+    for (int32_t i = 0; i < (int32_t)count; i++) {
+        noise[i] = tbe_noise(rule, element + (uint32_t)i);
+    }
+    for (int32_t i = 0; i < (int32_t)count; i++) {
+        w[i] = tbe_narrow_weight(w[i], dtype, TBE_ROUND_STOCHASTIC, noise[i]);
     }
 }
 
-TBE_INLINE void update_row(const tbe_update_job *job, int64_t row, const char *gradient) {
+TBE_INLINE void prefetch_elements(const void *array, int64_t first, int64_t count, int64_t size) {
+    const char *start = (const char *)array + first * size;
+    for (int64_t byte = 0; byte < count * size; byte += TBE_CACHE_LINE) {
+        __builtin_prefetch(start + byte);
+    }
+    __builtin_prefetch(start + count * size - 1);
+}
+
+/* While a tile is worked on, no load leaves the core unless it is asked for ahead. */
+TBE_INLINE void prefetch_tile(const tbe_update_job *job, int64_t element, int64_t of_gradient,
+                              int64_t count) {
+    prefetch_elements(job->weights, element, count, tbe_dtype_bytes(job->dtype));
+    prefetch_elements(job->gradient, of_gradient, count, tbe_dtype_bytes(job->gradient_dtype));
+    if (job->rule.algorithm == TBE_ADAGRAD || job->rule.algorithm == TBE_ADAMW) {
+        prefetch_elements(job->squares, element, count, sizeof(float));
+    }
+    if (job->rule.algorithm == TBE_ADAMW) {
+        prefetch_elements(job->momentum, element, count, sizeof(float));
+    }
+}
+
+TBE_INLINE int64_t row_at(const tbe_update_job *job, int64_t i) {
+    return job->rows ? job->rows[i] : i;
+}
+
+TBE_INLINE void update_row(const tbe_update_job *job, int64_t i) {
+    const int64_t row = row_at(job, i);
+    const char *gradient = job->gradient + i * job->width * tbe_dtype_bytes(job->gradient_dtype);
     float row_divisor = 1.0F;
     if (job->rule.algorithm == TBE_ROWWISE_ADAGRAD) {
         float *square = &job->squares[row];
@@ -80,6 +111,10 @@ TBE_INLINE void update_row(const tbe_update_job *job, int64_t row, const char *g
     for (int64_t column = 0; column < job->width; column += UPDATE_TILE) {
         const int64_t count = tbe_min(UPDATE_TILE, job->width - column);
         const int64_t element = row * job->width + column;
+        const int64_t ahead = (int64_t)TILES_AHEAD * UPDATE_TILE;
+        if (column + ahead + UPDATE_TILE <= job->width) {
+            prefetch_tile(job, element + ahead, i * job->width + column + ahead, UPDATE_TILE);
+        }
         load_tile(gradient, column, count, job->gradient_dtype, g);
         load_tile(job->weights, element, count, job->dtype, w);
         update_tile(job, element, count, row_divisor, g, w);
@@ -93,34 +128,18 @@ TBE_INLINE void update_row(const tbe_update_job *job, int64_t row, const char *g
     }
 }
 
-TBE_INLINE void prefetch_for_update(const void *array, int64_t index, int64_t bytes) {
-    const char *start = (const char *)array + index * bytes;
-    const int64_t wanted = tbe_min(bytes, MOST_PREFETCHED_BYTES);
-    for (int64_t byte = 0; byte < wanted; byte += TBE_CACHE_LINE) {
-        __builtin_prefetch(start + byte, 1);
-    }
-    __builtin_prefetch(start + wanted - 1, 1);
-}
-
-TBE_INLINE void prefetch_row_state(const tbe_update_job *job, int64_t row) {
-    const int64_t floats = job->rule.algorithm == TBE_ROWWISE_ADAGRAD ? 1 : job->width;
-    prefetch_for_update(job->weights, row, job->width * tbe_dtype_bytes(job->dtype));
-    if (job->squares) {
-        prefetch_for_update(job->squares, row, floats * (int64_t)sizeof(float));
-    }
-    if (job->momentum) {
-        prefetch_for_update(job->momentum, row, floats * (int64_t)sizeof(float));
-    }
-}
-
 static void update_rows(const tbe_update_job *given) {
     const tbe_update_job job = *given; /* which tells the compiler that no store changes it */
-    const int64_t gradient_bytes = job.width * tbe_dtype_bytes(job.gradient_dtype);
     for (int64_t i = 0; i < job.count; i++) {
-        if (job.rows && i + PREFETCH_ROWS < job.count) {
-            prefetch_row_state(&job, job.rows[i + PREFETCH_ROWS]);
+        if (i + TILES_AHEAD < job.count) {
+            const int64_t row = row_at(&job, i + TILES_AHEAD);
+            prefetch_tile(&job, row * job.width, (i + TILES_AHEAD) * job.width,
+                          tbe_min(job.width, (int64_t)TILES_AHEAD * UPDATE_TILE));
+            if (job.rule.algorithm == TBE_ROWWISE_ADAGRAD) {
+                __builtin_prefetch(job.squares + row);
+            }
         }
-        update_row(&job, job.rows ? job.rows[i] : i, job.gradient + i * gradient_bytes);
+        update_row(&job, i);
     }
 }
 

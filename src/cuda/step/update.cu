@@ -80,8 +80,8 @@ TBE_DEVICE void update_row(const step_job &job, const tbe_rule &rule, int table,
                       : has_squares ? tbe_adagrad(&rule, w.at[i], scaled, &squares.at[i])
                                     : tbe_descend(w.at[i], rule.rate, scaled / divisor);
             if (update.dtype != TBE_FP32) {
-                w.at[i] = tbe_narrow_weight(&rule, w.at[i], static_cast<uint32_t>(element + i),
-                                            update.dtype, rule.rounding);
+                w.at[i] = tbe_narrow_weight(w.at[i], update.dtype, rule.rounding,
+                                            tbe_noise(&rule, static_cast<uint32_t>(element + i)));
             }
         }
         store_floats(weights + column * tbe_dtype_bytes(update.dtype), update.dtype, columns, w);

@@ -54,7 +54,7 @@ bench: all
 	@build/release/bench/speed $(ARGS)
 
 bench-training: all
-	@build/release/bench/training $(or $(ARGS),--shape uniform$(comma)dcn)
+	@build/release/bench/training $(or $(ARGS),--shape uniform$(comma)dcn --rounds 9)
 
 # It needs 15 GB of memory.
 bench-optimizers: all

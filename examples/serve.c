@@ -44,14 +44,18 @@ static void *allocate(size_t count, size_t size) {
     return memory;
 }
 
+static void destroy(model *m) {
+    tbe_buffer_free(&m->weights);
+    tbe_layout_destroy(m->layout);
+    free(m->ids);
+    free(m->offsets);
+    free(m->first_answer);
+    free(m);
+}
+
 static void release(model *m) {
     if (m && --m->holders == 0) {
-        tbe_buffer_free(&m->weights);
-        tbe_layout_destroy(m->layout);
-        free(m->ids);
-        free(m->offsets);
-        free(m->first_answer);
-        free(m);
+        destroy(m);
     }
 }
 
@@ -86,7 +90,6 @@ static void make_request(model *m, const tbe_file *file) {
 
 static model *open_model(const char *path) {
     model *m = allocate(1, sizeof *m);
-    m->holders = 1;
     tbe_file *file = NULL;
     bool failed =
         tbe_file_open(path, NULL, &file) || tbe_file_map(file, NULL, &m->layout, &m->weights);
@@ -97,9 +100,10 @@ static model *open_model(const char *path) {
     tbe_file_close(file);
     if (failed) {
         (void)fprintf(stderr, "%s\n", tbe_last_error());
-        release(m);
+        destroy(m);
         return NULL;
     }
+    m->holders = 1;
     return m;
 }
 

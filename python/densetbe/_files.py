@@ -80,7 +80,7 @@ class File:
         names: Iterable[str] | None = options.pop("table_names", None)
         if names is not None and not self._is_listed:
             raise ValueError(
-                "table_names renames by position, so list the tables in the same order in `tables`. "
+                "table_names renames by position, so list them in that order in `tables`. "
                 f"The file has {list(self._tables)}"
             )
         return list(self._tables) if names is None else names

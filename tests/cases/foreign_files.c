@@ -201,7 +201,7 @@ static void expect_features(const char *path, const char *const *wanted, int_lis
     EXPECT_OK(open_tables(path, wanted, &file));
     const tbe_layout_spec *spec = spec_of_file(file);
     EXPECT_EQUAL(spec->num_features * 2, pairs.count);
-    for (int64_t f = 0; f < spec->num_features; f++) {
+    for (int64_t f = 0; 2 * f + 1 < pairs.count; f++) {
         EXPECT_EQUAL(spec->features[f].table, pairs.at[2 * f]);
         EXPECT_EQUAL(spec->features[f].pooling, pairs.at[2 * f + 1]);
     }

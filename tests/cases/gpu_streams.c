@@ -106,7 +106,7 @@ static void graph_of_a_training_step_counts_steps_and_skips_bad_batches(void) {
     tbe_optimizer adamw = host->optimizer;
     tbe_buffer *const buffers[] = {&sparse.starts, &sparse.rows,    &sparse.values,
                                    &adamw.steps,   &adamw.momentum, &adamw.squares};
-    for (int64_t i = 0; i < COUNT(buffers); i++) {
+    for (int64_t i = 0; i < (int64_t)(sizeof buffers / sizeof(tbe_buffer *)); i++) {
         *buffers[i] = open_buffer(f->layout, buffers[i]->bytes);
     }
     f->gradients = (tbe_gradients){sizeof f->gradients, .sparse = &sparse};

@@ -1,5 +1,6 @@
 """densetbe.torch.optim, with dense and with sparse gradients."""
 
+import contextlib
 import copy
 import io
 
@@ -7,6 +8,10 @@ import pytest
 import torch
 from problems import assert_same_bits, by_row, counting, draw, ints
 from torch import nn
+from torch.distributed.checkpoint.state_dict import (
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 
 from densetbe.torch import DenseTBE, check_faults, optim
 
@@ -136,24 +141,74 @@ def test_a_sparse_step_gives_the_bits_of_a_dense_one(device, seed):
         optimizer = ALL[seed % 3](module, lr=0.1)
         for _ in range(1 + seed % 2):
             output, gradient, of_scales = problem.run(module, device)
-        assert (gradient is None) == sparse
+        assert gradient.is_sparse == sparse
         optimizer.step()
         results.append([output, of_scales, *everything(module, optimizer)])
     assert_same_bits(*results)
 
 
-def test_sparse_gradients_accumulate_and_are_used_once(device):
+def test_a_sparse_gradient_clears_scales_and_accumulates_as_a_dense_one(device):
     module = counting(device, sparse=True)
     optimizer = optim.SGD(module, lr=1)
-    module(*ints(device, [3], [0, 1])).sum().backward()
-    optimizer.zero_grad(set_to_none=False)
+    for set_to_none in (True, False):
+        module(*ints(device, [3], [0, 1])).sum().backward()
+        module.zero_grad(set_to_none)
+        optimizer.step()
     (module(*ints(device, [2], [0, 1])) + module(*ints(device, [0, 2], [0, 2]))).sum().backward()
+    module.weights.grad.mul_(3)
     module(*ints(device, [1] * 20, [0, 20])).mul_(0.5).sum().backward()
     scales = torch.ones(1, device=device, requires_grad=True)
     torch.autograd.grad(module(*ints(device, [3], [0, 1]), scales).sum(), scales)
-    for _ in range(2):
-        optimizer.step()
-        assert by_row(module.weights) == [0, -8, 1, 4]
+    module.half()
+    optimizer.step()
+    assert by_row(module.weights) == [-2, -8, -3, 4]
+
+
+def test_other_routes_to_the_weights_get_a_dense_gradient_or_an_error():
+    module = counting("cpu", sparse=True)
+    optimizer = optim.SGD(module, lr=1)
+    batch = tuple(ints("cpu", [0], [0, 1]))
+    other = torch.ones(16, requires_grad=True)
+    torch.func.functional_call(module, {"weights": other}, batch).sum().backward()
+    assert by_row(other.grad) == [1, 0, 0, 0]
+    with pytest.raises(RuntimeError, match="only the module's own weights"):
+        torch.func.functional_call(module, {"weights": nn.Parameter(other)}, batch).sum().backward()
+    with pytest.raises(RuntimeError, match="cannot return the gradient"):
+        torch.autograd.grad(module(*batch).sum(), module.weights, allow_unused=True)
+    loss = module(*batch).sum()
+    module.requires_grad_(False)
+    loss.backward()
+    optimizer.step()
+    assert by_row(module.weights) == [1, 2, 3, 4]
+
+    holder = nn.Module()
+    holder.tables = module.requires_grad_()
+    holder.forward = lambda *given: holder.tables(*given)
+    exported = torch.export.export(holder, batch).module()
+    exported(*batch).sum().backward()
+    assert by_row(next(exported.parameters()).grad) == [1, 0, 0, 0]
+
+
+def test_clipping_does_not_take_the_token_for_the_gradient(device):
+    module = counting(device, sparse=True)
+    optimizer = optim.SGD(module, lr=1)
+    module(*ints(device, [0], [0, 1])).sum().backward()
+    for clip in (nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_):
+        with contextlib.suppress(NotImplementedError):  # which some versions raise
+            clip(module.parameters(), 0.1)
+    optimizer.step()
+    assert by_row(module.weights) == [0, 2, 3, 4]
+
+
+@both_gradients
+def test_a_distributed_checkpoints_template_has_the_state(sparse):
+    module, fresh = tables("cpu", sparse=sparse), tables("cpu", sparse=sparse)
+    optimizer, resumed = optim.AdamW(module), optim.AdamW(fresh)
+    train(module, optimizer, range(2))
+    template = get_optimizer_state_dict(fresh, resumed)["state"]["weights"]
+    assert (set(template), template["step"]) == ({"step", "exp_avg", "exp_avg_sq"}, 0)
+    set_optimizer_state_dict(fresh, resumed, get_optimizer_state_dict(module, optimizer))
+    assert_same_bits(everything(fresh, resumed)[1:], everything(module, optimizer)[1:])
 
 
 def test_sparse_adamw_leaves_other_rows_and_allocates_no_dense_gradient():
@@ -162,10 +217,12 @@ def test_sparse_adamw_leaves_other_rows_and_allocates_no_dense_gradient():
     optimizer = optim.AdamW(module, lr=0.25, weight_decay=1)
     for row in (5, 7):
         module(*ints("cpu", [row], [0, 1])).sum().backward()
-        assert sum(t.nbytes for t in module._collector.gradient) < 1000
+        assert sum(t.nbytes for t in module._collector._gradient) < 1000
+        assert module.weights.grad._nnz() == 1
         optimizer.step()
+        optimizer.zero_grad()
     changed = (module.table_dict()["0"] != 1).any(1).nonzero().flatten()
-    assert (changed.tolist(), module.weights.grad) == ([5, 7], None)
+    assert changed.tolist() == [5, 7]
     assert module.table_dict()["0"][5, 0].item() == pytest.approx(0.5, abs=2**-11)
 
 
@@ -176,6 +233,8 @@ def test_a_compiled_model_trains_alike(device, sparse):
     for compiles in (False, True):
         module = tables(device, sparse=sparse)
         optimizer = optim.AdamW(module)
+        if compiles:
+            optimizer.step = torch.compile(optimizer.step, backend="eager")
         train(
             torch.compile(module, backend="aot_eager") if compiles else module, optimizer, range(3)
         )
@@ -200,6 +259,29 @@ def test_grad_scaler_unscales_and_skips(device, sparse, unscales_first):
     train(plain, plain_optimizer, [0, 2, 3])
     assert scaler.get_scale() == 2**11
     assert_same_bits(everything(module, optimizer), everything(plain, plain_optimizer))
+
+
+def test_grad_scaler_backs_off_from_a_sparse_sum_that_overflows(device):
+    module = counting(device, sparse=True)
+    optimizer = optim.SGD(module, lr=1)
+    scaler = torch.amp.GradScaler(device, init_scale=2.0**127)
+    scaler.scale(module(*ints(device, [0, 0], [0, 2])).sum()).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert (scaler.get_scale(), by_row(module.weights)) == (2.0**126, [1, 2, 3, 4])
+
+
+def test_an_error_under_grad_scaler_leaves_no_scale_behind(device):
+    module = counting(device)
+    optimizer, scaler = optim.SGD(module, lr=1), torch.amp.GradScaler(device)
+    for rate in (-1, 1):
+        optimizer.zero_grad()
+        optimizer.param_groups[0]["lr"] = rate
+        scaler.scale(module(*ints(device, [0], [0, 1])).sum()).backward()
+        with pytest.raises(ValueError, match="lr is -1") if rate < 0 else contextlib.nullcontext():
+            scaler.step(optimizer)
+        scaler.update()
+    assert by_row(module.weights) == [0, 2, 3, 4]
 
 
 def test_grad_scaler_takes_an_fp16_gradient(device):
@@ -289,6 +371,9 @@ def test_misuse_is_refused():
     module.weights.square().sum().backward()
     with pytest.raises(RuntimeError, match="through lookups only"):
         optimizer.step()
-    module.weights = nn.Parameter(module.weights.detach().clone())
+    module.weights.data = module.weights.data[:8]  # as the older FSDP leaves it
+    with pytest.raises(RuntimeError, match="sharded by FSDP"):
+        optimizer.step()
+    module.weights = nn.Parameter(torch.zeros(16))
     with pytest.raises(RuntimeError, match="weights were replaced"):
         optimizer.step()

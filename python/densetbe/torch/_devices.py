@@ -181,7 +181,7 @@ def runner_for(device: torch.device) -> Cpu | Gpu:
 
 
 def check_faults() -> int:
-    """Raises the first bad id, offset or gradient that a GPU has met, and waits for the GPUs to find out.
+    """Waits for the GPUs, and raises the first bad id, offset or gradient that one has met.
 
     Returns the number of ids that on_bad_index="skip" has skipped since the last check, in all
     modules of this process and on all devices.

@@ -64,7 +64,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         table_names: The keys of table_dict(), and the tensors' names in a file. By default
             "0", "1" and so on.
         sparse: Trains on the touched rows alone, in one process. The gradient then goes straight
-            to an optimizer of densetbe.torch.optim, and weights.grad stays None.
+            to an optimizer of densetbe.torch.optim, and weights.grad holds only a token for it.
     """
 
     weights: nn.Parameter
@@ -104,12 +104,14 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         gradient = None if grad_dtype is None else read_precision(grad_dtype, "grad_dtype")
         if gradient and gradient.as_dtype() not in (torch.float32, dtype):
             raise ValueError(f"grad_dtype is {gradient}, and must be FP32 or the tables' type")
+        if sparse and gradient not in (None, SparseType.FP32):
+            raise ValueError(f"grad_dtype is {gradient}, and a sparse gradient is always FP32")
         Cpu.layout(spec.text, dtype)  # which refuses sizes past the library's limits
 
         # These attributes are what a pickle holds, so they are plain values.
         self._spec_text = spec.text
         self._skips_bad_ids = skips_bad_ids(on_bad_index)
-        self._has_fp32_gradient = gradient is SparseType.FP32
+        self._has_fp32_gradient = gradient is SparseType.FP32 or bool(sparse)
         self._is_sparse = bool(sparse)
         self.output_dtype = read_precision(output_dtype, "output_dtype").as_int()
         self.table_names = read_table_names(table_names, len(spec.tables))
@@ -203,7 +205,13 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         if feature_requires_grad is not None and feature_requires_grad.shape != (num_features,):
             raise ValueError(f"feature_requires_grad must have the shape ({num_features},)")
         scales = None if per_sample_weights is None else per_sample_weights.float()
-        collects = self._is_sparse and torch.is_grad_enabled() and self.weights.requires_grad
+        # Not where a tracer or functional_call stands in for the weights: those get a dense one.
+        collects = (
+            self._is_sparse
+            and type(self.weights) is nn.Parameter
+            and torch.is_grad_enabled()
+            and self.weights.requires_grad
+        )
         if collects:
             weights, carrier = self.weights.detach(), None
         elif self._has_fp32_gradient:

@@ -206,11 +206,12 @@ def sparse_backward(
     rows, values = _sparse_lengths(layout, len(indices))
     if (
         memory is None
-        or memory.rows.device != upstream.device
+        or memory.starts.device != upstream.device
         or len(memory.rows) < rows
         or len(memory.values) < values
     ):
-        rows, values = _sparse_lengths(layout, len(indices) * 9 // 8)  # for batches that vary
+        if upstream.is_cpu:  # room for later batches, which costs nothing until it is used
+            rows, values = _sparse_lengths(layout, 2 * len(indices))
         memory = SparseGradient(
             indices.new_empty((len(layout.spec.tables) + 1, 2), dtype=torch.int64),
             runner.zeros(layout, torch.int64, rows),

@@ -1,16 +1,30 @@
-"""Training on touched rows alone. The gradient goes round autograd, straight to the optimizer."""
+"""Training on touched rows alone.
 
+The gradient goes round autograd to a collector, as a sparse tensor of the flat weights would need
+an index for every element. weights.grad holds a token for it: a sparse tensor of one tiny value.
+Whatever is done to the token counts for the gradient, so zero_grad() and GradScaler work as usual.
+"""
+
+import weakref
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ._devices import read_spec
 from ._passes import SparseGradient, sparse_backward
 
+Batch = tuple[Tensor, Tensor, Tensor | None, list[int] | None]
 
-def _add(spec_text: str, *gradients: SparseGradient) -> SparseGradient:
-    """In order, as a dense FP32 gradient would accumulate. On a GPU this waits for the counts."""
+# So small that it harms no weight if another optimizer takes it for a gradient.
+_TOKEN = 2.0**-64
+# Where the library refuses a gradient. GradScaler backs off there, before the token underflows.
+_TOO_LARGE = 2.0**48
+
+
+def _add(spec_text: str, old: SparseGradient, scale: Tensor, new: SparseGradient) -> SparseGradient:
+    """scale * old + new, as a dense FP32 gradient would have it. On a GPU this waits for counts."""
+    gradients = old, new
     bounds = [gradient.starts.tolist() for gradient in gradients]
     starts, all_rows, all_values = [(0, 0)], [], []
     for index, table in enumerate(read_spec(spec_text).tables):
@@ -19,71 +33,103 @@ def _add(spec_text: str, *gradients: SparseGradient) -> SparseGradient:
             for g, b in zip(gradients, bounds, strict=True)
         ]
         rows = torch.cat([part_rows for part_rows, _ in parts]).unique()
-        values = gradients[0].values.new_zeros(len(rows), table.width)
-        for part_rows, part_values in parts:
-            values[torch.searchsorted(rows, part_rows)] += part_values.view(-1, table.width)
+        values = new.values.new_zeros(len(rows), table.width)
+        (old_rows, old_values), (new_rows, new_values) = parts
+        values[torch.searchsorted(rows, old_rows)] = old_values.view(-1, table.width) * scale
+        values[torch.searchsorted(rows, new_rows)] += new_values.view(-1, table.width)
         starts.append((starts[-1][0] + len(rows), starts[-1][1] + values.numel()))
         all_rows.append(rows)
         all_values.append(values.flatten())
-    like = gradients[0].starts
-    return SparseGradient(like.new_tensor(starts), torch.cat(all_rows), torch.cat(all_values))
+    return SparseGradient(new.starts.new_tensor(starts), torch.cat(all_rows), torch.cat(all_values))
+
+
+def _make_token(gradient: SparseGradient, weights: Tensor) -> Tensor:
+    """NaN where the gradient is unusable."""
+    values = gradient.values
+    if values.is_cpu:  # a GPU's count stays there, and the rest of its values are zeros
+        values = values[: int(gradient.starts[-1, 1])]
+    token = values.new_full((1,), _TOKEN)
+    if len(values):
+        lowest, highest = values.aminmax()
+        token.masked_fill_(~(torch.maximum(-lowest, highest) < _TOO_LARGE), torch.nan)
+    count = min(1, weights.numel())
+    places = gradient.starts.new_zeros((1, count))
+    # Unlike torch.sparse_coo_tensor, this does not warn in PyTorch 2.11.
+    sparse: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(
+        1,
+        0,
+        weights.shape,
+        places,
+        token[:count],
+        dtype=token.dtype,
+        layout=torch.sparse_coo,
+        device=token.device,
+        is_coalesced=True,
+    )
+    return sparse
 
 
 class Collector:
-    """Holds a module's sparse gradient from its backward to its optimizer's step."""
+    """Holds a module's sparse gradient for its optimizers."""
 
     def __init__(self) -> None:
-        self.gradient: SparseGradient | None = None
-        self._memory: SparseGradient | None = None  # reused, as fresh pages cost more than a step
-        # GradScaler sees only parameters. This one's gradient is 1, or NaN where the upstream one
-        # is not finite; whatever unscale_() then does to it, the step does to the real gradient.
-        self.stand_in = nn.Parameter(torch.zeros((), dtype=torch.float32, device="cpu"))
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._gradient: SparseGradient | None = None
 
-    def collect(self, upstream: Tensor, *batch: Any, spec_text: str, **options: Any) -> None:
-        witness = upstream.sum(dtype=torch.float32) * 0 + 1
-        if self.gradient is None:
-            self.gradient = self._memory = sparse_backward(
-                upstream, *batch, spec_text, memory=self._memory, **options
-            )
-        else:
-            more = sparse_backward(upstream, *batch, spec_text, memory=None, **options)
-            self.gradient = _add(spec_text, self.gradient, more)
-            witness = witness if self.stand_in.grad is None else witness * self.stand_in.grad
-        if self.stand_in.device != witness.device:
-            self.stand_in.grad = None
-            self.stand_in.data = torch.zeros_like(witness)
-        self.stand_in.grad = witness
+    def read(self, weights: Tensor) -> tuple[SparseGradient, Tensor] | None:
+        """The gradient, if it has not been cleared, and what it has been multiplied by."""
+        token = weights.grad
+        if token is not None and not token.is_sparse and token.any():
+            raise RuntimeError("with sparse=True, the weights may be used through lookups only")
+        if self._gradient is None or token is None or not token.is_sparse or not token._nnz():
+            return None
+        gradient = SparseGradient._make(part.to(weights.device) for part in self._gradient)
+        # A NaN stands for the gradient's own, whose row the library will name.
+        return gradient, (token._values().sum() / _TOKEN).nan_to_num(1)
 
-    def clear(self) -> None:
-        self.gradient = self.stand_in.grad = None
+    def collect(self, module: Any, upstream: Tensor, batch: Batch) -> None:
+        weights, spec = module.weights, module._spec_text
+        earlier = self.read(weights)
+        # Fresh pages cost more than a step. PyTorch reuses a GPU's itself, and safely for graphs.
+        memory = self._gradient if earlier is None and upstream.is_cpu else None
+        gradient = sparse_backward(
+            upstream, *batch, spec, module._skips_bad_ids, weights.dtype, memory
+        )
+        if earlier is not None:
+            old, scale = earlier
+            gradient = _add(spec, old, scale, gradient)
+        self._gradient, weights.grad = gradient, _make_token(gradient, weights)
 
 
 class _Collect(torch.autograd.Function):
     """A branch of its own, so that it runs only in a backward that wants the tables' gradient."""
 
     @staticmethod
-    def forward(ctx: Any, _weights: Tensor, module: Any, output: Tensor, *batch: Any) -> Tensor:
+    def forward(ctx: Any, weights: Tensor, module: Any, output: Tensor, *batch: Any) -> Tensor:
         *tensors, ctx.sizes = batch
-        ctx.module = module
+        ctx.module, ctx.weights = module, weights
         ctx.save_for_backward(*tensors)
         return output.new_zeros(()).expand(output.shape)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, ...]:
         module = ctx.module
-        if module._collector is None:
+        if ctx.weights is not module.weights:
+            raise RuntimeError("with sparse=True, only the module's own weights get a gradient")
+        if not ctx.weights.requires_grad:  # frozen since the forward
+            return (None,) * 7
+        try:  # which PyTorch refuses for a parameter whose gradient is to be returned
+            torch._C._will_engine_execute_node(ctx.next_functions[0][0])
+        except RuntimeError:
+            raise RuntimeError(
+                "with sparse=True, torch.autograd.grad cannot return the gradient; use backward()"
+            ) from None
+        if module._collector is None or not module._collector.optimizers:
             raise RuntimeError(
                 "with sparse=True, only an optimizer of densetbe.torch.optim gets the gradient; "
                 "build one for this module before the backward"
             )
-        module._collector.collect(
-            gradients[0].detach(),
-            *ctx.saved_tensors,
-            ctx.sizes,
-            spec_text=module._spec_text,
-            skip_bad_ids=module._skips_bad_ids,
-            weights_dtype=module.weights.dtype,
-        )
+        module._collector.collect(module, gradients[0].detach(), (*ctx.saved_tensors, ctx.sizes))
         return (None,) * 7
 
 

@@ -6,11 +6,13 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo
 
 from .. import _library as c
 from .._library import library
 from .._spec import whole_number
 from ._devices import DTYPES, buffer_of, runner_for
+from ._loading import holds_values
 from ._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
 from ._sparse import Collector
 
@@ -44,20 +46,24 @@ class _Optimizer(torch.optim.Optimizer):
 
     def __init__(self, module: nn.Module, **defaults: Any) -> None:
         self._module = _find_tables(module)
+        super().__init__([self._whole_weights()], defaults)
         self._check_settings(defaults)
-        super().__init__(self._parameters(), defaults)
-        self._whole_weights()
+        self._attach()
+        # Now, as checkpoint loaders read its shapes, and a graph must not capture its clearing.
+        if holds_values(self._module.weights):
+            self._state(self._module.weights)
 
-    def _parameters(self) -> list[Tensor]:
+    def _attach(self) -> None:
         module = self._module
-        if not module.sparse:
-            return [module.weights]
-        module._collector = module._collector or Collector()
-        return [module.weights, module._collector.stand_in]
+        if module.sparse:
+            module._collector = module._collector or Collector()
+            module._collector.optimizers.add(self)
 
-    @staticmethod
-    def _check_settings(group: dict[str, Any]) -> None:
+    def _check_settings(self, group: dict[str, Any]) -> None:
         """The library checks them too. These are its limits, in Python's names."""
+        for option in ("momentum", "weight_decay", "lr_decay", "amsgrad", "maximize"):
+            if group.get(option) and option not in self.defaults:
+                raise ValueError(f"the parameter group sets {option}, which this optimizer lacks")
         _check_number(group, "lr", group["lr"], 0, 1e12)
         _check_number(group, "eps", group.get("eps"), torch.finfo(torch.float32).tiny, 1e12)
         _check_number(group, "weight_decay", group.get("weight_decay"), 0, 1e12)
@@ -67,13 +73,21 @@ class _Optimizer(torch.optim.Optimizer):
         whole_number(group["seed"], "seed", 0, 2**64)
 
     def _whole_weights(self) -> Tensor:
-        weights = self._module.weights
-        if hasattr(weights, "device_mesh"):
+        weights: Tensor = self._module.weights
+        is_whole = (
+            isinstance(weights, nn.Parameter)
+            and len(weights) == self._module._spec.table_starts[-1]
+        )
+        if not is_whole or hasattr(weights, "device_mesh") or hasattr(weights, "_fsdp_flattened"):
             raise RuntimeError(
                 "the tables are sharded by FSDP, which these optimizers do not support; "
                 "shard FP32 tables and use torch.optim, or use DDP"
             )
-        if weights is not self.param_groups[0]["params"][0]:
+        return weights
+
+    def _trained_weights(self) -> Tensor:
+        weights: Tensor = self.param_groups[0]["params"][0]
+        if weights is not self._whole_weights():
             raise RuntimeError("the module's weights were replaced; build a new optimizer")
         return weights
 
@@ -133,28 +147,29 @@ class _Optimizer(torch.optim.Optimizer):
             scale = scale / loss_scale.to(weights.device, torch.float32)
         return scale.masked_fill(torch.as_tensor(found_inf, device=weights.device) != 0, 0)
 
+    @_disable_dynamo  # which, unlike torch.compiler.disable, leaves the compiler unimported
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Raises FloatingPointError, and changes nothing, if the gradient is not finite."""
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        weights = self._whole_weights()
-        collector = self._module._collector
-        if collector is None:
-            if weights.grad is not None:
-                dense = weights.grad.contiguous()
-                self._update(weights, c.Gradients(DTYPES[dense.dtype], buffer_of(dense)), None)
-        elif weights.grad is not None and weights.grad.any():
-            raise RuntimeError(
-                "with sparse=True, the loss can use the weights through lookups only"
-            )
-        elif (sparse := collector.gradient) is not None:
-            witness = collector.stand_in.grad
-            collector.clear()
-            described = sparse.describe()
-            # A NaN there is the real gradient's too, and the library names its row.
-            scale = None if witness is None else witness.nan_to_num(1)
-            self._update(weights, c.Gradients(sparse=addressof(described)), scale)
+        try:
+            with torch.enable_grad():
+                loss = None if closure is None else closure()
+            self._step(self._trained_weights())
+        except BaseException:
+            # GradScaler would leave these behind, and multiply the next step's scale by this one's.
+            vars(self).pop("grad_scale", None)
+            vars(self).pop("found_inf", None)
+            raise
         return loss
+
+    def _step(self, weights: Tensor) -> None:
+        collector = self._module._collector
+        if collector is None and weights.grad is not None:
+            dense = weights.grad.contiguous()
+            self._update(weights, c.Gradients(DTYPES[dense.dtype], buffer_of(dense)), None)
+        elif collector is not None and (found := collector.read(weights)):
+            sparse, scale = found
+            described = sparse.describe()
+            self._update(weights, c.Gradients(sparse=addressof(described)), scale)
 
     def _update(self, weights: Tensor, gradients: Any, scale: Tensor | None) -> None:
         if not weights.is_contiguous():
@@ -169,38 +184,22 @@ class _Optimizer(torch.optim.Optimizer):
         runner.run(library.tbe_step, arguments, False, buffer_of(workspace))
         torch.autograd.graph.increment_version(weights)
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        if self._module._collector is not None:
-            self._module._collector.clear()
-        super().zero_grad(set_to_none)
-
-    # ---- Saving. A state dict has the weights alone, so it serves with either kind of gradient
-
-    def state_dict(self) -> dict[str, Any]:
-        saved = super().state_dict()
-        del saved["param_groups"][0]["params"][1:]
-        return saved
-
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """torch.optim's own would round the state to the weights' type."""
         groups = state_dict["param_groups"]
         if len(groups) != 1 or len(groups[0]["params"]) != 1:
             raise ValueError("the state dict has several parameters, and this optimizer has one")
         group = self.defaults | groups[0]
-        for option in ("momentum", "weight_decay", "lr_decay", "amsgrad", "maximize"):
-            if group.get(option) and option not in self.defaults:
-                raise ValueError(f"the state dict sets {option}, which this optimizer lacks")
         if group.get("weight_decay") and not group.get("decoupled_weight_decay", True):
             raise ValueError("the state dict has Adam's weight_decay, which is not AdamW's")
         self._check_settings(group)
-        weights = self._whole_weights()
+        weights = self._trained_weights()
         state = self._state(weights)
         saved = state_dict["state"].get(group["params"][0], {})
         saved = {key: torch.as_tensor(value) for key, value in saved.items() if value is not None}
         found, wanted = ({key: tuple(t.shape) for key, t in d.items()} for d in (saved, state))
         if saved and found != wanted:
             raise ValueError(f"the saved state is {found}, and this optimizer's is {wanted}")
-        group["params"] = list(range(len(self.param_groups[0]["params"])))
         super().load_state_dict({"state": {}, "param_groups": [group]})
         # In place, so that a captured graph goes on with it.
         for key, tensor in state.items():
@@ -212,7 +211,7 @@ class _Optimizer(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.param_groups[0]["params"][1:] = self._parameters()[1:]
+        self._attach()
 
 
 class SGD(_Optimizer):

@@ -9,23 +9,23 @@
 enum { UPDATE_TILE = TBE_SQUARE_LANES, TILES_AHEAD = 4 };
 
 TBE_INLINE float sum_squares(const tbe_update_job *job, const char *gradient) {
-    float lanes[TBE_SQUARE_LANES];
+    float lanes[TBE_SQUARE_LANES] = {0};
     float tile[UPDATE_TILE];
     for (int64_t column = 0; column < job->width; column += UPDATE_TILE) {
         const int64_t count = tbe_min(UPDATE_TILE, job->width - column);
         load_tile(gradient, column, count, job->gradient_dtype, tile);
         for (int64_t i = 0; i < count; i++) {
             const float scaled = tile[i] * job->rule.scale;
-            lanes[i] = (column == 0 ? 0.0F : lanes[i]) + scaled * scaled;
+            lanes[i] += scaled * scaled;
         }
     }
-    /* The lanes past a narrow row would be +0, which changes no sum of squares. */
+    /* The lanes past a narrow row are +0, which changes no sum of squares. */
     for (int64_t half = TBE_SQUARE_LANES / 2; half > 0; half /= 2) {
         for (int64_t i = 0; i < tbe_min(half, job->width - half); i++) {
             lanes[i] += lanes[i + half];
         }
     }
-    return job->width > 0 ? lanes[0] : 0.0F;
+    return lanes[0];
 }
 
 /* `element` is the tile's first, counted in its table. */

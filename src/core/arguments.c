@@ -41,7 +41,6 @@ tbe_status tbe_read_struct(void *target, size_t size, size_t oldest_size, const 
 
 void tbe_write_struct(void *target, const void *source, size_t size) {
     const uint32_t given = struct_size_of(target);
-    memset(target, 0, given);
     memcpy(target, source, given < size ? given : size);
     memcpy(target, &given, sizeof given);
 }

@@ -19,7 +19,8 @@ tbe_status tbe_check_struct_size(const void *source, size_t oldest_size, const c
 tbe_status tbe_read_struct(void *target, size_t size, size_t oldest_size, const void *source,
                            const char *name);
 
-/* Fills a caller's struct of any version, whose struct_size is checked and stays. */
+/* Fills a caller's struct of any version, whose struct_size is checked. That stays, and so do the
+ * fields that this version lacks. */
 void tbe_write_struct(void *target, const void *source, size_t size);
 
 #define TBE_READ_STRUCT(target, source, oldest_last_field, name)                                   \

@@ -224,7 +224,7 @@ static void a_spec_has_to_fit_the_file(void) {
                  "it has 1 tables, and the spec has 2");
     tbe_table newer[2] = {{.struct_size = sizeof newer}, {.rows = 9}};
     EXPECT_OK(tbe_file_table(file, 0, newer, NULL, NULL));
-    EXPECT(newer[0].struct_size == sizeof newer && newer[0].rows == 2 && newer[1].rows == 0);
+    EXPECT(newer[0].struct_size == sizeof newer && newer[0].rows == 2 && newer[1].rows == 9);
     EXPECT_ERROR(tbe_file_table(file, 0, &newer[1], NULL, NULL), TBE_INVALID_ARGUMENT,
                  "struct_size is 0");
     EXPECT_ERROR(tbe_file_table(file, 1, NULL, NULL, NULL), TBE_INVALID_ARGUMENT, "index is 1");

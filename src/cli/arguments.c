@@ -8,9 +8,9 @@
 #include <strings.h>
 
 #include "cli/output.h"
+#include "io/features.h"
 
-const char *const dtype_names[] = {"fp32", "fp16", "bf16", NULL};
-const char *const pooling_names[] = {"sum", "mean", "none", NULL};
+const char *const dtype_names[] = {"fp32", "fp16", "bf16"};
 
 static const char help[] =
     "Usage: tbe info [FILE] [--tables PATTERN]\n"
@@ -83,7 +83,7 @@ static void read_flag(int code, const char *text, arguments *given) {
         given->dtype = read_choice(text, dtype_names, 3, "--dtype takes fp16, bf16 or fp32");
         break;
     case 'p':
-        given->pooling = read_choice(text, pooling_names, 2, "--pooling takes sum or mean");
+        given->pooling = read_choice(text, tbe_pooling_names, 2, "--pooling takes sum or mean");
         break;
     case 'i':
         read_ids(text, given);

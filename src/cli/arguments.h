@@ -32,6 +32,5 @@ typedef struct command {
 const command *read_arguments(int argc, char **argv, const command *commands, arguments *given);
 
 extern const char *const dtype_names[];
-extern const char *const pooling_names[];
 
 #endif

@@ -1,6 +1,7 @@
 /* tbe info FILE */
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "io/features.h"
 
 static void print_tables(const input *in, bool json) {
     const tbe_layout_spec *spec = &in->spec;
@@ -18,11 +19,11 @@ static void print_tables(const input *in, bool json) {
 
 static bool are_default(const tbe_layout_spec *spec) {
     for (int64_t f = 0; f < spec->num_features; f++) {
-        if (spec->features[f].table != f || spec->features[f].pooling != TBE_POOL_SUM) {
+        if (spec->features[f].pooling != TBE_POOL_SUM) {
             return false;
         }
     }
-    return spec->num_features == spec->num_tables;
+    return tbe_has_feature_per_table(spec->features, spec->num_features, spec->num_tables);
 }
 
 static void print_features(const tbe_layout_spec *spec, bool json) {
@@ -33,7 +34,7 @@ static void print_features(const tbe_layout_spec *spec, bool json) {
     printf(json ? "  \"features\": [\n" : "\nfeature  table  pooling\n");
     for (int64_t f = 0; f < spec->num_features; f++) {
         const int64_t table = spec->features[f].table;
-        const char *pooling = pooling_names[spec->features[f].pooling];
+        const char *pooling = tbe_pooling_names[spec->features[f].pooling];
         if (json) {
             printf("    {\"table\": %" PRId64 ", \"pooling\": \"%s\"}%s\n", table, pooling,
                    f + 1 < spec->num_features ? "," : "\n  ],");

@@ -1,6 +1,7 @@
 /* tbe lookup */
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "io/features.h"
 
 static tbe_pooling saved_pooling(const tbe_layout_spec *spec) {
     for (int64_t f = 0; f < spec->num_features; f++) {
@@ -61,7 +62,7 @@ void run_lookup(const arguments *given) {
     if (given->json) {
         printf("{\"table\": ");
         print_json_text(in->names[0]);
-        printf(", \"pooling\": \"%s\", \"vector\": [", pooling_names[pooling]);
+        printf(", \"pooling\": \"%s\", \"vector\": [", tbe_pooling_names[pooling]);
     }
     print_vector(values, width, given->json);
 }

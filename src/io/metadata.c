@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/layout.h"
+#include "io/features.h"
 
 #define VERSION_KEY "densetbe.version"
 #define TABLES_KEY "densetbe.tables"
@@ -10,9 +11,6 @@
 
 /* Every earlier version has to stay readable: tests/saved has a file of each. */
 #define VERSION "1"
-
-static const char *const pooling_names[] = {
-    [TBE_POOL_SUM] = "sum", [TBE_POOL_MEAN] = "mean", [TBE_POOL_NONE] = "none"};
 
 /* ---- Writing. jansson passes a NULL on, so one check at the end finds any failed allocation */
 
@@ -46,7 +44,7 @@ json_t *tbe_write_metadata(const tbe_layout *layout, const json_t *names) {
     for (int64_t f = 0; f < layout->num_features; f++) {
         const tbe_feature_desc *feature = &layout->features[f];
         features = append(features, json_pack("{sIss}", "table", (json_int_t)feature->table,
-                                              "pooling", pooling_names[feature->pooling]));
+                                              "pooling", tbe_pooling_names[feature->pooling]));
     }
     return json_pack("{sssoso}", VERSION_KEY, VERSION, TABLES_KEY, as_string(tables), FEATURES_KEY,
                      as_string(features));
@@ -108,7 +106,7 @@ static tbe_status read_feature(const json_t *entry, tbe_table_set *saved) {
     }
     const char *name = tbe_json_text(json_object_get(entry, "pooling"));
     for (tbe_pooling pooling = TBE_POOL_SUM; name && pooling <= TBE_POOL_NONE; pooling++) {
-        if (strcmp(name, pooling_names[pooling]) == 0) {
+        if (strcmp(name, tbe_pooling_names[pooling]) == 0) {
             saved->features[saved->num_features++] =
                 (tbe_feature){sizeof(tbe_feature), pooling, table};
             return TBE_OK;

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "io/features.h"
 #include "io/known_names.h"
 #include "io/metadata.h"
 
@@ -101,21 +102,13 @@ static tbe_status take_matches(selection *s, const char *wanted) {
     return TBE_INVALID_ARGUMENT;
 }
 
-static bool has_feature_per_table(const tbe_table_set *set) {
-    for (int64_t f = 0; f < set->num_features; f++) {
-        if (set->features[f].table != f) {
-            return false;
-        }
-    }
-    return set->num_features == set->num_tables;
-}
-
 /* Saved features keep their order, unless each table has its own: those follow their tables. */
 static tbe_status take_features(selection *s) {
     const tbe_table_set *saved = &s->candidates;
     tbe_table_set *chosen = s->chosen;
     TBE_TRY(tbe_reserve_features(chosen, saved->num_features + chosen->num_tables));
-    const bool follow_tables = has_feature_per_table(saved);
+    const bool follow_tables =
+        tbe_has_feature_per_table(saved->features, saved->num_features, saved->num_tables);
     for (int64_t f = 0; f < saved->num_features; f++) {
         tbe_feature feature = saved->features[f];
         feature.table = s->table_of[feature.table] - 1;

@@ -1,7 +1,5 @@
 #include "io/checkpoint.h"
 
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -78,10 +76,8 @@ static tbe_status number_shards(json_t *weight_map, json_t *numbers) {
 }
 
 static tbe_status add_shard(tbe_checkpoint *checkpoint, const char *index_path, const char *name) {
-    const char *slash = strrchr(index_path, '/');
     char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - index_path) : 0, index_path,
-                 name) >= (int)sizeof path) {
+    if (!tbe_path_beside(index_path, name, path)) {
         return TBE_DAMAGED("its path is too long");
     }
     tbe_shard *shard = &checkpoint->shards[checkpoint->num_shards++];

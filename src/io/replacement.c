@@ -4,22 +4,16 @@
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 enum { MOST_LINKS = 40, MOST_NAME_TRIES = 10000 };
 
-/* Writes the folder of `path`, followed by `name`. `target` may be `path`. */
 static tbe_status beside(const char *path, const char *name, char target[PATH_MAX]) {
-    const char *slash = strrchr(path, '/');
-    const size_t folder = slash && name[0] != '/' ? (size_t)(slash + 1 - path) : 0;
-    if (folder + strlen(name) >= PATH_MAX) {
+    if (!tbe_path_beside(path, name, target)) {
         errno = ENAMETOOLONG;
         return tbe_system_failure("create it");
     }
-    memmove(target, path, folder);
-    memcpy(target + folder, name, strlen(name) + 1);
     return TBE_OK;
 }
 

@@ -23,6 +23,17 @@ tbe_status tbe_about_file(tbe_status status, const char *path) {
     return status;
 }
 
+bool tbe_path_beside(const char *path, const char *name, char target[PATH_MAX]) {
+    const char *slash = strrchr(path, '/');
+    const size_t folder = slash && name[0] != '/' ? (size_t)(slash + 1 - path) : 0;
+    if (folder + strlen(name) >= PATH_MAX) {
+        return false;
+    }
+    memmove(target, path, folder);
+    memcpy(target + folder, name, strlen(name) + 1);
+    return true;
+}
+
 tbe_status tbe_open_to_read(const char *path, int *descriptor, struct stat *about) {
     /* Without O_NONBLOCK, a pipe would wait for a writer. */
     *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);

@@ -2,6 +2,7 @@
 #ifndef TBE_IO_SYSTEM_H
 #define TBE_IO_SYSTEM_H
 
+#include <limits.h>
 #include <sys/stat.h>
 
 #include "core/error.h"
@@ -23,6 +24,10 @@ static inline tbe_status tbe_no_memory(void) {
 
 /* Puts the path before a failure's message, and restores the errno of a TBE_IO_ERROR. */
 tbe_status tbe_about_file(tbe_status status, const char *path);
+
+/* Writes the path of `name` as seen from the folder of `path`, which may be `target`. Returns false
+ * if that is too long. */
+bool tbe_path_beside(const char *path, const char *name, char target[PATH_MAX]);
 
 /* Opens a regular file. `*descriptor` is -1, or the caller's to close even after a failure. */
 tbe_status tbe_open_to_read(const char *path, int *descriptor, struct stat *about);

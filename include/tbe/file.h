@@ -22,7 +22,8 @@ typedef struct tbe_open_options {
     uint32_t struct_size;
     uint32_t reserved;
     /* The tables to take, in order. Each is a tensor's name or a shell pattern, "emb.*.weight".
-     * By default: those that this library saved, or those named as in TorchRec or DLRM. */
+     * By default: those that this library saved, or those named as in TorchRec or DLRM. A file
+     * whose names do not settle it answers TBE_AMBIGUOUS_FILE. */
     const char *const *tables;
     int64_t num_tables;
 } tbe_open_options;

@@ -45,7 +45,8 @@ enum {
     TBE_IO_ERROR = 9,       /* the system could not read or write a file; errno says why */
     TBE_BAD_FILE = 10,      /* a file is damaged, or in another format */
     TBE_CANCELLED = 11,     /* your callback asked for it */
-    TBE_NOT_FINITE = 12     /* a step's gradient is NaN, infinite or too large to square */
+    TBE_NOT_FINITE = 12,    /* a step's gradient is NaN, infinite or too large to square */
+    TBE_AMBIGUOUS_FILE = 13 /* a file has no default tables; the message lists the candidates */
 };
 
 enum {

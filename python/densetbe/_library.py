@@ -39,6 +39,7 @@ _EXCEPTIONS: dict[int, type[Exception]] = {
     6: MemoryError,  # TBE_OUT_OF_MEMORY
     10: ValueError,  # TBE_BAD_FILE
     12: FloatingPointError,  # TBE_NOT_FINITE
+    13: ValueError,  # TBE_AMBIGUOUS_FILE
 }
 _IO_ERROR = 9
 

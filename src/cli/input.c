@@ -1,7 +1,5 @@
 #include "cli/input.h"
 
-#include <string.h>
-
 #include "cli/output.h"
 
 static void describe(input *in) {
@@ -29,8 +27,7 @@ const input *open_input(const arguments *given) {
     const tbe_open_options options = {sizeof options, .num_tables = given->num_tables,
                                       .tables = given->num_tables ? given->tables : NULL};
     const tbe_status status = tbe_file_open(given->paths[0], &options, &in.file);
-    if (status == TBE_INVALID_ARGUMENT && given->num_tables == 0 &&
-        strstr(tbe_last_error(), "candidates")) {
+    if (status == TBE_AMBIGUOUS_FILE) {
         fail(EXIT_FAILURE, "%s\nChoose with --tables 'PATTERN', which may be repeated.",
              tbe_last_error());
     }

@@ -115,8 +115,10 @@ tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_tabl
                       tbe_show(stray).text);
         tbe_list_candidates(checkpoint, candidates);
     } else if (collections == 0 && has_flat_tables(checkpoint)) {
-        tbe_set_error("it holds the flat state dict of a DenseTBE or of FBGEMM's module. Load that "
-                      "into a DenseTBE, and write the tables with its save()");
+        return TBE_DAMAGED("it holds the flat state dict of a DenseTBE or of FBGEMM's module. Load "
+                           "that into a DenseTBE, and write the tables with its save()");
+    } else if (candidates->num_tables == 0) {
+        return TBE_DAMAGED("it holds no matrix that could be a table");
     } else if (collections == 0) {
         tbe_set_error(
             "no tensor is named as TorchRec or DLRM names tables, so choose the tables by "
@@ -128,5 +130,5 @@ tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_tabl
                       collections);
         (void)scan_collections(checkpoint, candidates, is_table, true);
     }
-    return TBE_INVALID_ARGUMENT;
+    return TBE_AMBIGUOUS_FILE;
 }

@@ -64,18 +64,18 @@ static void an_ambiguous_file_lists_the_candidates(void) {
     enter_scratch_folder();
     write_matrices("f", NAMES("a.embedding_bags.x.weight", "a.embedding_bags.y.weight",
                               "ema.embedding_bags.x.weight"));
-    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT,
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_AMBIGUOUS_FILE,
                  "2 collections of tables, so choose the tables by name or pattern. The candidates "
                  "are:\n  a.embedding_bags.*.weight\n  ema.embedding_bags.*.weight");
     write_matrices("f", NAMES("user", "\\u001b[2J\\u009b\\u202e\\n\xc3\xa9"));
-    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT,
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_AMBIGUOUS_FILE,
                  ":\n  \\u001b[2J\\u009b\\u202e\\u000a\xc3\xa9  (1 x 1)\n  user  (1 x 1)");
 
     write_matrices("f", NAMES("emb_l.0.weight", "emb_l.1.weight_q", "emb_l.2.weight"));
-    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT,
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_AMBIGUOUS_FILE,
                  "\"emb_l.1.weight_q\" lies among the tables");
     write_matrices("f", NAMES("emb.weights_offsets", "head.weight"));
-    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT, "the flat state dict of a DenseTBE");
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_BAD_FILE, "the flat state dict of a DenseTBE");
 
     static char texts[500][8];
     const char *many[501] = {0};
@@ -84,9 +84,10 @@ static void an_ambiguous_file_lists_the_candidates(void) {
         many[i] = texts[i];
     }
     write_matrices("f", many);
-    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT, " more");
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_AMBIGUOUS_FILE, " more");
     write_safetensors("f", "{'weights':{'dtype':'F16','shape':[2],'data_offsets':[0,4]}}", 4);
-    EXPECT_ERROR(try_to_open("f", NULL), TBE_INVALID_ARGUMENT, "It holds no matrix");
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_BAD_FILE, "it holds no matrix");
+    EXPECT_ERROR(try_to_open("f", NAMES("*")), TBE_INVALID_ARGUMENT, "It holds no matrix");
     EXPECT_ERROR(try_to_open("f", NAMES("weights")), TBE_INVALID_ARGUMENT, "is not a table");
 }
 

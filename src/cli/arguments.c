@@ -133,19 +133,34 @@ static void read_paths(const command *chosen, char **words, int count, arguments
     }
 }
 
+/* As getopt_long, without its abbreviations: a later option could make one ambiguous. */
+static int next_flag(int argc, char **argv) {
+    int index = -1;
+    const int code = getopt_long(argc, argv, ":hV", flags, &index);
+    if (code == ':' || code == '?') {
+        const char letter[] = {'-', (char)optopt, '\0'};
+        const bool is_long = strncmp(argv[optind - 1], "--", 2) == 0;
+        fail(EXIT_USAGE, code == ':' ? "%s needs a value" : "unknown option %s",
+             tbe_show(is_long ? argv[optind - 1] : letter).text);
+    }
+    if (index >= 0) {
+        const bool has_value_apart = flags[index].has_arg && optarg == argv[optind - 1];
+        const char *word = argv[optind - (has_value_apart ? 2 : 1)];
+        if (strcspn(word + 2, "=") != strlen(flags[index].name)) {
+            fail(EXIT_USAGE, "unknown option %s", tbe_show(word).text);
+        }
+    }
+    return code;
+}
+
 const command *read_arguments(int argc, char **argv, const command *commands, arguments *given) {
     *given = (arguments){.tables = allocate((size_t)argc, sizeof *given->tables),
                          .dtype = NOT_GIVEN,
                          .pooling = NOT_GIVEN};
     bool is_given[128] = {0};
     bool wants_version = false;
-    for (int code = 0; (code = getopt_long(argc, argv, ":hV", flags, NULL)) != -1;) {
-        if (code == ':' || code == '?') {
-            const char letter[] = {'-', (char)optopt, '\0'};
-            const bool is_long = strncmp(argv[optind - 1], "--", 2) == 0;
-            fail(EXIT_USAGE, code == ':' ? "%s needs a value" : "unknown option %s",
-                 tbe_show(is_long ? argv[optind - 1] : letter).text);
-        } else if (code == 'h') {
+    for (int code = 0; (code = next_flag(argc, argv)) != -1;) {
+        if (code == 'h') {
             printf("%s", help);
             finish();
         } else if (code == 'V') {

@@ -41,7 +41,8 @@ typedef struct tbe_optimizer {
     tbe_buffer squares;  /* Adagrad and AdamW: likewise. Row-wise Adagrad: an FP32 per row */
 } tbe_optimizer;
 
-/* Sets the `bytes` of the state's three buffers, for the optimizer's algorithm. Some may be 0. */
+/* Checks the settings as a step would, and sets the `bytes` of the state's three buffers for the
+ * optimizer's algorithm. Some may be 0. */
 TBE_API tbe_status tbe_size_optimizer(const tbe_layout *layout, tbe_optimizer *optimizer);
 
 /* Updates weights and state from gradients->tables, or those rows alone that gradients->sparse

@@ -170,6 +170,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "tbe_forward": (c_int32, pointer, Buffer, pointer, pointer, pointer),
     "tbe_backward": (c_int32, pointer, Buffer, pointer, pointer, pointer, pointer),
     "tbe_size_sparse_gradient": (c_int32, pointer, c_int64, pointer),
+    "tbe_size_optimizer": (c_int32, pointer, pointer),
     "tbe_step": (c_int32, pointer, Buffer, pointer, pointer, pointer),
     "tbe_file_open": (c_int32, c_char_p, pointer, pointer),
     "tbe_file_close": (None, pointer),

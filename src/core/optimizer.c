@@ -26,14 +26,6 @@ static void size_state(const tbe_layout *layout, tbe_optimizer *optimizer) {
     optimizer->squares.bytes = algorithm == TBE_SGD ? 0 : each;
 }
 
-tbe_status tbe_size_optimizer(const tbe_layout *layout, tbe_optimizer *optimizer) {
-    TBE_TRY(tbe_check_pointer(layout, "layout"));
-    tbe_optimizer checked;
-    TBE_TRY(read_optimizer(optimizer, &checked));
-    size_state(layout, optimizer);
-    return TBE_OK;
-}
-
 static tbe_status check_setting(double value, double low, double high, const char *name) {
     return value >= low && value < high
                ? TBE_OK
@@ -68,6 +60,16 @@ static tbe_status read_settings(const tbe_optimizer *o, tbe_settings *settings) 
     TBE_TRY(check_setting(settings->beta1, 0, 1, "beta1"));
     TBE_TRY(check_setting(settings->beta2, 0, 1, "beta2"));
     return check_setting(settings->weight_decay, 0, most, "weight_decay");
+}
+
+tbe_status tbe_size_optimizer(const tbe_layout *layout, tbe_optimizer *optimizer) {
+    TBE_TRY(tbe_check_pointer(layout, "layout"));
+    tbe_optimizer checked;
+    TBE_TRY(read_optimizer(optimizer, &checked));
+    tbe_settings settings;
+    TBE_TRY(read_settings(&checked, &settings));
+    size_state(layout, optimizer);
+    return TBE_OK;
 }
 
 static tbe_status check_state(const tbe_layout *layout, const tbe_optimizer *optimizer) {

@@ -170,6 +170,15 @@ static void bad_arguments_are_named(void) {
                  "gradients.sparse.rows has 16 bytes, and needs 24");
 }
 
+static void sizing_checks_the_settings(void) {
+    const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    const tbe_layout *layout = begin_training(&p, TBE_SGD)->layout;
+    tbe_optimizer optimizer = {sizeof optimizer, .algorithm = TBE_ADAMW, .learning_rate = -1};
+    EXPECT_ERROR(tbe_size_optimizer(layout, &optimizer), TBE_INVALID_ARGUMENT,
+                 "learning_rate is -1");
+    EXPECT(optimizer.momentum.bytes == 0);
+}
+
 const test_case failed_steps_cases[] = {
     CASE(a_non_finite_gradient_names_its_lowest_row),
     CASE(a_gradient_whose_square_would_overflow_is_refused),
@@ -177,5 +186,6 @@ const test_case failed_steps_cases[] = {
     CASE(a_bad_sparse_gradient_is_refused),
     CASE(a_bad_id_in_the_record_holds_back_steps_until_it_is_read),
     CASE(bad_arguments_are_named),
+    CASE(sizing_checks_the_settings),
     {0},
 };

@@ -278,7 +278,8 @@ def test_an_error_under_grad_scaler_leaves_no_scale_behind(device):
         optimizer.zero_grad()
         optimizer.param_groups[0]["lr"] = rate
         scaler.scale(module(*ints(device, [0], [0, 1])).sum()).backward()
-        with pytest.raises(ValueError, match="lr is -1") if rate < 0 else contextlib.nullcontext():
+        refused = pytest.raises(ValueError, match="learning_rate is -1")
+        with refused if rate < 0 else contextlib.nullcontext():
             scaler.step(optimizer)
         scaler.update()
     assert by_row(module.weights) == [0, 2, 3, 4]
@@ -355,6 +356,29 @@ def test_a_step_is_seen_by_autograd_and_runs_a_closure(device):
         stale.sum().backward()
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"lr": -1}, "learning_rate is -1"),
+        ({"eps": 0}, "eps is 0"),
+        ({"eps": 1e-50}, "epsilon is 1e-50"),
+        ({"betas": (0.9, 1)}, "beta2 is 1"),
+        ({"weight_decay": 1e12}, r"weight_decay is 1e\+12"),
+        ({"seed": -1}, "seed is -1"),
+    ],
+)
+def test_a_bad_setting_is_refused_at_once(setting, message):
+    for device in ("meta", "cpu"):
+        module = DenseTBE(SHAPES, device=device)
+        with pytest.raises(ValueError, match=message):
+            optim.AdamW(module, **setting)
+    optimizer = optim.AdamW(module)
+    saved = optimizer.state_dict()
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict(saved | {"param_groups": [saved["param_groups"][0] | setting]})
+    assert optimizer.state_dict()["param_groups"] == saved["param_groups"]
+
+
 def test_misuse_is_refused():
     module = counting("cpu", sparse=True)
     with pytest.raises(RuntimeError, match=r"only an optimizer of densetbe\.torch\.optim"):
@@ -362,9 +386,6 @@ def test_misuse_is_refused():
     for wrong in (module.parameters(), nn.Sequential(module, nn.Linear(4, 1))):
         with pytest.raises(TypeError, match="takes one DenseTBE module"):
             optim.AdamW(wrong)
-    for name, value in (("lr", -1), ("eps", 0), ("betas", (0.9, 1)), ("seed", -1)):
-        with pytest.raises(ValueError, match=f"{name} is"):
-            optim.AdamW(module, **{name: value})
     optimizer = optim.SGD(module)
     with pytest.raises(ValueError, match="trains one module"):
         optimizer.add_param_group({"params": [torch.zeros(1)]})

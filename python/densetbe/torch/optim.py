@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch._compile import _disable_dynamo
 
 from .. import _library as c
-from .._library import library
+from .._library import check, library
 from .._spec import whole_number
-from ._devices import DTYPES, buffer_of, runner_for
+from ._devices import DTYPES, Cpu, buffer_of, runner_for
 from ._loading import holds_values
 from ._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
 from ._sparse import Collector
@@ -31,11 +31,6 @@ def _find_tables(module: object) -> DenseTBE:
     )
 
 
-def _check_number(group: dict[str, Any], key: str, value: Any, low: float, high: float) -> None:
-    if key in group and not low <= float(value) < high:
-        raise ValueError(f"{key} is {group[key]}, outside [{low:g}, {high:g})")
-
-
 class _Optimizer(torch.optim.Optimizer):
     _algorithm: ClassVar[int]
     # The state's keys, which are those of torch.optim, by the buffer of tbe_optimizer.
@@ -47,7 +42,7 @@ class _Optimizer(torch.optim.Optimizer):
     def __init__(self, module: nn.Module, **defaults: Any) -> None:
         self._module = _find_tables(module)
         super().__init__([self._whole_weights()], defaults)
-        self._check_settings(defaults)
+        self._sized(defaults)
         self._attach()
         # Now, as checkpoint loaders read its shapes, and a graph must not capture its clearing.
         if holds_values(self._module.weights):
@@ -59,18 +54,33 @@ class _Optimizer(torch.optim.Optimizer):
             module._collector = module._collector or Collector()
             module._collector.optimizers.add(self)
 
-    def _check_settings(self, group: dict[str, Any]) -> None:
-        """The library checks them too. These are its limits, in Python's names."""
+    def _settings(self, group: dict[str, Any]) -> Any:
+        """A tbe_optimizer with no state. The library checks the limits."""
         for option in ("momentum", "weight_decay", "lr_decay", "amsgrad", "maximize"):
             if group.get(option) and option not in self.defaults:
                 raise ValueError(f"the parameter group sets {option}, which this optimizer lacks")
-        _check_number(group, "lr", group["lr"], 0, 1e12)
-        _check_number(group, "eps", group.get("eps"), torch.finfo(torch.float32).tiny, 1e12)
-        _check_number(group, "weight_decay", group.get("weight_decay"), 0, 1e12)
-        first, second = group.get("betas", (0, 0))
-        for beta in (first, second):
-            _check_number(group, "betas", beta, 0, 1)
-        whole_number(group["seed"], "seed", 0, 2**64)
+        optimizer = c.Optimizer(
+            algorithm=self._algorithm,
+            rounding=c.ROUND_STOCHASTIC if group["stochastic_rounding"] else c.ROUND_NEAREST,
+            seed=whole_number(group["seed"], "seed", 0, 2**64),
+            learning_rate=float(group["lr"]),
+        )
+        if self._algorithm != c.SGD:
+            optimizer.epsilon = float(group["eps"])
+            if optimizer.epsilon == 0:  # which the library would take for its default
+                raise ValueError("eps is 0, and must be positive")
+        if self._algorithm == c.ADAMW:
+            optimizer.flags = c.HAS_BETAS
+            optimizer.beta1, optimizer.beta2 = map(float, group["betas"])
+            optimizer.weight_decay = float(group["weight_decay"])
+        return optimizer
+
+    def _sized(self, group: dict[str, Any]) -> Any:
+        """Has the library check the settings, and size the state, which no device changes."""
+        optimizer = self._settings(group)
+        layout = Cpu.layout(self._module._spec_text, self._module.weights.dtype)
+        check(library.tbe_size_optimizer(layout.handle, byref(optimizer)))
+        return optimizer
 
     def _whole_weights(self) -> Tensor:
         weights: Tensor = self._module.weights
@@ -99,16 +109,16 @@ class _Optimizer(torch.optim.Optimizer):
     def _state(self, weights: Tensor) -> dict[str, Tensor]:
         """Zero at first, and on the weights' device."""
         state: dict[str, Tensor] = self.state[weights]
-        spec = self._module._spec
-        is_by_row = self._algorithm == c.ROWWISE_ADAGRAD
-        count = sum(table.rows for table in spec.tables) if is_by_row else spec.table_starts[-1]
-        runner = runner_for(weights.device)
-        layout = runner.layout(spec.text, weights.dtype)
         if not state:
+            sized = self._sized(self.param_groups[0])
+            runner = runner_for(weights.device)
+            layout = runner.layout(self._module._spec_text, weights.dtype)
             with torch.inference_mode(False):
                 moments = {
-                    key: runner.zeros(layout, torch.float32, count)
-                    for key in self._state_keys.values()
+                    key: runner.zeros(
+                        layout, torch.float32, getattr(sized, field).bytes // torch.float32.itemsize
+                    )
+                    for field, key in self._state_keys.items()
                 }
                 state.update(step=weights.new_zeros((), dtype=torch.int64), **moments)
         for key in ("step", *self._state_keys.values()):
@@ -119,22 +129,10 @@ class _Optimizer(torch.optim.Optimizer):
 
     def _describe(self, weights: Tensor) -> Any:
         (group,) = self.param_groups
-        self._check_settings(group)
+        optimizer = self._settings(group)
         state = self._state(weights)
-        optimizer = c.Optimizer(
-            algorithm=self._algorithm,
-            rounding=c.ROUND_STOCHASTIC if group["stochastic_rounding"] else c.ROUND_NEAREST,
-            seed=group["seed"],
-            learning_rate=float(group["lr"]),
-            steps=buffer_of(state["step"]),
-            **{field: buffer_of(state[key]) for field, key in self._state_keys.items()},
-        )
-        if self._algorithm != c.SGD:
-            optimizer.epsilon = float(group["eps"])
-        if self._algorithm == c.ADAMW:
-            optimizer.flags = c.HAS_BETAS
-            optimizer.beta1, optimizer.beta2 = map(float, group["betas"])
-            optimizer.weight_decay = float(group["weight_decay"])
+        for field, key in {"steps": "step", **self._state_keys}.items():
+            setattr(optimizer, field, buffer_of(state[key]))
         return optimizer
 
     def _apply_scaler(self, scale: Tensor | None, weights: Tensor) -> Tensor | None:
@@ -192,7 +190,7 @@ class _Optimizer(torch.optim.Optimizer):
         group = self.defaults | groups[0]
         if group.get("weight_decay") and not group.get("decoupled_weight_decay", True):
             raise ValueError("the state dict has Adam's weight_decay, which is not AdamW's")
-        self._check_settings(group)
+        self._sized(group)
         weights = self._trained_weights()
         state = self._state(weights)
         saved = state_dict["state"].get(group["params"][0], {})

@@ -204,13 +204,13 @@ TBE_API void tbe_pool_run(tbe_pool *pool, int64_t count, tbe_task_fn task, void 
 /* ---- Context: how one call runs. NULL gives every default ----------------------------------- */
 
 typedef int32_t tbe_bad_id_policy;
-enum { TBE_BAD_ID_ERROR = 0, TBE_BAD_ID_SKIP = 1 };
+enum { TBE_REFUSE_BAD_IDS = 0, TBE_SKIP_BAD_IDS = 1 };
 
 /* What a call found in its batch. A field that does not apply is -1. */
 typedef struct tbe_report {
     uint32_t struct_size;
     tbe_status status;   /* what the call returned */
-    int64_t skipped_ids; /* bad ids that TBE_BAD_ID_SKIP treated as padding; -1 if not yet known */
+    int64_t skipped_ids; /* those that TBE_SKIP_BAD_IDS took for padding; -1 if not yet known */
     int64_t feature;
     int64_t table;
     int64_t sample;

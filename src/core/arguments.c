@@ -175,14 +175,14 @@ tbe_status tbe_read_context(const tbe_layout *layout, const tbe_context *source,
         call->report = context.report;
     }
     TBE_TRY(tbe_check_pointer(layout, "layout"));
-    if (context.on_bad_id != TBE_BAD_ID_ERROR && context.on_bad_id != TBE_BAD_ID_SKIP) {
+    if (context.on_bad_id != TBE_REFUSE_BAD_IDS && context.on_bad_id != TBE_SKIP_BAD_IDS) {
         return TBE_INVALID("context.on_bad_id is %" PRId32
-                           "; use TBE_BAD_ID_ERROR or TBE_BAD_ID_SKIP",
+                           "; use TBE_REFUSE_BAD_IDS or TBE_SKIP_BAD_IDS",
                            context.on_bad_id);
     }
     TBE_TRY(read_fault_record(layout, context.fault_record, call));
     call->workspace = context.workspace;
     call->stream = context.stream;
-    call->skip_bad_ids = context.on_bad_id == TBE_BAD_ID_SKIP;
+    call->skip_bad_ids = context.on_bad_id == TBE_SKIP_BAD_IDS;
     return read_threads(&context, &call->threads);
 }

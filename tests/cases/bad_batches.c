@@ -125,7 +125,7 @@ static void several_bad_ids_are_counted_or_the_lowest_named(void) {
         ids[3000] = -1;
         ids[5999] = 51;
         expect_refused(&p, TBE_BAD_ID, 1234, "bad id 50 at position 1234");
-        p.on_bad_id = TBE_BAD_ID_SKIP;
+        p.on_bad_id = TBE_SKIP_BAD_IDS;
         EXPECT_EQUAL(verify(&p)->report.skipped_ids, 3);
         release_fixtures();
     }

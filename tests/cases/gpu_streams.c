@@ -218,7 +218,7 @@ static void *call_and_wait(void *arg) {
 static void threads_share_a_layout_without_records(void) {
     enum { CALLERS = 20 }; /* more than a layout has records to lend */
     problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
-    p.on_bad_id = TBE_BAD_ID_SKIP;
+    p.on_bad_id = TBE_SKIP_BAD_IDS;
     tbe_layout *layout = open_layout(&p);
     fixture *callers[CALLERS];
     pthread_t threads[CALLERS];

@@ -63,7 +63,7 @@ static void draw_bags(problem *p, uint64_t *state, int64_t bags) {
     int64_t *ids = fill_ids(p, offsets[bags] + random_below(state, 3));
     const bool is_skewed = one_in(state, 3);
     for (int64_t i = offsets[0]; i < offsets[bags]; i++) {
-        if (p->on_bad_id == TBE_BAD_ID_SKIP && one_in(state, 10)) {
+        if (p->on_bad_id == TBE_SKIP_BAD_IDS && one_in(state, 10)) {
             ids[i] = one_in(state, 2) ? -1 : 400;
         } else if (is_skewed && one_in(state, 2)) {
             ids[i] = 0;

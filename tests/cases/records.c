@@ -18,12 +18,12 @@ static void expect_recorded(const fixture *f, tbe_status status, tbe_status faul
 }
 
 static void record_keeps_the_first_fault_until_it_is_read(void) {
-    fixture *good = pair_of_bags(1, 2, TBE_BAD_ID_ERROR);
+    fixture *good = pair_of_bags(1, 2, TBE_REFUSE_BAD_IDS);
     run_both(good);
-    fixture *f = move_to_device(pair_of_bags(1, 9, TBE_BAD_ID_ERROR), good->layout);
+    fixture *f = move_to_device(pair_of_bags(1, 9, TBE_REFUSE_BAD_IDS), good->layout);
     EXPECT_OK(read_faults(f));
     expect_recorded(f, run_backward(f), TBE_BAD_ID);
-    replace_batch(f, pair_of_bags(-5, 8, TBE_BAD_ID_ERROR)); /* a lower position, and later */
+    replace_batch(f, pair_of_bags(-5, 8, TBE_REFUSE_BAD_IDS)); /* a lower position, and later */
     expect_recorded(f, run_forward(f), TBE_BAD_ID);
     expect_recorded(f, run_zeroing(f), TBE_BAD_ID);
     replace_batch(f, good);
@@ -38,7 +38,7 @@ static void record_keeps_the_first_fault_until_it_is_read(void) {
 }
 
 static void record_keeps_bad_offsets(void) {
-    fixture *host = pair_of_bags(1, 2, TBE_BAD_ID_SKIP);
+    fixture *host = pair_of_bags(1, 2, TBE_SKIP_BAD_IDS);
     host->batch.offsets64 = LIST(0, 3, 2).at;
     fixture *f = move_to_device(host, host->layout);
     expect_recorded(f, run_forward(f), TBE_BAD_OFFSETS);
@@ -46,13 +46,13 @@ static void record_keeps_bad_offsets(void) {
 }
 
 static void record_adds_up_skipped_ids(void) {
-    const fixture *host = pair_of_bags(7, -1, TBE_BAD_ID_SKIP);
+    const fixture *host = pair_of_bags(7, -1, TBE_SKIP_BAD_IDS);
     fixture *f = move_to_device(host, host->layout);
     run_both(f);
     EXPECT_EQUAL(f->report.skipped_ids, tbe_layout_device(f->layout) == TBE_DEVICE_CPU ? 2 : -1);
     f->context.on_bad_id = 7;
     EXPECT_ERROR(run_forward(f), TBE_INVALID_ARGUMENT, "on_bad_id");
-    f->context.on_bad_id = TBE_BAD_ID_ERROR;
+    f->context.on_bad_id = TBE_REFUSE_BAD_IDS;
     EXPECT_OK(read_faults(f));
     EXPECT_EQUAL(f->report.skipped_ids, 4);
     EXPECT_OK(read_faults(f));
@@ -60,7 +60,7 @@ static void record_adds_up_skipped_ids(void) {
 }
 
 static void bad_records_are_refused(void) {
-    const fixture *host = pair_of_bags(1, 2, TBE_BAD_ID_ERROR);
+    const fixture *host = pair_of_bags(1, 2, TBE_REFUSE_BAD_IDS);
     EXPECT_ERROR(read_faults(host), TBE_INVALID_ARGUMENT, "context.fault_record.data is NULL");
     EXPECT_ERROR(tbe_read_faults(NULL, &host->context), TBE_INVALID_ARGUMENT, "layout is NULL");
     fixture *f = move_to_device(host, host->layout);

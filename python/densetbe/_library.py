@@ -29,6 +29,7 @@ ALL_TABLES = -1
 MAX_IDS = 2**31 - 1
 MAX_THREADS = 1024
 FAULT_RECORD_BYTES = 128
+GRADIENT_LIMIT = 2.0**48  # from here up, a step that squares the gradient refuses it
 
 _EXCEPTIONS: dict[int, type[Exception]] = {
     1: ValueError,  # TBE_INVALID_ARGUMENT

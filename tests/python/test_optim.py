@@ -189,15 +189,82 @@ def test_other_routes_to_the_weights_get_a_dense_gradient_or_an_error():
     assert by_row(next(exported.parameters()).grad) == [1, 0, 0, 0]
 
 
-def test_clipping_does_not_take_the_token_for_the_gradient(device):
+@pytest.mark.parametrize("options", [{}, {"foreach": True}, {"norm_type": 1}, {"norm_type": "inf"}])
+def test_clipping_by_norm_counts_and_scales_a_sparse_gradient(device, options):
+    results = []
+    for sparse in (False, True):
+        module = tables(device, torch.float32, sparse=sparse)
+        optimizer = optim.SGD(module, lr=1)
+        other = nn.Parameter(torch.ones(2, device=device))
+        for seed in range(2):
+            (loss_of(module, seed) + other.sum() / 16).backward()
+        norms = [
+            nn.utils.clip_grad_norm_([other, module.weights], limit, **options)
+            for limit in (0.05, 1)
+        ]
+        assert norms[0] > 0.1 and norms[1].item() == pytest.approx(0.05, rel=1e-4)
+        norms += [module.weights.grad.detach().norm(), torch.norm(module.weights.grad.data / 2)]
+        optimizer.step()
+        results.append([*norms, other.grad, module.weights])
+    torch.testing.assert_close(*results, rtol=1e-5, atol=1e-6)
+
+
+def test_an_empty_or_cleared_sparse_gradient_has_a_norm_of_zero(device):
+    module = counting(device, sparse=True)
+    optimizer = optim.SGD(module)
+    for ids in ([], [1]):
+        module(*ints(device, ids, [0, len(ids)])).sum().backward()
+        assert module.weights.grad.norm(torch.inf) == len(ids)
+        optimizer.zero_grad(set_to_none=False)
+        assert module.weights.grad.norm(torch.inf) == 0
+
+
+@both_gradients
+def test_clipping_by_a_norm_that_is_nan_stops_the_step(device, sparse):
+    module = counting(device, sparse=sparse)
+    optimizer = optim.SGD(module, lr=1)
+    other = nn.Parameter(torch.ones(1, device=device))
+    (module(*ints(device, [0], [0, 1])).sum() + other * torch.nan).backward()
+    nn.utils.clip_grad_norm_([other, module.weights], 1)
+    with pytest.raises(FloatingPointError, match="table 0, row 0"):
+        optimizer.step()
+        check_faults()
+    assert by_row(module.weights) == [1, 2, 3, 4]
+
+
+def test_clipping_by_value_does_not_take_the_token_for_the_gradient(device):
     module = counting(device, sparse=True)
     optimizer = optim.SGD(module, lr=1)
     module(*ints(device, [0], [0, 1])).sum().backward()
-    for clip in (nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_):
-        with contextlib.suppress(NotImplementedError):  # which some versions raise
-            clip(module.parameters(), 0.1)
+    with pytest.raises(NotImplementedError):
+        nn.utils.clip_grad_value_(module.parameters(), 0.1)
     optimizer.step()
     assert by_row(module.weights) == [0, 2, 3, 4]
+
+
+@pytest.mark.parametrize("value", [2.0**48 - 2**24, 2.0**48])
+def test_the_token_is_nan_from_where_the_library_refuses_the_gradient(device, value):
+    module = counting(device, sparse=True)
+    optimizer = optim.Adagrad(module)
+    (module(*ints(device, [0], [0, 1])).sum() * value).backward()
+    is_nan = module.weights.grad._values().isnan().item()
+    assert is_nan == (value == 2**48)
+    with pytest.raises(FloatingPointError) if is_nan else contextlib.nullcontext():
+        optimizer.step()
+        check_faults()
+
+
+def test_a_compiled_model_accumulates_and_clips_a_sparse_gradient(device):
+    torch.compiler.reset()
+    module = counting(device, sparse=True)
+    optimizer = optim.SGD(module, lr=1)
+    compiled = torch.compile(module, backend="aot_eager")
+    for ids in ([0], [0, 0], [0]):
+        compiled(*ints(device, ids, [0, len(ids)])).sum().backward()
+    clip = torch.compile(lambda: nn.utils.clip_grad_norm_(module.parameters(), 2), backend="eager")
+    assert clip() == 8
+    optimizer.step()
+    assert by_row(module.weights) == pytest.approx([0, 2, 3, 4], abs=1e-6)
 
 
 @both_gradients

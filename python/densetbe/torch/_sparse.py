@@ -1,8 +1,7 @@
 """Training on touched rows alone.
 
 The gradient goes round autograd to a collector, as a sparse tensor of the flat weights would need
-an index for every element. weights.grad holds a token for it: a sparse tensor of one tiny value.
-Whatever is done to the token counts for the gradient, so zero_grad() and GradScaler work as usual.
+an index for every element. weights.grad holds a token for it.
 """
 
 import weakref
@@ -13,13 +12,9 @@ from torch import Tensor
 
 from ._devices import read_spec
 from ._passes import SparseGradient, sparse_backward
+from ._token import make_token, read_factor
 
 Batch = tuple[Tensor, Tensor, Tensor | None, list[int] | None]
-
-# So small that it harms no weight if another optimizer takes it for a gradient.
-_TOKEN = 2.0**-64
-# Where the library refuses a gradient. GradScaler backs off there, before the token underflows.
-_TOO_LARGE = 2.0**48
 
 
 def _add(spec_text: str, old: SparseGradient, scale: Tensor, new: SparseGradient) -> SparseGradient:
@@ -43,38 +38,13 @@ def _add(spec_text: str, old: SparseGradient, scale: Tensor, new: SparseGradient
     return SparseGradient(new.starts.new_tensor(starts), torch.cat(all_rows), torch.cat(all_values))
 
 
-def _make_token(gradient: SparseGradient, weights: Tensor) -> Tensor:
-    """NaN where the gradient is unusable."""
-    values = gradient.values
-    if values.is_cpu:  # a GPU's count stays there, and the rest of its values are zeros
-        values = values[: int(gradient.starts[-1, 1])]
-    token = values.new_full((1,), _TOKEN)
-    if len(values):
-        lowest, highest = values.aminmax()
-        token.masked_fill_(~(torch.maximum(-lowest, highest) < _TOO_LARGE), torch.nan)
-    count = min(1, weights.numel())
-    places = gradient.starts.new_zeros((1, count))
-    # Unlike torch.sparse_coo_tensor, this does not warn in PyTorch 2.11.
-    sparse: Tensor = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(
-        1,
-        0,
-        weights.shape,
-        places,
-        token[:count],
-        dtype=token.dtype,
-        layout=torch.sparse_coo,
-        device=token.device,
-        is_coalesced=True,
-    )
-    return sparse
-
-
 class Collector:
     """Holds a module's sparse gradient for its optimizers."""
 
     def __init__(self) -> None:
         self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
         self._gradient: SparseGradient | None = None
+        self._is_unusable = torch.tensor(False, device="cpu")
 
     def read(self, weights: Tensor) -> tuple[SparseGradient, Tensor] | None:
         """The gradient, if it has not been cleared, and what it has been multiplied by."""
@@ -84,8 +54,8 @@ class Collector:
         if self._gradient is None or token is None or not token.is_sparse or not token._nnz():
             return None
         gradient = SparseGradient._make(part.to(weights.device) for part in self._gradient)
-        # A NaN stands for the gradient's own, whose row the library will name.
-        return gradient, (token._values().sum() / _TOKEN).nan_to_num(1)
+        # A gradient that is unusable itself goes as it is, so that the library names the row.
+        return gradient, read_factor(token).masked_fill(self._is_unusable.to(token.device), 1)
 
     def collect(self, module: Any, upstream: Tensor, batch: Batch) -> None:
         weights, spec = module.weights, module._spec_text
@@ -98,7 +68,11 @@ class Collector:
         if earlier is not None:
             old, scale = earlier
             gradient = _add(spec, old, scale, gradient)
-        self._gradient, weights.grad = gradient, _make_token(gradient, weights)
+        values = gradient.values
+        if values.is_cpu:  # a GPU's count stays there, and the rest of its values are zeros
+            values = values[: int(gradient.starts[-1, 1])]
+        self._gradient = gradient
+        weights.grad, self._is_unusable = make_token(values, weights)
 
 
 class _Collect(torch.autograd.Function):

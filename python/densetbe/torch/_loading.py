@@ -1,4 +1,4 @@
-"""Checks on values and state that are about to replace a module's own."""
+"""Checks and copies values and state that replace a module's own."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -41,6 +41,39 @@ def check_range(tables: Sequence[Tensor], dtype: torch.dtype, names: Sequence[st
                     f"table {name}, row {first + row}, column {column}: "
                     f"{piece[row, column].item():.9g} is too large for {dtype}"
                 )
+
+
+def table_keys(names: Sequence[str], key: str) -> list[str]:
+    if key.count("{}") != 1:
+        raise ValueError(f"key is {key!r}, and needs one {{}} for the table's name")
+    return [key.replace("{}", name) for name in names]
+
+
+def copy_tables(
+    spec: Spec, names: Sequence[str], weights: Tensor, tensors: Mapping[str, Tensor], key: str
+) -> None:
+    """Checks every table before it writes one."""
+    targets = dict(zip(table_keys(names, key), split(spec, weights), strict=True))
+    before, after = key.split("{}")
+    missing = [name for name in targets if name not in tensors]
+    offered = (name for name in tensors if name.startswith(before) and name.endswith(after))
+    unexpected = [name for name in offered if name not in targets]
+    if missing or unexpected:
+        raise ValueError(f"missing tables: {missing}; unexpected tables: {unexpected}")
+    sources = [torch.as_tensor(tensors[name]).detach() for name in targets]
+    for index, (name, source) in enumerate(zip(targets, sources, strict=True)):
+        spec.check_table_shape(index, source.shape, repr(name))
+        if source.is_meta != weights.is_meta:
+            raise ValueError(
+                f"{name!r} is on {source.device} and the tables are on {weights.device}; "
+                "the meta device holds no values"
+            )
+    check_range(sources, weights.dtype, names)
+    # A source may be a view of another of these tables, which would be overwritten first.
+    own = weights.untyped_storage().data_ptr()
+    sources = [s.clone() if s.untyped_storage().data_ptr() == own else s for s in sources]
+    for target, source in zip(targets.values(), sources, strict=True):
+        target.copy_(source)
 
 
 def layout_buffers(spec: Spec, device: torch.device) -> dict[str, Tensor]:

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from .._batch import flatten_batch_sizes
-from .._files import File, Path, save_arguments
-from .._library import library
+from .._files import Path
 from .._spec import Spec, read_table_names, skips_bad_ids
-from . import _loading, _ops
+from . import _files, _loading, _ops
 from ._ddp import watch_for_ddp
-from ._devices import DTYPES, Cpu, buffer_of, read_spec, runner_for
+from ._devices import DTYPES, Cpu, read_spec, runner_for
 from ._embedding_bags import Bags, read_bags
 from ._enums import DTYPE_OF_NUMBER, PoolingMode, Precision, SparseType, read_precision
 from ._sparse import Collector, collect_gradient
@@ -148,37 +147,12 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         and replace what the file says: weights_precision converts the tables as they are read.
         """
         device = _choose_device(options.pop("device", None), options.pop("use_cpu", False))
-        with File(path, tables) as file:
-            spec = file.take_spec(options, "pooling_mode")
-            module = cls(
-                [table[:2] for table in spec.tables],
-                [feature.table for feature in spec.features],
-                options.pop("weights_precision", list(DTYPES)[file.dtype]),
-                [feature.pooling for feature in spec.features],
-                table_names=file.take_names(options),
-                device="meta",  # draws no random numbers
-                **options,
-            )
-            module._spec_text = spec.text  # for its padding ids
-            dtype = module.weights.dtype
-            if device.type == "meta" or module.weights.numel() == 0:
-                module._allocate(dtype, device)
-            else:
-                memory = file.load(spec, DTYPES[dtype], mmap=False)[-1]
-                module.weights = nn.Parameter(torch.frombuffer(memory, dtype=dtype).to(device))
+        module: Self = _files.load(cls, path, tables, device, options)
         return module
 
     def save(self, path: Path, dtype: Precision | None = None) -> None:
         """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
-        weights = self._whole_weights().contiguous()
-        if weights.is_meta:
-            raise ValueError("the tables are on the meta device, which holds no values")
-        target = weights.dtype if dtype is None else read_precision(dtype, "dtype").as_dtype()
-        runner = runner_for(weights.device)
-        layout = runner.layout(self._spec_text, weights.dtype)
-        names = read_table_names(self.table_names, len(self.embedding_specs))
-        arguments = save_arguments(path, layout, buffer_of(weights), DTYPES[target], names)
-        runner.run(library.tbe_file_save, arguments, False, None)
+        _files.save(self, path, dtype)
 
     # ---- Looking up
 
@@ -285,7 +259,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def table_dict(self, key: str = "{}") -> dict[str, Tensor]:
         """A writable view of each table. Its key is `key`, with its name in place of {}."""
-        return dict(zip(self._keys(key), self.split_embedding_weights(), strict=True))
+        keys = _loading.table_keys(self.table_names, key)
+        return dict(zip(keys, self.split_embedding_weights(), strict=True))
 
     def load_table_dict(self, tensors: Mapping[str, Tensor], key: str = "{}") -> None:
         """Copies in every table, converting its type. After an error, nothing has changed.
@@ -293,32 +268,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         Entries that do not fit the pattern `key` are ignored, so that a whole model's state dict
         will do, with a key such as "emb_l.{}.weight".
         """
-        targets = self.table_dict(key)
-        before, after = key.split("{}")
-        missing = [name for name in targets if name not in tensors]
-        offered = (name for name in tensors if name.startswith(before) and name.endswith(after))
-        unexpected = [name for name in offered if name not in targets]
-        if missing or unexpected:
-            raise ValueError(f"missing tables: {missing}; unexpected tables: {unexpected}")
-        sources = [torch.as_tensor(tensors[name]).detach() for name in targets]
-        for index, (name, source) in enumerate(zip(targets, sources, strict=True)):
-            self._spec.check_table_shape(index, source.shape, repr(name))
-            if source.is_meta != self.weights.is_meta:
-                raise ValueError(
-                    f"{name!r} is on {source.device} and the tables are on {self.weights.device}; "
-                    "the meta device holds no values"
-                )
-        _loading.check_range(sources, self.weights.dtype, self.table_names)
-        # A source may be a view of another of these tables, which would be overwritten first.
-        own = self.weights.untyped_storage().data_ptr()
-        sources = [s.clone() if s.untyped_storage().data_ptr() == own else s for s in sources]
-        for target, source in zip(targets.values(), sources, strict=True):
-            target.copy_(source)
-
-    def _keys(self, key: str) -> list[str]:
-        if key.count("{}") != 1:
-            raise ValueError(f"key is {key!r}, and needs one {{}} for the table's name")
-        return [key.replace("{}", name) for name in self.table_names]
+        _loading.copy_tables(self._spec, self.table_names, self._whole_weights(), tensors, key)
 
     # ---- Members that follow from the weights and the spec
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from problems import by_row, counting, ints
 
-from densetbe.torch import DenseTBE, PoolingMode, check_faults
+from densetbe.torch import DenseTBE, PoolingMode, check_faults, use_in_torchrec
 
 
 def look_up_and_check(module, *inputs, **named):
@@ -158,3 +158,9 @@ def test_derivatives_that_would_be_zero_are_refused(device):
 def test_bad_constructor_arguments(arguments, error, message):
     with pytest.raises(error, match=message):
         DenseTBE(**{"embedding_specs": [(4, 4), (5, 8)], "use_cpu": True} | arguments)
+
+
+@pytest.mark.parametrize("option", ["on_bad_id", "pooling_mode"])
+def test_torchrec_gets_keyword_only_options_alone(option):
+    with pytest.raises(TypeError, match=rf"keyword-only options, not \['{option}'\]"):
+        use_in_torchrec(on_bad_index="skip", **{option: 0})

@@ -1,6 +1,7 @@
 """Puts the module in the place of FBGEMM's, inside TorchRec."""
 
 import importlib
+import inspect
 from typing import Any
 
 from ._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
@@ -14,6 +15,8 @@ def use_in_torchrec(**options: Any) -> None:
     Call it on each rank before sharding the model. `options` are the module's keyword-only ones,
     such as on_bad_index. Tables that are already built keep working as they were.
     """
+    if others := sorted(options.keys() - set(inspect.getfullargspec(DenseTBE).kwonlyargs)):
+        raise TypeError(f"use_in_torchrec() takes the module's keyword-only options, not {others}")
     kernels = importlib.import_module("torchrec.distributed.batched_embedding_kernel")
     if not hasattr(kernels, _NAME):
         raise RuntimeError(f"this TorchRec is not supported: {kernels.__name__} has no {_NAME}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from problems import ints
+from problems import counting, ints
 
 import densetbe.torch
 
@@ -32,6 +32,31 @@ def test_a_pickled_module():
     assert (module.weights.dtype, module.weights.grad.dtype) == (torch.float16, torch.float32)
     assert list(module.table_dict()) == ["user", "item"]
     assert densetbe.torch.check_faults() == 1
+
+
+def step(module, optimizer, row):
+    optimizer.zero_grad()
+    module(*ints("cpu", [0, row], [0, 2])).square().sum().backward()
+    optimizer.step()
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adagrad", "RowWiseAdagrad", "AdamW"])
+def test_an_optimizer_resumes_from_its_pickle_and_from_its_state_dict(name):
+    """The file has each after the first of these two steps."""
+    kind = getattr(densetbe.torch.optim, name)
+    unbroken = counting("cpu")
+    optimizer = kind(unbroken, lr=0.125)
+    for row in (1, 2):
+        step(unbroken, optimizer, row)
+
+    pickled, weights, state = torch.load(SAVED / "optimizers_v1.pt", weights_only=False)[name]
+    module = counting("cpu")
+    module.load_state_dict(weights)
+    loaded = kind(module)
+    loaded.load_state_dict(state)
+    for resumed in (pickled, (module, loaded)):
+        step(*resumed, 2)
+        torch.testing.assert_close(resumed[0].weights, unbroken.weights)
 
 
 def test_pickled_tables():

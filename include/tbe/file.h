@@ -52,8 +52,9 @@ TBE_API tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_fea
  * Without a `spec`, they take the file's type on the CPU. In a spec, NULL tables and features are
  * the file's own; tables of your own must have the file's shapes. */
 
-/* Maps the tables read-only for the CPU, in their own type, and copies nothing. The file may be
- * replaced or deleted while it is mapped, but not written to in place. */
+/* Maps the tables read-only for the CPU, in their own type, and copies nothing. They lie as in the
+ * file, whatever byte offsets a spec gives. The file may be replaced or deleted while it is mapped,
+ * but not written to in place. */
 TBE_API tbe_status tbe_file_map(const tbe_file *file, const tbe_layout_spec *spec,
                                 tbe_layout **layout, tbe_buffer *weights);
 

@@ -3,7 +3,8 @@
  * Conventions that hold for the whole header:
  *  - A struct begins with `struct_size`, which the caller sets to its sizeof. Any other field left
  *    zero or NULL takes its default.
- *  - A call that can fail returns a tbe_status, and tbe_last_error() then names the cause.
+ *  - A call that can fail returns a tbe_status, and tbe_last_error() then names the cause. Later
+ *    versions may add statuses, and reword messages.
  *  - No call keeps a pointer to its arguments. What a call writes must not overlap what it reads.
  *  - With a CUDA layout, buffers, matrices, ids, offsets and sample weights are memory that its GPU
  *    can read, and must last until the stream has run the call. All else is host memory.
@@ -214,8 +215,8 @@ typedef struct tbe_report {
     int64_t feature;
     int64_t table;
     int64_t sample;
-    int64_t position; /* the lowest faulty index into the ids, or into the offsets */
-    int64_t value;
+    int64_t position;  /* the lowest faulty index into the ids, or into the offsets */
+    int64_t value;     /* that id or offset; with TBE_NOT_FINITE, the row */
     int64_t valid_min; /* inclusive */
     int64_t valid_max; /* inclusive */
 } tbe_report;

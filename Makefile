@@ -5,6 +5,7 @@
 #   make test         the tests: test-c and test-python; test-full adds the slow ones and all below
 #   make test-peers   the Python package against FBGEMM and TorchRec; test-package, as pip installs it
 #   make test-asan    the C tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
+#   make test-abi     the headers and the package against their record, which make record-abi rewrites
 #   make test-fuzz    the file loader under libFuzzer, briefly; make fuzz, for FUZZ_SECONDS
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
@@ -101,6 +102,17 @@ test-package:
 	@bash tests/programs/python_package.sh "$(CURDIR)" "$(CURDIR)"/build/tools/python/bin/python \
 	    "$(CURDIR)"/build/tools/oldest/bin/python
 
+.PHONY: abi-build test-abi record-abi
+abi-build:
+	@$(setup) abi python
+	@$(call build,abi,-DTBE_CUDA=OFF -DTBE_BUILD_PROGRAMS=OFF -DCMAKE_BUILD_TYPE=Debug)
+
+test-abi: abi-build
+	@PYTHONPATH=build/abi/package build/tools/python/bin/python -m pytest -q tests/abi
+
+record-abi: abi-build
+	@PYTHONPATH=build/abi/package build/tools/python/bin/python tests/abi/record.py
+
 test-asan:
 	@$(setup) test
 	@$(call build,asan,$(SANITIZED)address$(comma)undefined)
@@ -131,7 +143,7 @@ test-fuzz: fuzz-build
 fuzz: fuzz-build
 	@bash tests/fuzz/run.sh "$(CURDIR)/build/fuzz" -max_total_time=$(FUZZ_SECONDS)
 
-test-full: test test-peers test-package test-asan test-tsan test-clang test-fuzz lint
+test-full: test test-abi test-peers test-package test-asan test-tsan test-clang test-fuzz lint
 	@$(call run_tests,test,-R slow)
 	@$(MAKE) gpu-check ARGS=--emulated PYTHON=build/tools/python/bin/python
 

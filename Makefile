@@ -6,6 +6,7 @@
 #   make test-peers   the Python package against FBGEMM and TorchRec; test-package, as pip installs it
 #   make test-asan    the C tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
 #   make test-abi     the headers and the package against their record, which make record-abi rewrites
+#   make test-aarch64 the portable path, cross-built and emulated by qemu
 #   make test-fuzz    the file loader under libFuzzer, briefly; make fuzz, for FUZZ_SECONDS
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
@@ -129,6 +130,13 @@ test-clang:
 	@$(call build,clang,$(TESTING) -DCMAKE_C_COMPILER=clang -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF)
 	@$(call run_tests,clang,-E slow)
 
+# jansson for another processor would need Debian's multiarch, so the files' tests are skipped.
+.PHONY: test-aarch64
+test-aarch64:
+	@scripts/setup build aarch64
+	@$(call build,aarch64,$(TESTING) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF -DTBE_FILES=OFF)
+	@$(call run_tests,aarch64,-E 'slow|^avx2|^gpu')
+
 .PHONY: fuzz-build
 fuzz-build:
 	@$(setup) clang fuzz
@@ -143,7 +151,7 @@ test-fuzz: fuzz-build
 fuzz: fuzz-build
 	@bash tests/fuzz/run.sh "$(CURDIR)/build/fuzz" -max_total_time=$(FUZZ_SECONDS)
 
-test-full: test test-abi test-peers test-package test-asan test-tsan test-clang test-fuzz lint
+test-full: test test-abi test-peers test-package test-asan test-tsan test-clang test-aarch64 test-fuzz lint
 	@$(call run_tests,test,-R slow)
 	@$(MAKE) gpu-check ARGS=--emulated PYTHON=build/tools/python/bin/python
 

@@ -133,7 +133,9 @@ function(add_gpu_programs backend prefix)
   set_tests_properties(${backend}.programs PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-if(TBE_BUILD_PROGRAMS AND NOT CMAKE_CROSSCOMPILING)
+if(CMAKE_CROSSCOMPILING)
+  add_skipped(programs "their scripts cannot start a program for another processor")
+elseif(TBE_BUILD_PROGRAMS)
   add_test(NAME recommender COMMAND bash ${programs}/recommender.sh $<TARGET_FILE:recommend>)
   add_test(NAME benchmarks COMMAND bash ${programs}/benchmarks.sh $<TARGET_FILE:speed>
            $<TARGET_FILE:footprint> $<TARGET_FILE:training>)

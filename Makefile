@@ -2,7 +2,7 @@
 #
 #   make              the libraries, the tbe command, examples and benchmarks, in build/release
 #   make demo         the recommender; RATINGS=path/to/ratings.csv for real data; ARGS="--device cuda"
-#   make test         the tests: test-c and test-python; test-full adds the slow ones and all below
+#   make test         the tests: test-c, test-python and test-docs; test-full adds the slow ones and all below
 #   make test-peers   the Python package against FBGEMM and TorchRec; test-package, as pip installs it
 #   make test-asan    the C tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
 #   make test-abi     the headers and the package against their record, which make record-abi rewrites
@@ -16,6 +16,7 @@
 #
 # CUDA=ON insists on the CUDA back end, and fetches a toolkit if there is none. CUDA=OFF leaves it out.
 # FILES=ON insists on jansson, which saving and loading need. FILES=OFF leaves them out.
+# FULL=1, as in test-full, adds the slow snippets to test-docs and every suite to test-asan and test-tsan.
 
 PREFIX ?= /usr/local
 CUDA ?= AUTO
@@ -31,7 +32,7 @@ setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filte
 
 .NOTPARALLEL:
 .PHONY: all demo bench bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
-.PHONY: test test-c test-python test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
+.PHONY: test test-c test-python test-docs test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
 build = cmake -S . -B build/$(1) --log-level=WARNING -DTBE_FILES=$(FILES) $(2) >&2 && \
@@ -77,7 +78,7 @@ gpu-check:
 install: all
 	cmake --install build/release
 
-test: test-c test-python
+test: test-c test-python test-docs
 
 .PHONY: test-build
 test-build:
@@ -94,9 +95,14 @@ test-python: test-build
 	@if [ -d build/test/emulated_package ]; then $(call pytest,python,emulated_package) --device=emulated; \
 	 else echo "skipped: the Python tests on the CUDA emulator, which this build lacks"; fi
 
+test-docs: test-build
+	@scripts/setup python
+	@$(call pytest,python,package) -rsfE tests/docs --build=build/test $(if $(FULL),--slow)
+
 test-peers: test-build
 	@scripts/setup peers
 	@$(call pytest,peers,package) --disable-warnings tests/python/peers
+	@$(call pytest,peers,package) tests/docs -k peers
 
 test-package:
 	@$(setup) test git python oldest
@@ -151,6 +157,7 @@ test-fuzz: fuzz-build
 fuzz: fuzz-build
 	@bash tests/fuzz/run.sh "$(CURDIR)/build/fuzz" -max_total_time=$(FUZZ_SECONDS)
 
+test-full: FULL = 1
 test-full: test test-abi test-peers test-package test-asan test-tsan test-clang test-aarch64 test-fuzz lint
 	@$(call run_tests,test,-R slow)
 	@$(MAKE) gpu-check ARGS=--emulated PYTHON=build/tools/python/bin/python

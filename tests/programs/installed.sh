@@ -10,8 +10,7 @@ libdir=$scratch/prefix/$3
 cmake --install "$build" --prefix "$scratch/elsewhere" >/dev/null
 mv elsewhere prefix
 cp -r "$source/tests/programs/consumer" .
-awk '/^```/ { if (inside) exit; inside = /^```c$/; next } inside' "$source/README.md" >consumer/quickstart.c
-cmp consumer/quickstart.c "$source/examples/quickstart.c" || fail "the README's example is out of date"
+cp "$source/examples/quickstart.c" consumer
 "$build/examples/quickstart" >expected.txt
 [ "$(grep -cE '^-?[0-9]\.[0-9]{4}$' expected.txt)" = 6 ] || fail "quickstart printed $(cat expected.txt)"
 

@@ -7,13 +7,11 @@
 source=$1
 shift
 unset PYTHONPATH
+tester=$1
 
-# example N: the README's Nth block of Python. Its comments "# prints TEXT" give its output.
-example() { awk -v n="$1" '/^```/ { inside = $0 == "```python" && ++seen == n; next } inside' "$source/README.md"; }
-run_example() {
-    example "$2" >example.py
-    sed -n 's/.*# prints //p' example.py | grep . >expected.txt || fail "example $2 prints nothing"
-    "$1/bin/python" example.py | diff expected.txt - || fail "example $2 differs in $1"
+# run_examples FOLDER SELECTION: some of the README's Python. pytest fails if it selects none.
+run_examples() {
+    "$tester" -m pytest -q "$source/tests/docs" --python="$PWD/$1/bin/python" -k "README and $2"
 }
 
 torch_folder=$("$1" -c 'import site; print(site.getsitepackages()[0])')
@@ -23,9 +21,9 @@ try_install() {
     python3 -m venv "$1"
     "$1/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$2"
     ! "$1/bin/python" -c 'import torch' 2>/dev/null || fail "$2 brought PyTorch along"
-    run_example "$1" 2
+    run_examples "$1" '-python and not -torch'
     echo "$torch_folder" >"$(echo "$1"/lib/python*/site-packages)/torch.pth"
-    run_example "$1" 1
+    run_examples "$1" -python-torch
     echo "the README's examples run from $2"
 }
 

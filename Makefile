@@ -45,6 +45,10 @@ pytest = PYTHONPATH="$(CURDIR)/build/test/$(2)" build/tools/$(1)/bin/python -m p
 TESTING = -DTBE_BUILD_TESTS=ON -DTBE_EMULATOR=$(CUDA) -DTBE_WERROR=$(if $(CI),ON,OFF)
 # Sanitizers see the kernels through the emulator, so these builds need no nvcc.
 SANITIZED = $(TESTING) -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SANITIZE=
+# What they leave to FULL=1. On AVX2, verify() already sends each problem of the two longest suites
+# through the portable kernels too. The suites in UNTHREADED start no thread.
+REPEATED = $(shell grep -qsw avx2 /proc/cpuinfo && echo '|^portable.(thresholds|random_shapes)')
+UNTHREADED = |^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
 
 all:
 	@$(setup)
@@ -123,12 +127,12 @@ record-abi: abi-build
 test-asan:
 	@$(setup) test
 	@$(call build,asan,$(SANITIZED)address$(comma)undefined)
-	@$(call run_tests,asan,-E slow)
+	@$(call run_tests,asan,-E 'slow$(if $(FULL),,$(REPEATED))')
 
 test-tsan:
 	@$(setup) test
 	@$(call build,tsan,$(SANITIZED)thread)
-	@$(call run_tests,tsan,-E slow)
+	@$(call run_tests,tsan,-E 'slow$(if $(FULL),,$(REPEATED)$(UNTHREADED))')
 
 # Also the build for the CPU alone.
 test-clang:

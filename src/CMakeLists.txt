@@ -39,13 +39,16 @@ set_target_properties(tbe_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISI
 # project may have no build type, and one in Debug does not want to debug the kernels.
 target_compile_options(tbe_objects PRIVATE $<$<AND:$<COMPILE_LANGUAGE:C>,$<CONFIG:>>:-O3>)
 
-# Only these files may hold AVX2 instructions, so that the library loads on any x86-64 processor.
+# Only these files may hold AVX instructions, so that the library loads on any x86-64 processor.
 if(TBE_TARGET_IS_X86_64)
   set(avx2_sources cpu/kernels/avx2.c cpu/kernels/avx2_update.c)
   target_sources(tbe_objects PRIVATE ${avx2_sources})
   set_source_files_properties(${avx2_sources} PROPERTIES
     COMPILE_OPTIONS "${TBE_AVX2_FLAGS};$<$<CONFIG:Debug>:-O2>")
-  target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX2)
+  target_sources(tbe_objects PRIVATE cpu/kernels/avx512.c)
+  set_source_files_properties(cpu/kernels/avx512.c PROPERTIES
+    COMPILE_OPTIONS "${TBE_AVX2_FLAGS};-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;$<$<CONFIG:Debug>:-O2>")
+  target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX)
 endif()
 
 if(TBE_HAS_FILES)

@@ -85,6 +85,9 @@ else()
   message(STATUS "Check was not found: the plain runner runs the tests")
   set(framework plain)
 endif()
+# AVX-512 has its own kernels only for sums, which these suites exercise.
+add_suites(avx512 ${framework}_runner TBE_ISA=avx512 known_values bad_batches addressing thresholds
+           random_shapes numerics transfers slow_thresholds slow_random_shapes)
 add_suites(avx2 ${framework}_runner TBE_ISA=avx2 ${cpu_suites})
 add_suites(portable ${framework}_runner TBE_ISA=portable ${cpu_suites})
 add_suites(io ${framework}_runner TBE_TEST_DEVICE=cpu ${file_suites})

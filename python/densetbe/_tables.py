@@ -177,7 +177,7 @@ class Tables:
 
     @property
     def backend(self) -> str:
-        """ "avx2" or "portable"."""
+        """The instruction set in use: "avx512", "avx2" or "portable"."""
         return str(library.tbe_backend_name(self._layout.handle).decode())
 
     def init_uniform(self, low: float, high: float, *, seed: int = 0) -> None:

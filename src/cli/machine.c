@@ -33,11 +33,11 @@ void describe_machine(bool json) {
                 : "densetbe %s, which takes the %s back end on this CPU\n\n",
            tbe_version(), chosen);
 
-    static const char *const instruction_sets[] = {"portable", "avx2"};
+    static const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
     for (size_t i = 0; i < sizeof instruction_sets / sizeof *instruction_sets; i++) {
         const bool works =
             setenv("TBE_ISA", instruction_sets[i], 1) == 0 && try_layout(TBE_DEVICE_CPU, 0);
-        print_backend(instruction_sets[i], works, "this processor lacks AVX2, FMA or F16C", json);
+        print_backend(instruction_sets[i], works, tbe_last_error(), json);
         printf(json ? "},\n" : "\n");
     }
 

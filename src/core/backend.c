@@ -7,23 +7,35 @@
 #include "core/error.h"
 #include "core/layout.h"
 
+/* The fastest first. */
+static const struct instruction_set {
+    const char *name;
+    const tbe_backend *(*backend)(void);
+    const char *needs;
+} instruction_sets[] = {{"avx512", tbe_avx512_backend, "AVX-512 F, BW, DQ or VL"},
+                        {"avx2", tbe_avx2_backend, "AVX2, FMA or F16C"},
+                        {"portable", tbe_portable_backend, ""}};
+
 tbe_status tbe_cpu_backend(const tbe_backend **backend) {
     const char *wanted = getenv("TBE_ISA");
-    const tbe_backend *avx2 = tbe_avx2_backend();
-    if (!wanted || wanted[0] == '\0') {
-        *backend = avx2 ? avx2 : tbe_portable_backend();
-    } else if (strcmp(wanted, "portable") == 0) {
-        *backend = tbe_portable_backend();
-    } else if (strcmp(wanted, "avx2") != 0) {
-        return TBE_INVALID("the environment variable TBE_ISA is \"%.40s\"; use portable or avx2",
-                           wanted);
-    } else if (avx2) {
-        *backend = avx2;
-    } else {
-        return TBE_FAIL(TBE_UNSUPPORTED,
-                        "TBE_ISA is avx2, and this machine lacks AVX2, FMA or F16C");
+    const bool any = !wanted || wanted[0] == '\0';
+    for (size_t i = 0; i < sizeof instruction_sets / sizeof *instruction_sets; i++) {
+        const struct instruction_set *set = &instruction_sets[i];
+        if (!any && strcmp(wanted, set->name) != 0) {
+            continue;
+        }
+        *backend = set->backend();
+        if (*backend) {
+            return TBE_OK;
+        }
+        if (!any) {
+            return TBE_FAIL(TBE_UNSUPPORTED, "this machine lacks %s, which TBE_ISA=%s needs",
+                            set->needs, set->name);
+        }
     }
-    return TBE_OK;
+    return TBE_INVALID(
+        "the environment variable TBE_ISA is \"%.40s\"; use portable, avx2 or avx512",
+        any ? "" : wanted);
 }
 
 tbe_status tbe_choose_backend(const tbe_layout_spec *spec, tbe_layout *layout) {

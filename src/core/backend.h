@@ -71,6 +71,7 @@ const tbe_backend *tbe_portable_backend(void);
 
 /* NULL where the build or the processor lacks it. */
 const tbe_backend *tbe_avx2_backend(void);
+const tbe_backend *tbe_avx512_backend(void);
 
 /* The faster of those two, unless TBE_ISA names one. */
 tbe_status tbe_cpu_backend(const tbe_backend **backend);

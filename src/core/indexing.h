@@ -131,7 +131,7 @@ TBE_INLINE bool tbe_is_row(const tbe_table_desc *table, int64_t id) {
 }
 
 TBE_INLINE bool tbe_is_used(const tbe_table_desc *table, int64_t id) {
-    return tbe_is_row(table, id) && id != table->padding_id;
+    return (int)tbe_is_row(table, id) & (int)(id != table->padding_id); /* no branch */
 }
 
 TBE_INLINE tbe_id_kind tbe_classify_id(const tbe_table_desc *table, int64_t id) {

@@ -26,21 +26,12 @@ TBE_INLINE block_view view_block(const forward_pass *pass, const tbe_block *bloc
     return (block_view){*pass->lookup, *block, *block->table, pass->weights};
 }
 
-/* Makes a term of every id in [begin, end), or gives up at the first that is not used. */
-TBE_INLINE bool gather_all(const block_view *view, int64_t begin, int64_t end, const char **rows,
-                           float *factors) {
-#pragma GCC unroll 4
-    for (int64_t position = begin; position < end; position++) {
-        const int64_t id = tbe_index_at(view->lookup.ids, position);
-        if (tbe_classify_id(&view->table, id) != TBE_ID_USED) {
-            return false;
-        }
-        rows[position - begin] = view->weights + tbe_row_byte(&view->table, id);
-    }
-    for (int64_t position = begin; position < end; position++) {
-        factors[position - begin] = tbe_sample_weight(&view->lookup, position);
-    }
-    return true;
+/* Makes a term of every id in [begin, end), and says whether all are used. */
+static bool gather_all(const forward_pass *pass, const tbe_block *block, int64_t begin, int64_t end,
+                       const char **rows, float *factors) {
+    const tbe_locate_job job = {pass->lookup, block->table, pass->weights, begin,
+                                end,          rows,         factors};
+    return pass->summation.kernels->locate_rows(&job);
 }
 
 TBE_INLINE tbe_tally gather_used(const block_view *view, int64_t begin, int64_t end,
@@ -63,7 +54,7 @@ static tbe_tally gather_chunk(const void *source, int64_t block_index, int64_t b
     const forward_pass *pass = source;
     const tbe_block block = tbe_block_at(pass->lookup, block_index);
     const block_view view = view_block(pass, &block);
-    if (gather_all(&view, begin, end, rows, factors)) {
+    if (gather_all(pass, &block, begin, end, rows, factors)) {
         return (tbe_tally){(int32_t)(end - begin), 0};
     }
     return gather_used(&view, begin, end, rows, factors);
@@ -95,7 +86,7 @@ static int64_t queue_short_bags(const forward_pass *pass, const tbe_block *block
                                 tbe_bag_divisor(view.block.pooling, next - end)};
         end = next;
     }
-    if (gather_all(&view, begin, end, list->rows + list->num_terms,
+    if (gather_all(pass, block, begin, end, list->rows + list->num_terms,
                    list->weights + list->num_terms)) {
         list->num_terms += (int32_t)(end - begin);
         list->num_sums += (int32_t)count;

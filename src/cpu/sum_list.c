@@ -29,9 +29,9 @@ void tbe_list_set_width(tbe_sum_list *list, int64_t width) {
 
 /* A kernel prefetches some terms ahead of its work, and so never the first ones. */
 static void prefetch_first_rows(const tbe_sum_list *list) {
-    const int64_t bytes =
-        tbe_min(list->runs[0].width * tbe_dtype_bytes(list->format.source), PRIMED_ROW_BYTES);
-    const int64_t terms = tbe_min(list->num_terms, tbe_prefetch_distance(list->format.source));
+    const int64_t row_bytes = list->runs[0].width * tbe_dtype_bytes(list->format.source);
+    const int64_t bytes = tbe_min(row_bytes, PRIMED_ROW_BYTES);
+    const int64_t terms = tbe_min(list->num_terms, tbe_prefetch_distance(row_bytes));
     for (int32_t term = 0; term < terms; term++) {
         for (int64_t byte = 0; byte < bytes; byte += TBE_CACHE_LINE) {
             __builtin_prefetch(list->rows[term] + byte);

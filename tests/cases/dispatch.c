@@ -13,10 +13,20 @@ static bool has_avx2(void) {
 #endif
 }
 
+static bool has_avx512(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+#else
+    return false;
+#endif
+}
+
 static void fastest_back_end_is_the_default(void) {
     const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
     EXPECT(unsetenv("TBE_ISA") == 0);
-    EXPECT(strcmp(tbe_backend_name(open_layout(&p)), has_avx2() ? "avx2" : "portable") == 0);
+    const char *narrower = has_avx2() ? "avx2" : "portable";
+    EXPECT(strcmp(tbe_backend_name(open_layout(&p)), has_avx512() ? "avx512" : narrower) == 0);
 }
 
 static void environment_forces_a_back_end(void) {
@@ -29,6 +39,12 @@ static void environment_forces_a_back_end(void) {
         EXPECT(strcmp(tbe_backend_name(open_layout(&p)), "avx2") == 0);
     } else {
         EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_UNSUPPORTED, "lacks AVX2");
+    }
+    EXPECT(setenv("TBE_ISA", "avx512", 1) == 0);
+    if (has_avx512()) {
+        EXPECT(strcmp(tbe_backend_name(open_layout(&p)), "avx512") == 0);
+    } else {
+        EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_UNSUPPORTED, "lacks AVX-512");
     }
     EXPECT(setenv("TBE_ISA", "sse9", 1) == 0);
     EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_INVALID_ARGUMENT, "TBE_ISA is \"sse9\"");

@@ -3,7 +3,7 @@
 
 /* Every tile shape, as the only tile and as the last, between every pair of types. */
 static void case_20_widths(void) {
-    for (int64_t width = 1; width <= 130; width++) {
+    for (int64_t width = 1; width <= 258; width += width < 130 || width % 16 < 2 ? 1 : 7) {
         FOR_EACH_DTYPE (dtype) {
             FOR_EACH_DTYPE (output) {
                 const problem p = {.dtype = dtype,

@@ -89,7 +89,7 @@ def test_info_on_a_file(tbe):
 def test_info_on_the_machine(tbe):
     info = tbe("--json", "info")
     available = {backend["name"]: backend["available"] for backend in info["backends"]}
-    assert list(available) == ["portable", "avx2", "cuda"]
+    assert list(available) == ["portable", "avx2", "avx512", "cuda"]
     assert info["cpu_backend"] == Tables([(1, 1)]).backend
     assert available["portable"] and available[info["cpu_backend"]]
     assert "portable  yes" in tbe("info")

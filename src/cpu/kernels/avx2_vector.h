@@ -9,6 +9,10 @@
 #include "core/formats.h"
 
 enum { LANES = 8 };
+typedef __m256 floats;
+
+TBE_INLINE floats broadcast(float value) { return _mm256_set1_ps(value); }
+TBE_INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 
 TBE_INLINE __m256 widen(__m128i halves, tbe_dtype dtype) {
     if (dtype == TBE_FP16) {

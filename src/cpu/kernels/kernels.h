@@ -1,6 +1,6 @@
 /* The contract between the CPU back end and its kernels, one set per instruction set.
  *
- * Kernels do all the arithmetic and know nothing of tables, ids or threads: they get addresses.
+ * Kernels do all the arithmetic, and know nothing of threads. All but locate_rows get addresses.
  * They take any alignment, touch no byte outside a row, run in the default floating-point mode,
  * and give the same bits as the portable set. */
 #ifndef TBE_CPU_KERNELS_KERNELS_H
@@ -15,10 +15,22 @@ enum { TBE_LOOKAHEAD = 32 };
 
 enum { TBE_CACHE_LINE = 64 };
 
-/* How many terms ahead to prefetch. More FP32 rows than this evict each other before their use. */
-TBE_INLINE int64_t tbe_prefetch_distance(tbe_dtype source) {
-    return source == TBE_FP32 ? TBE_LOOKAHEAD / 2 : TBE_LOOKAHEAD;
+/* How many terms ahead to prefetch. More long rows than this evict each other before their use. */
+TBE_INLINE int64_t tbe_prefetch_distance(int64_t row_bytes) {
+    return row_bytes > 2 * TBE_CACHE_LINE ? TBE_LOOKAHEAD / 2 : TBE_LOOKAHEAD;
 }
+
+/* Writes a row's address and a weight for each position in [begin, end). They are of use only if
+ * every id is used, which is the result. */
+typedef struct tbe_locate_job {
+    const tbe_lookup *lookup;
+    const tbe_table_desc *table;
+    const char *tables;
+    int64_t begin;
+    int64_t end;
+    const char **rows;
+    float *weights;
+} tbe_locate_job;
 
 typedef struct tbe_sum_format {
     tbe_dtype source;
@@ -89,6 +101,7 @@ typedef struct tbe_update_job {
 } tbe_update_job;
 
 typedef struct tbe_kernels {
+    bool (*locate_rows)(const tbe_locate_job *job);
     void (*sum_rows)(const tbe_sum_job *job);
     void (*scatter_rows)(const tbe_scatter_job *job);
     void (*dot_rows)(const tbe_dot_job *job);
@@ -97,7 +110,9 @@ typedef struct tbe_kernels {
 
 extern const tbe_kernels tbe_portable_kernels;
 extern const tbe_kernels tbe_avx2_kernels;
+extern const tbe_kernels tbe_avx512_kernels;
 
+void tbe_avx2_dot_rows(const tbe_dot_job *job);
 void tbe_avx2_update_rows(const tbe_update_job *job);
 
 #endif

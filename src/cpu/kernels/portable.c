@@ -3,6 +3,7 @@
 
 #include "core/formats.h"
 #include "cpu/kernels/kernels.h"
+#include "cpu/kernels/locate_rows.h"
 
 enum { TILE_COLUMNS = 128, PREFETCH_TERMS = 8 };
 
@@ -132,4 +133,5 @@ static void dot_rows(const tbe_dot_job *job) {
 
 #include "cpu/kernels/update_rows.h"
 
-const tbe_kernels tbe_portable_kernels = {sum_rows, scatter_rows, dot_rows, update_rows};
+const tbe_kernels tbe_portable_kernels = {locate_rows, sum_rows, scatter_rows, dot_rows,
+                                          update_rows};

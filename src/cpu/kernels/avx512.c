@@ -1,0 +1,17 @@
+/* The AVX-512 kernels. Converting and adding bound a sum of cached rows, and these take half the
+ * instructions for it. The other kernels are AVX2's. */
+#include "cpu/kernels/avx512_vector.h"
+#include "cpu/kernels/locate_rows.h"
+#include "cpu/kernels/vector_sums.h"
+
+/* A masked move of a short row reaches into the next cache line, and pays for it. */
+static void sum_rows_by_width(const tbe_sum_job *job) {
+    (job->width <= LANES / 2 ? tbe_avx2_kernels.sum_rows : sum_rows)(job);
+}
+
+static void scatter_rows_by_width(const tbe_scatter_job *job) {
+    (job->width % LANES ? tbe_avx2_kernels.scatter_rows : scatter_rows)(job);
+}
+
+const tbe_kernels tbe_avx512_kernels = {locate_rows, sum_rows_by_width, scatter_rows_by_width,
+                                        tbe_avx2_dot_rows, tbe_avx2_update_rows};

@@ -1,0 +1,75 @@
+/* Sixteen columns of any element type, to and from an FP32 register. Only these functions know the
+ * formats. The partial forms move 1 to 15 columns and touch no byte beyond them. */
+#ifndef TBE_CPU_KERNELS_AVX512_VECTOR_H
+#define TBE_CPU_KERNELS_AVX512_VECTOR_H
+
+#include <immintrin.h>
+#include <math.h>
+
+#include "core/formats.h"
+
+enum { LANES = 16 };
+typedef __m512 floats;
+
+TBE_INLINE floats broadcast(float value) { return _mm512_set1_ps(value); }
+TBE_INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+TBE_INLINE floats widen(__m256i halves, tbe_dtype dtype) {
+    if (dtype == TBE_FP16) {
+        return _mm512_cvtph_ps(halves);
+    }
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+}
+
+/* Not with the BF16 extension, which flushes subnormals. */
+TBE_INLINE __m256i narrow(floats values, tbe_dtype dtype) {
+    if (dtype == TBE_FP16) {
+        return _mm512_maskz_cvtps_ph(UINT16_MAX, values, _MM_FROUND_TO_NEAREST_INT);
+    }
+    /* A NaN becomes the canonical one first, since rounding could carry its payload away. */
+    const __mmask16 is_nan = _mm512_cmpunord_ps_mask(values, values);
+    const __m512i bits = _mm512_castps_si512(_mm512_mask_mov_ps(values, is_nan, broadcast(NAN)));
+    const __m512i is_odd = _mm512_and_si512(_mm512_srli_epi32(bits, 16), _mm512_set1_epi32(1));
+    const __m512i bias = _mm512_add_epi32(is_odd, _mm512_set1_epi32(0x7fff));
+    return _mm512_cvtepi32_epi16(_mm512_srli_epi32(_mm512_add_epi32(bits, bias), 16));
+}
+
+TBE_INLINE floats load_vector(const char *at, tbe_dtype dtype) {
+    return dtype == TBE_FP32 ? _mm512_loadu_ps(at)
+                             : widen(_mm256_loadu_si256((const __m256i_u *)at), dtype);
+}
+
+TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values) {
+    if (dtype == TBE_FP32) {
+        _mm512_storeu_ps(at, values);
+    } else {
+        _mm256_storeu_si256((__m256i_u *)at, narrow(values, dtype));
+    }
+}
+
+/* A non-temporal store, to an address aligned to its size. */
+TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, floats values) {
+    if (dtype == TBE_FP32) {
+        _mm512_stream_ps((float *)at, values);
+    } else {
+        _mm256_stream_si256((__m256i *)at, narrow(values, dtype));
+    }
+}
+
+TBE_INLINE __mmask16 first_lanes(int count) { return (__mmask16)((1U << count) - 1); }
+
+/* The missing columns read as +0. */
+TBE_INLINE floats load_partial(const char *at, tbe_dtype dtype, int count) {
+    return dtype == TBE_FP32 ? _mm512_maskz_loadu_ps(first_lanes(count), at)
+                             : widen(_mm256_maskz_loadu_epi16(first_lanes(count), at), dtype);
+}
+
+TBE_INLINE void store_partial(char *at, tbe_dtype dtype, int count, floats values) {
+    if (dtype == TBE_FP32) {
+        _mm512_mask_storeu_ps(at, first_lanes(count), values);
+    } else {
+        _mm256_mask_storeu_epi16(at, first_lanes(count), narrow(values, dtype));
+    }
+}
+
+#endif

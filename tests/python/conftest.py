@@ -9,7 +9,7 @@ import torch
 
 import densetbe.torch
 from densetbe._library import library
-from densetbe.torch import _devices
+from densetbe.torch import _devices, _direct
 
 # Compiled graphs are cached by their nodes, and would hide a change to the operators' autograd.
 torch.compiler.config.force_disable_caches = True
@@ -34,6 +34,7 @@ def emulate_a_gpu():
     _devices.torch = types.SimpleNamespace(**vars(torch) | {"cuda": cuda})
     torch.Tensor.pin_memory = torch.Tensor.clone
     _devices._runners[torch.device("cpu")] = _devices.Gpu(torch.device("cpu"))
+    _direct.forward = lambda *_: None
 
 
 def pytest_configure(config):

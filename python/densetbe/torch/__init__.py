@@ -17,6 +17,7 @@ from . import optim
 from ._devices import check_faults
 from ._enums import PoolingMode, SparseType
 from ._module import DenseTableBatchedEmbeddingBagsCodegen
+from ._recycling import release_memory
 from ._torchrec import use_in_torchrec
 
 DenseTBE = DenseTableBatchedEmbeddingBagsCodegen
@@ -28,6 +29,7 @@ __all__ = [
     "SparseType",
     "check_faults",
     "optim",
+    "release_memory",
     "use_in_torchrec",
 ]
 

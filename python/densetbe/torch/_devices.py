@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import math
 import threading
+from collections.abc import Sequence
 from ctypes import addressof, byref
 from typing import Any
 
@@ -13,10 +15,11 @@ from .. import _library as c
 from .._layout import Layout
 from .._library import check, library, load
 from .._spec import Spec
+from . import _recycling
 
 DTYPES = {torch.float32: c.FP32, torch.float16: c.FP16, torch.bfloat16: c.BF16}
 
-_HUGE_PAGE_BYTES = 2**21
+native = load("libtbe_torch.so")
 
 read_spec = functools.lru_cache(maxsize=256)(Spec.from_text)
 
@@ -25,7 +28,7 @@ def buffer_of(tensor: torch.Tensor) -> c.Buffer:
     return c.Buffer(tensor.data_ptr(), tensor.nbytes)
 
 
-def _address(function: Any) -> int | None:
+def address_of(function: Any) -> int | None:
     return ctypes.cast(function, ctypes.c_void_p).value
 
 
@@ -34,9 +37,9 @@ class Cpu:
 
     def __init__(self) -> None:
         self._threads = {
-            "parallel_for": _address(load("libtbe_torch_threads.so").tbe_run_on_torch_threads),
+            "parallel_for": address_of(native.tbe_run_on_torch_threads),
             # A search through the extension's dependencies finds the libtorch that is in use.
-            "parallel_for_user": _address(ctypes.CDLL(torch._C.__file__).torch_parallel_for),
+            "parallel_for_user": address_of(ctypes.CDLL(torch._C.__file__).torch_parallel_for),
         }
         self._skipped_ids = 0
         self._lock = threading.Lock()
@@ -48,16 +51,34 @@ class Cpu:
 
     def zeros(self, layout: Layout, dtype: torch.dtype, count: int) -> torch.Tensor:
         """The library's pages are huge, and clear on use."""
-        if count * dtype.itemsize < _HUGE_PAGE_BYTES:
+        if count * dtype.itemsize < _recycling.MIN_BYTES:
             return torch.zeros(count, dtype=dtype, device="cpu")
         return torch.frombuffer(layout.allocate(count * dtype.itemsize), dtype=dtype)
+
+    def empty(self, layout: Layout, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
+        if math.prod(shape) * dtype.itemsize < _recycling.MIN_BYTES:
+            return torch.empty(shape, dtype=dtype, device="cpu")
+        return _recycling.take(layout, shape, dtype)[0]
+
+    def zero_gradient(self, layout: Layout, dtype: torch.dtype) -> torch.Tensor:
+        """A used one is cleared whole: an all-reduce or an edit may have written to any row."""
+        count = layout.spec.table_starts[-1]
+        if count * dtype.itemsize < _recycling.MIN_BYTES:
+            return self.zeros(layout, dtype, count)
+        gradient, is_new = _recycling.take(layout, (count,), dtype)
+        if not is_new:
+            gradient.zero_()
+        return gradient
+
+    def context(self, skips: bool = False, report: int | None = None) -> Any:
+        threads = min(torch.get_num_threads(), c.MAX_THREADS)
+        return c.Context(skips, report, num_threads=threads, **self._threads)
 
     def run(
         self, function: Any, arguments: tuple[Any, ...], skips: bool, workspace: c.Buffer | None
     ) -> None:
         report = c.Report()
-        threads = min(torch.get_num_threads(), c.MAX_THREADS)
-        context = c.Context(skips, addressof(report), num_threads=threads, **self._threads)
+        context = self.context(skips, addressof(report))
         if workspace is not None:
             context.workspace = workspace
         check(function(*arguments, byref(context)))
@@ -104,6 +125,12 @@ class Gpu:
 
     def zeros(self, layout: Layout, dtype: torch.dtype, count: int) -> torch.Tensor:
         return torch.zeros(count, dtype=dtype, device=self._device)
+
+    def empty(self, layout: Layout, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device=self._device)
+
+    def zero_gradient(self, layout: Layout, dtype: torch.dtype) -> torch.Tensor:
+        return self.zeros(layout, dtype, layout.spec.table_starts[-1])
 
     def run(
         self, function: Any, arguments: tuple[Any, ...], skips: bool, workspace: c.Buffer | None
@@ -166,7 +193,8 @@ def _read_record(layout: Layout, record: c.Buffer, raises: bool) -> int:
     return int(report.skipped_ids)
 
 
-_runners: dict[torch.device, Cpu | Gpu] = {torch.device("cpu"): Cpu()}
+cpu = Cpu()
+_runners: dict[torch.device, Cpu | Gpu] = {torch.device("cpu"): cpu}
 _runners_lock = threading.Lock()
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .._batch import flatten_batch_sizes
 from .._files import Path
 from .._spec import Spec, read_table_names, skips_bad_ids
-from . import _files, _loading, _ops
+from . import _direct, _files, _loading, _ops
 from ._ddp import watch_for_ddp
 from ._devices import DTYPES, Cpu, read_spec, runner_for
 from ._embedding_bags import Bags, read_bags
@@ -171,6 +171,19 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         the order rank, feature, sample. A zero in feature_requires_grad zeroes the gradient of
         that feature's per-sample weights.
         """
+        weights: Tensor = self.weights
+        output_dtype = DTYPE_OF_NUMBER[self.output_dtype]
+        if not (
+            torch.compiler.is_compiling()
+            or self._skips_bad_ids
+            or feature_requires_grad is not None
+            or batch_size_per_feature_per_rank is not None
+        ):
+            pooled = _direct.forward(
+                weights, indices, offsets, per_sample_weights, self._spec_text, output_dtype
+            )
+            if pooled is not None:
+                return pooled
         _check_tensors(indices, offsets, per_sample_weights, feature_requires_grad)
         num_features = len(self.feature_table_map)
         sizes = None
@@ -182,16 +195,15 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
         collects = (
             self._is_sparse
-            and type(self.weights) is nn.Parameter
+            and type(weights) is nn.Parameter
             and torch.is_grad_enabled()
-            and self.weights.requires_grad
+            and weights.requires_grad
         )
+        carrier = None
         if collects:
-            weights, carrier = self.weights.detach(), None
+            weights = weights.detach()
         elif self._has_fp32_gradient:
-            weights, carrier = self._route_gradient()
-        else:
-            weights, carrier = self.weights, None
+            weights, carrier = self._route_gradient(weights)
         output: Tensor = _ops.lookup(
             weights,
             indices,
@@ -200,7 +212,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             sizes,
             self._spec_text,
             self._skips_bad_ids,
-            DTYPE_OF_NUMBER[self.output_dtype],
+            output_dtype,
             feature_requires_grad,
             carrier,
             # A plain tensor is one that functional_call was given, with a grad_dtype of its own.
@@ -214,9 +226,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             )
         return output
 
-    def _route_gradient(self) -> tuple[Tensor, Tensor | None]:
+    def _route_gradient(self, weights: Tensor) -> tuple[Tensor, Tensor | None]:
         """The weights to look up in, and the carrier of their FP32 gradient if it needs one."""
-        weights = self.weights
         is_own = isinstance(weights, nn.Parameter)  # and not passed by torch.func, or traced by fx
         if not (is_own and torch.is_grad_enabled() and weights.requires_grad):
             return weights, None

@@ -76,7 +76,7 @@ def forward(
     shape = output_shape(layout.spec, indices, offsets, batch_sizes)
     batch = _batch(layout.spec, indices, offsets, sample_weights, batch_sizes)
     weights = _whole_tables(layout.spec, weights)
-    output = weights.new_empty(shape, dtype=output_dtype)
+    output = runner.empty(layout, output_dtype, shape)
     matrix = c.Matrix(DTYPES[output_dtype], output.data_ptr(), output.nbytes)
     arguments = layout.handle, buffer_of(weights), byref(batch), byref(matrix)
     runner.run(library.tbe_forward, arguments, skip_bad_ids, None)
@@ -100,9 +100,9 @@ def _run_backward(
         DTYPES[upstream.dtype], upstream.data_ptr(), span * upstream.itemsize, row_stride
     )
     size = layout.workspace_bytes(batch.num_ids, batch.num_offsets - 1)
-    workspace = upstream.new_empty(size, dtype=torch.uint8)
-    arguments = layout.handle, tables, byref(batch), byref(matrix), byref(wanted)
     runner = runner_for(upstream.device)
+    workspace = runner.empty(layout, torch.uint8, (size,))
+    arguments = layout.handle, tables, byref(batch), byref(matrix), byref(wanted)
     runner.run(library.tbe_backward, arguments, skip_bad_ids, buffer_of(workspace))
 
 
@@ -153,7 +153,7 @@ def backward(
     if grad_dtype is None:
         of_tables = upstream.new_empty(0, dtype=weights_dtype)
     else:
-        of_tables = runner.zeros(layout, grad_dtype, layout.spec.table_starts[-1])
+        of_tables = runner.zero_gradient(layout, grad_dtype)
         wanted.dtype, wanted.tables = DTYPES[grad_dtype], buffer_of(of_tables)
     of_scales = upstream.new_zeros(0 if weights is None else len(indices), dtype=torch.float32)
     tables = c.Buffer()

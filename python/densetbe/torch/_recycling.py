@@ -1,0 +1,80 @@
+"""Large CPU tensors on huge pages that are used again. Faulting pages in costs more than a pass.
+
+A block is lent through a memoryview that the tensor's storage alone holds, so it comes back only
+when no tensor, view or array refers to it. It may come back on any thread and inside the garbage
+collector, so there is no lock: each step on the dictionaries is atomic.
+"""
+
+import math
+import weakref
+from collections.abc import Sequence
+
+import torch
+
+from .._layout import Layout, Memory
+
+MIN_BYTES = 2**21
+
+# A block has room for a later batch that is an eighth larger. Untouched pages cost nothing.
+_HEADROOM = 8
+
+# By the block's id. The longest idle comes first.
+_idle: dict[int, Memory] = {}
+_lent: dict[int, Memory] = {}
+_most_lent = 0
+
+
+def _total(blocks: dict[int, Memory]) -> int:
+    return sum(map(len, blocks.copy().values()))
+
+
+def _claim(size: int) -> "Memory | None":
+    fitting = (block for block in _idle.copy().values() if size <= len(block) <= 2 * size)
+    for block in sorted(fitting, key=len):
+        if _idle.pop(id(block), None) is not None:
+            return block
+    return None
+
+
+def _make_room(size: int) -> None:
+    """Keeps all blocks within a quarter above the most that were ever lent at once."""
+    global _most_lent
+    lent = _total(_lent) + size
+    _most_lent = max(_most_lent, lent)
+    for key in _idle.copy():
+        if lent + _total(_idle) > _most_lent + _most_lent // 4:
+            _idle.pop(key, None)
+
+
+def _take_back(block: Memory) -> None:
+    if _lent.pop(id(block), None) is not None:
+        _idle[id(block)] = block
+
+
+def take(layout: Layout, shape: Sequence[int], dtype: torch.dtype) -> tuple[torch.Tensor, bool]:
+    """A tensor of at least MIN_BYTES, and whether it is new and so holds zeros."""
+    count = math.prod(shape)
+    size = count * dtype.itemsize
+    block = _claim(size)
+    is_new = block is None
+    if block is None:
+        _make_room(size + size // _HEADROOM)
+        block = layout.allocate(size + size // _HEADROOM)
+    _lent[id(block)] = block
+    lease = memoryview(block)
+    weakref.finalize(lease, _take_back, block).atexit = False
+    # Not a view, which autograd would not let the caller edit in place.
+    return torch.frombuffer(lease, dtype=dtype, count=count).resize_(shape), is_new
+
+
+def release_memory() -> int:
+    """Frees the CPU memory that is kept for later gradients and outputs, and returns its bytes.
+
+    Tensors in use are untouched, and their memory is freed with them.
+    """
+    global _most_lent
+    _most_lent = 0
+    _lent.clear()
+    size = _total(_idle)
+    _idle.clear()
+    return size

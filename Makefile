@@ -10,6 +10,7 @@
 #   make test-fuzz    the file loader under libFuzzer, briefly; make fuzz, for FUZZ_SECONDS
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
+#   make bench-peers  the module beside FBGEMM and embedding_bag, on the CPU
 #   make bench-training   time and memory of each way to train; bench-optimizers, against torch.optim
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
@@ -31,7 +32,7 @@ setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
+.PHONY: all demo bench bench-peers bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
 .PHONY: test test-c test-python test-docs test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
@@ -46,9 +47,9 @@ TESTING = -DTBE_BUILD_TESTS=ON -DTBE_EMULATOR=$(CUDA) -DTBE_WERROR=$(if $(CI),ON
 # Sanitizers see the kernels through the emulator, so these builds need no nvcc.
 SANITIZED = $(TESTING) -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SANITIZE=
 # What they leave to FULL=1. On AVX2, verify() already sends each problem of the two longest suites
-# through the portable kernels too. The suites in UNTHREADED start no thread.
+# through the portable kernels too. The suites in UNTHREADED start no thread, or none that AVX2's do not.
 REPEATED = $(shell grep -qsw avx2 /proc/cpuinfo && echo '|^portable.(thresholds|random_shapes)')
-UNTHREADED = |^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
+UNTHREADED = |^avx512|^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
 
 all:
 	@$(setup)
@@ -59,6 +60,11 @@ demo: all
 
 bench: all
 	@build/release/bench/speed $(ARGS)
+
+# It needs 20 GB of memory.
+bench-peers: all
+	@scripts/setup peers
+	@PYTHONPATH=build/release/package build/tools/peers/bin/python -B bench/pytorch/peers.py build/release/bench/speed $(ARGS)
 
 bench-training: all
 	@build/release/bench/training $(or $(ARGS),--shape uniform$(comma)dcn --rounds 9)
@@ -145,7 +151,7 @@ test-clang:
 test-aarch64:
 	@scripts/setup build aarch64
 	@$(call build,aarch64,$(TESTING) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF -DTBE_FILES=OFF)
-	@$(call run_tests,aarch64,-E 'slow|^avx2|^gpu')
+	@$(call run_tests,aarch64,-E 'slow|^avx|^gpu')
 
 .PHONY: fuzz-build
 fuzz-build:

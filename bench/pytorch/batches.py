@@ -1,6 +1,7 @@
 """The benchmark's shapes, as `speed --describe` prints them, and batches drawn for them."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -37,20 +38,18 @@ def read_shapes(text: str) -> dict[str, list[Table]]:
     return shapes
 
 
-def draw(table: Table, count: int, device: str) -> list[Bags]:
+def draw(table: Table, device: str) -> Iterator[Bags]:
     """Rank r has a probability in proportion to r^-alpha, and ranks are scattered over the rows."""
     ranks = torch.arange(1, table.rows + 1, dtype=torch.float64, device=device)
     cumulative = ranks.pow(-table.alpha).cumsum(0)
     rows = torch.randperm(table.rows, device=device)
-    batches = []
-    for _ in range(count):
+    while True:
         lengths = torch.full((table.batch,), float(table.length))
         lengths = torch.poisson(lengths) if table.poisson else lengths
         offsets = torch.cat([torch.zeros(1, dtype=torch.int64), lengths.long().cumsum(0)])
         points = torch.rand(int(offsets[-1]), dtype=torch.float64, device=device) * cumulative[-1]
         ids = rows[torch.searchsorted(cumulative, points)].cpu()
-        batches.append(Bags(ids, offsets, torch.rand(len(ids)).half() if table.weighted else None))
-    return batches
+        yield Bags(ids, offsets, torch.rand(len(ids)).half() if table.weighted else None)
 
 
 def join(parts: list[Bags], first_rows: list[int]) -> Bags:

@@ -122,7 +122,7 @@ def compare(shape: list[Table], rounds: int, device: str) -> dict[str, float]:
     trains = not shape[0].forward_only
     weights = [torch.randn(t.rows, t.width, dtype=torch.float16, device=device) for t in shape]
     upstream = [torch.randn(t.batch, t.width, dtype=torch.float16, device=device) for t in shape]
-    by_table = [draw(table, rounds + 1, device) for table in shape]
+    by_table = [list(itertools.islice(draw(table, device), rounds + 1)) for table in shape]
     batches = [list(parts) for parts in zip(*by_table, strict=True)]
     ours = Ours(weights, torch.cat(upstream, dim=1), batches, trains)
     peers = {"per_table": Peer(weights, upstream, batches, trains)}

@@ -15,7 +15,10 @@ add_library(tbe_objects OBJECT
   cpu/backends.c
   cpu/backward.c
   cpu/faults.c
-  cpu/forward.c
+  cpu/forward/direct.c
+  cpu/forward/forward.c
+  cpu/forward/listed.c
+  cpu/forward/small_blocks.c
   cpu/grouping.c
   cpu/initialise.c
   cpu/kernels/portable.c

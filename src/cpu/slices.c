@@ -24,15 +24,15 @@ typedef struct batch_point {
 } batch_point;
 
 /* The first bag and the first id that begin at or after a unit. */
-static batch_point locate(const tbe_lookup *lookup, const tbe_block *block, int64_t unit) {
-    if (unit == 0 || unit == INT64_MAX) {
-        const int64_t bag = unit == 0 ? block->first_bag : block->end_bag;
-        return (batch_point){bag, tbe_bag_start(lookup, bag)};
-    }
+static batch_point search(const tbe_lookup *lookup, const tbe_block *block, int64_t unit) {
     int64_t before = block->first_bag;
     int64_t after = block->end_bag;
-    while (after - before > 1) {
-        const int64_t middle = before + (after - before) / 2;
+    /* Each probe may miss the cache. Where all bags have one length, the first two settle it. */
+    const int64_t guess =
+        before + (unit - 1) / (units_before(lookup, block, after) / (after - before));
+    for (int64_t probes = 0; after - before > 1; probes++) {
+        const int64_t middle = probes < 2 ? tbe_max(before + 1, tbe_min(guess + probes, after - 1))
+                                          : before + (after - before) / 2;
         if (units_before(lookup, block, middle) < unit) {
             before = middle;
         } else {
@@ -43,23 +43,31 @@ static batch_point locate(const tbe_lookup *lookup, const tbe_block *block, int6
     return (batch_point){after, tbe_bag_start(lookup, before) + ids_passed};
 }
 
+TBE_INLINE batch_point locate(const tbe_lookup *lookup, const tbe_block *block, int64_t unit) {
+    if (unit == 0 || unit == INT64_MAX) {
+        const int64_t bag = unit == 0 ? block->first_bag : block->end_bag;
+        return (batch_point){bag, tbe_bag_start(lookup, bag)};
+    }
+    return search(lookup, block, unit);
+}
+
 bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task, int64_t index,
                     tbe_slice *slice) {
     tbe_span span;
     if (!tbe_task_span(plan, task, index, &span)) {
         return false;
     }
-    const tbe_block block = tbe_block_at(lookup, span.segment);
-    const batch_point from = locate(lookup, &block, span.begin);
-    const batch_point to = locate(lookup, &block, span.end);
+    /* Field by field: copying a struct that was just written stalls, and shows at a batch of 1. */
+    slice->block = tbe_block_at(lookup, span.segment);
+    const batch_point from = locate(lookup, &slice->block, span.begin);
+    const batch_point to = locate(lookup, &slice->block, span.end);
     const bool begins_inside_bag = from.position < tbe_bag_start(lookup, from.bag);
-    *slice = (tbe_slice){.block_index = span.segment,
-                         .block = block,
-                         .first_bag = from.bag,
-                         .end_bag = to.bag,
-                         .first_position = from.position,
-                         .end_position = to.position,
-                         .first_position_bag = from.bag - begins_inside_bag};
+    slice->block_index = span.segment;
+    slice->first_bag = from.bag;
+    slice->end_bag = to.bag;
+    slice->first_position = from.position;
+    slice->end_position = to.position;
+    slice->first_position_bag = from.bag - begins_inside_bag;
     return true;
 }
 

@@ -39,7 +39,7 @@ static void count_part(void *arg, int64_t part) {
     memset(counts, 0, (size_t)pass.buckets * sizeof *counts);
     const int64_t end = tbe_piece_start(pass.count, pass.parts, part + 1);
     for (int64_t i = tbe_piece_start(pass.count, pass.parts, part); i < end; i++) {
-        __builtin_prefetch(pass.from + i + READ_AHEAD_ENTRIES);
+        tbe_prefetch(pass.from + i + READ_AHEAD_ENTRIES);
         counts[bucket_of(&pass, &pass.from[i])]++;
     }
 }
@@ -62,7 +62,7 @@ static void scatter_part(void *arg, int64_t part) {
     const int64_t end = tbe_piece_start(pass.count, pass.parts, part + 1);
     for (int64_t i = tbe_piece_start(pass.count, pass.parts, part); i < end; i++) {
         tbe_entry *to = pass.to + next[bucket_of(&pass, &pass.from[i])]++;
-        __builtin_prefetch(to + ENTRIES_PER_LINE); /* more streams than the hardware follows */
+        tbe_prefetch(to + ENTRIES_PER_LINE); /* more streams than the hardware follows */
         *to = pass.from[i];
     }
 }

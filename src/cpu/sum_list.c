@@ -33,9 +33,7 @@ static void prefetch_first_rows(const tbe_sum_list *list) {
     const int64_t bytes = tbe_min(row_bytes, PRIMED_ROW_BYTES);
     const int64_t terms = tbe_min(list->num_terms, tbe_prefetch_distance(row_bytes));
     for (int32_t term = 0; term < terms; term++) {
-        for (int64_t byte = 0; byte < bytes; byte += TBE_CACHE_LINE) {
-            __builtin_prefetch(list->rows[term] + byte);
-        }
+        tbe_prefetch_bytes(list->rows[term], bytes, false);
     }
 }
 

@@ -1,6 +1,7 @@
 /* The AVX2, FMA and F16C kernels. */
 #include "cpu/kernels/avx2_vector.h"
 #include "cpu/kernels/locate_rows.h"
+#include "cpu/kernels/vector_bags.h"
 #include "cpu/kernels/vector_sums.h"
 
 enum { DOT_VECTORS = TBE_DOT_LANES / LANES };
@@ -73,5 +74,5 @@ void tbe_avx2_dot_rows(const tbe_dot_job *job) {
     }
 }
 
-const tbe_kernels tbe_avx2_kernels = {locate_rows, sum_rows, scatter_rows, tbe_avx2_dot_rows,
-                                      tbe_avx2_update_rows};
+const tbe_kernels tbe_avx2_kernels = {locate_rows,  sum_rows,          sum_bags,
+                                      scatter_rows, tbe_avx2_dot_rows, tbe_avx2_update_rows};

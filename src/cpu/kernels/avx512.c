@@ -2,6 +2,7 @@
  * instructions for it. The other kernels are AVX2's. */
 #include "cpu/kernels/avx512_vector.h"
 #include "cpu/kernels/locate_rows.h"
+#include "cpu/kernels/vector_bags.h"
 #include "cpu/kernels/vector_sums.h"
 
 /* A masked move of a short row reaches into the next cache line, and pays for it. */
@@ -9,9 +10,14 @@ static void sum_rows_by_width(const tbe_sum_job *job) {
     (job->width <= LANES / 2 ? tbe_avx2_kernels.sum_rows : sum_rows)(job);
 }
 
+static int64_t sum_bags_by_width(const tbe_bag_job *job) {
+    return (job->block->table->width < LANES ? tbe_avx2_kernels.sum_bags : sum_bags)(job);
+}
+
 static void scatter_rows_by_width(const tbe_scatter_job *job) {
     (job->width % LANES ? tbe_avx2_kernels.scatter_rows : scatter_rows)(job);
 }
 
-const tbe_kernels tbe_avx512_kernels = {locate_rows, sum_rows_by_width, scatter_rows_by_width,
+const tbe_kernels tbe_avx512_kernels = {locate_rows,       sum_rows_by_width,
+                                        sum_bags_by_width, scatter_rows_by_width,
                                         tbe_avx2_dot_rows, tbe_avx2_update_rows};

@@ -1,23 +1,43 @@
 /* The contract between the CPU back end and its kernels, one set per instruction set.
  *
- * Kernels do all the arithmetic, and know nothing of threads. All but locate_rows get addresses.
+ * Kernels do all the arithmetic, and know nothing of threads. Only locate_rows and sum_bags
+ * see ids; the others get addresses.
  * They take any alignment, touch no byte outside a row, run in the default floating-point mode,
  * and give the same bits as the portable set. */
 #ifndef TBE_CPU_KERNELS_KERNELS_H
 #define TBE_CPU_KERNELS_KERNELS_H
 
+#include <string.h>
+
 #include "core/indexing.h"
 #include "core/update_rule.h"
+#include "cpu/kernels/prefetch.h"
 
 /* To prefetch without a bounds check, a kernel may read this many entries past the last of the
  * arrays marked "padded". Those hold addresses that it must only prefetch. */
 enum { TBE_LOOKAHEAD = 32 };
 
-enum { TBE_CACHE_LINE = 64 };
-
 /* How many terms ahead to prefetch. More long rows than this evict each other before their use. */
 TBE_INLINE int64_t tbe_prefetch_distance(int64_t row_bytes) {
     return row_bytes > 2 * TBE_CACHE_LINE ? TBE_LOOKAHEAD / 2 : TBE_LOOKAHEAD;
+}
+
+/* Where the row of an id would be. Unsigned, as a bad id's product may wrap. */
+TBE_INLINE const char *tbe_unchecked_row(const char *first_row, const tbe_table_desc *table,
+                                         int64_t id) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (const char *)((uintptr_t)first_row + (uintptr_t)id * (uintptr_t)table->row_bytes);
+}
+
+TBE_INLINE void tbe_copy_sample_weights(const tbe_lookup *lookup, int64_t begin, int64_t count,
+                                        float *weights) {
+    if (lookup->sample_weights) {
+        memcpy(weights, lookup->sample_weights + begin, (size_t)count * sizeof *weights);
+    } else {
+        for (int64_t i = 0; i < count; i++) {
+            weights[i] = 1.0F;
+        }
+    }
 }
 
 /* Writes a row's address and a weight for each position in [begin, end). They are of use only if
@@ -62,6 +82,20 @@ typedef struct tbe_sum_job {
     tbe_sum_format format;
 } tbe_sum_job;
 
+/* Pools bags straight from their ids, as sum_rows would, and returns the first that it has not
+ * stored: it stops at a bag of more than TBE_CHUNK_TERMS ids, or with an id that is not a row. The
+ * table has no padding id. */
+typedef struct tbe_bag_job {
+    const tbe_lookup *lookup;
+    const tbe_block *block;
+    const char *first_row;
+    char *first_target;
+    int64_t first_bag;
+    int64_t end_bag;
+    int64_t distance; /* prefetch this many ids ahead; the first so many are the caller's part */
+    tbe_sum_format format;
+} tbe_bag_job;
+
 /* For each i in turn and each column: sums[i][column] = fmaf(weights[i], rows[i][column], itself).
  */
 typedef struct tbe_scatter_job {
@@ -103,6 +137,7 @@ typedef struct tbe_update_job {
 typedef struct tbe_kernels {
     bool (*locate_rows)(const tbe_locate_job *job);
     void (*sum_rows)(const tbe_sum_job *job);
+    int64_t (*sum_bags)(const tbe_bag_job *job); /* a short cut, or NULL */
     void (*scatter_rows)(const tbe_scatter_job *job);
     void (*dot_rows)(const tbe_dot_job *job);
     void (*update_rows)(const tbe_update_job *job);

@@ -66,8 +66,7 @@ static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_t
         sums[i] = format.start;
     }
     for (int32_t term = first_term; term < sum->end_term; term++) {
-        __builtin_prefetch(job->rows[term + PREFETCH_TERMS] +
-                           column * tbe_dtype_bytes(format.source));
+        tbe_prefetch(job->rows[term + PREFETCH_TERMS] + column * tbe_dtype_bytes(format.source));
         load_tile(job->rows[term], column, count, format.source, values);
         add_scaled(sums, job->weights[term], values, count);
     }
@@ -126,12 +125,12 @@ static float dot(const tbe_dot_job *job, const char *row, const char *upstream) 
 
 static void dot_rows(const tbe_dot_job *job) {
     for (int32_t i = 0; i < job->count; i++) {
-        __builtin_prefetch(job->rows[i + PREFETCH_TERMS]);
+        tbe_prefetch(job->rows[i + PREFETCH_TERMS]);
         job->results[i] = dot(job, job->rows[i], job->upstream[i]);
     }
 }
 
 #include "cpu/kernels/update_rows.h"
 
-const tbe_kernels tbe_portable_kernels = {locate_rows, sum_rows, scatter_rows, dot_rows,
-                                          update_rows};
+const tbe_kernels tbe_portable_kernels = {locate_rows,  sum_rows, NULL,
+                                          scatter_rows, dot_rows, update_rows};

@@ -73,11 +73,7 @@ TBE_INLINE void narrow_tile(const tbe_rule *rule, uint32_t element, int64_t coun
 }
 
 TBE_INLINE void prefetch_elements(const void *array, int64_t first, int64_t count, int64_t size) {
-    const char *start = (const char *)array + first * size;
-    for (int64_t byte = 0; byte < count * size; byte += TBE_CACHE_LINE) {
-        __builtin_prefetch(start + byte);
-    }
-    __builtin_prefetch(start + count * size - 1);
+    tbe_prefetch_bytes((const char *)array + first * size, count * size, true);
 }
 
 /* While a tile is worked on, no load leaves the core unless it is asked for ahead. */
@@ -136,7 +132,7 @@ static void update_rows(const tbe_update_job *given) {
             prefetch_tile(&job, row * job.width, (i + TILES_AHEAD) * job.width,
                           tbe_min(job.width, (int64_t)TILES_AHEAD * UPDATE_TILE));
             if (job.rule.algorithm == TBE_ROWWISE_ADAGRAD) {
-                __builtin_prefetch(job.squares + row);
+                tbe_prefetch(job.squares + row);
             }
         }
         update_row(&job, i);

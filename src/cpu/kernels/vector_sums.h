@@ -1,69 +1,17 @@
-/* sum_rows and scatter_rows for vectors of any length. Include an instruction set's *_vector.h
- * first. Each kernel is written once; its dispatcher passes element type and tile shape as
- * constants, so that a tile's accumulators stay in registers. */
+/* sum_rows and scatter_rows, for vectors of any length. */
 #ifndef TBE_CPU_KERNELS_VECTOR_SUMS_H
 #define TBE_CPU_KERNELS_VECTOR_SUMS_H
 
-#include "cpu/kernels/kernels.h"
+#include "cpu/kernels/vector_tiles.h"
 
-/* Eight accumulators cover FMA's latency of 4 on two ports, and leave registers to convert in. */
-enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
-enum { PREFETCH_TERMS = TBE_LOOKAHEAD, PREFETCH_SUMS = 8 };
+enum { PREFETCH_TERMS = TBE_LOOKAHEAD };
 
-/* Without the pragma, GCC keeps an array of accumulators on the stack. */
-#define UNROLLED _Pragma("GCC unroll 8")
-
-/* Up to TILE_COLUMNS columns of a row. `vectors` and `is_ragged` are constants where it is used. */
-typedef struct tile_shape {
-    int vectors;
-    bool is_ragged; /* the last vector holds only `last_columns` */
-    int last_columns;
-} tile_shape;
-
-TBE_INLINE bool is_partial(tile_shape shape, int vector) {
-    return shape.is_ragged && vector == shape.vectors - 1;
-}
-
-TBE_INLINE floats load_from_tile(const char *tile, tile_shape shape, int vector, tbe_dtype dtype) {
-    const char *at = tile + tbe_dtype_bytes(dtype) * LANES * vector;
-    return is_partial(shape, vector) ? load_partial(at, dtype, shape.last_columns)
-                                     : load_vector(at, dtype);
-}
-
-TBE_INLINE int64_t tile_bytes(tile_shape shape, tbe_dtype dtype) {
-    const int64_t missing = shape.is_ragged ? LANES - shape.last_columns : 0;
-    return ((int64_t)shape.vectors * LANES - missing) * tbe_dtype_bytes(dtype);
-}
-
-/* Whether rows like this one can reach into one more cache line than their length suggests. A
- * wrong guess costs only speed. */
-TBE_INLINE bool may_straddle(const char *row, int64_t row_bytes) {
-    const uintptr_t unit = (uintptr_t)tbe_min(row_bytes, TBE_CACHE_LINE);
-    return (((uintptr_t)row | (uintptr_t)row_bytes) & (unit - 1)) != 0;
-}
-
-TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtype, bool straddles) {
-    UNROLLED
-    for (int64_t byte = 0; byte < tbe_dtype_bytes(dtype) * LANES * shape.vectors;
-         byte += TBE_CACHE_LINE) {
-        __builtin_prefetch(tile + byte);
-    }
-    if (straddles) {
-        __builtin_prefetch(tile + tile_bytes(shape, dtype) - 1);
-    }
-}
-
-TBE_INLINE void store_tile(const tbe_sum_format *format, const tbe_sum *sum, int64_t column,
+TBE_INLINE void finish_sum(const tbe_sum_format *format, const tbe_sum *sum, int64_t column,
                            tile_shape shape, tbe_dtype dtype, floats *acc) {
     const int64_t skip = column * tbe_dtype_bytes(dtype);
     char *tile = sum->target + skip;
-    /* Streaming pays only for whole lines: memory has to merge a partial one. */
-    if (!shape.is_ragged && tile_bytes(shape, dtype) % TBE_CACHE_LINE == 0 &&
-        format->bypass_cache && (uintptr_t)tile % TBE_CACHE_LINE == 0) {
-        UNROLLED
-        for (int v = 0; v < shape.vectors; v++) {
-            stream_vector(tile + tbe_dtype_bytes(dtype) * LANES * v, dtype, acc[v]);
-        }
+    if (!shape.is_ragged && format->bypass_cache && is_whole_lines(tile, shape, dtype)) {
+        stream_tile(acc, shape, tile, dtype);
         return;
     }
     prefetch_tile(sum[PREFETCH_SUMS].target + skip, shape, dtype, true);
@@ -73,15 +21,7 @@ TBE_INLINE void store_tile(const tbe_sum_format *format, const tbe_sum *sum, int
             acc[v] = acc[v] + load_from_tile(tile, shape, v, dtype);
         }
     }
-    UNROLLED
-    for (int v = 0; v < shape.vectors; v++) {
-        char *at = tile + tbe_dtype_bytes(dtype) * LANES * v;
-        if (is_partial(shape, v)) {
-            store_partial(at, dtype, shape.last_columns, acc[v]);
-        } else {
-            store_vector(at, dtype, acc[v]);
-        }
-    }
+    store_tile(acc, shape, tile, dtype);
 }
 
 TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t first_term,
@@ -89,38 +29,28 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
     const int64_t skip = column * tbe_dtype_bytes(source);
     const int64_t distance = tbe_prefetch_distance(job->width * tbe_dtype_bytes(source));
     floats acc[TILE_VECTORS];
-    UNROLLED
-    for (int v = 0; v < shape.vectors; v++) {
-        acc[v] = broadcast(job->format.start);
-    }
+    start_tile(acc, shape, job->format.start);
     for (int64_t term = first_term; term < sum->end_term; term++) {
         prefetch_tile(job->rows[term + distance] + skip, shape, source, straddles);
-        const char *tile = job->rows[term] + skip;
-        const floats weight = broadcast(job->weights[term]);
-        UNROLLED
-        for (int v = 0; v < shape.vectors; v++) {
-            acc[v] = multiply_add(weight, load_from_tile(tile, shape, v, source), acc[v]);
-        }
+        add_to_tile(acc, shape, job->weights[term], job->rows[term] + skip, source);
     }
     if (tbe_float_bits(sum->divisor) != tbe_float_bits(1.0F)) {
-        UNROLLED
-        for (int v = 0; v < shape.vectors; v++) {
-            acc[v] = acc[v] / broadcast(sum->divisor);
-        }
+        divide_tile(acc, shape, sum->divisor);
     }
     if (job->format.target == TBE_FP32) {
-        store_tile(&job->format, sum, column, shape, TBE_FP32, acc);
+        finish_sum(&job->format, sum, column, shape, TBE_FP32, acc);
     } else if (job->format.target == TBE_FP16) {
-        store_tile(&job->format, sum, column, shape, TBE_FP16, acc);
+        finish_sum(&job->format, sum, column, shape, TBE_FP16, acc);
     } else {
-        store_tile(&job->format, sum, column, shape, TBE_BF16, acc);
+        finish_sum(&job->format, sum, column, shape, TBE_BF16, acc);
     }
 }
 
 /* One tile of every sum. The job comes by value, or each store would force a reload of it. */
 TBE_INLINE void sum_strip(tbe_sum_job job, int64_t column, tile_shape shape, tbe_dtype source) {
     int64_t first_term = job.first_term;
-    const bool straddles = may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));
+    const bool straddles =
+        tbe_may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));
     for (const tbe_sum *sum = job.sums; sum < job.sums + job.num_sums; sum++) {
         sum_tile(&job, sum, first_term, column, shape, source, straddles);
         first_term = sum->end_term;
@@ -133,7 +63,7 @@ TBE_INLINE void sum_strip_of(const tbe_sum_job *job, int64_t column, int vectors
     if (last_columns == 0) {
         sum_strip(*job, column, (tile_shape){vectors, false, 0}, source);
     } else {
-        sum_strip(*job, column, (tile_shape){vectors, true, last_columns}, source);
+        sum_strip(*job, column, (tile_shape){vectors, true, LANES - last_columns}, source);
     }
 }
 
@@ -178,7 +108,8 @@ TBE_INLINE void sum_rows_as(const tbe_sum_job *shared, tbe_dtype source, last_st
     single.num_sums = 1;
     const int64_t whole = job.width - job.width % TILE_COLUMNS;
     int32_t first_term = job.first_term;
-    const bool straddles = may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));
+    const bool straddles =
+        tbe_may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));
     for (const tbe_sum *sum = job.sums; sum < job.sums + job.num_sums; sum++) {
         for (int64_t column = 0; column < whole; column += TILE_COLUMNS) {
             sum_tile(&job, sum, first_term, column, (tile_shape){TILE_VECTORS, false, 0}, source,
@@ -216,9 +147,7 @@ TBE_INLINE void scatter_rows_as(tbe_scatter_job job, tbe_dtype dtype) {
         float *sum = job.sums[i];
         const int32_t later = i + PREFETCH_TERMS;
         if (later < job.count && job.rows[later] != job.rows[later - 1]) { /* once per bag */
-            for (int64_t byte = 0; byte < row_bytes; byte += TBE_CACHE_LINE) {
-                __builtin_prefetch(job.rows[later] + byte);
-            }
+            tbe_prefetch_bytes(job.rows[later], row_bytes, false);
         }
         UNROLLED
         for (int64_t column = 0; column < whole; column += LANES) {

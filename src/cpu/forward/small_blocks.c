@@ -1,0 +1,73 @@
+/* The route for a batch of a few samples, whose time is the wait for its rows. One tight loop asks
+ * for the rows of many tables: with other work in between, fewer are under way at once. */
+#include "cpu/forward/routes.h"
+
+enum { MAX_BAGS = 32, MAX_BLOCKS = TBE_LIST_RUNS - 1, PREFETCHED_ROW_BYTES = 512 };
+
+/* No bag of such a block is longer than a chunk. */
+TBE_INLINE bool is_small(const tbe_lookup *lookup, const tbe_block *block) {
+    return block->end_bag - block->first_bag <= MAX_BAGS && block->pooling != TBE_POOL_NONE &&
+           !block->table->has_padding &&
+           tbe_bag_start(lookup, block->end_bag) - tbe_bag_start(lookup, block->first_bag) <=
+               TBE_CHUNK_TERMS;
+}
+
+/* Returns the first block that is not small, does not fit, or has a bad id. */
+TBE_INLINE int64_t fetch_rows(const tbe_forward_pass *pass, bool has_64bit_ids, int64_t first,
+                              int64_t end, const char **rows) {
+    const tbe_lookup lookup = *pass->lookup;
+    const tbe_indices ids = {lookup.ids.data, has_64bit_ids};
+    const int64_t first_bag = tbe_block_first_bag(&lookup, first);
+    int64_t position = tbe_bag_start(&lookup, first_bag);
+    const int64_t limit = position + TBE_LIST_TERMS;
+    for (int64_t k = first; k < end; k++) {
+        const tbe_block block = tbe_block_at(&lookup, k);
+        const int64_t stop = tbe_bag_start(&lookup, block.end_bag);
+        if (stop > limit || block.end_bag - first_bag > TBE_LIST_SUMS ||
+            !is_small(&lookup, &block)) {
+            return k;
+        }
+        const tbe_table_desc table = *block.table;
+        const char *first_row = pass->weights + tbe_row_byte(&table, 0);
+        const int64_t bytes = tbe_min(table.row_bytes, PREFETCHED_ROW_BYTES);
+        for (; position < stop; position++) {
+            const int64_t id = tbe_index_at(ids, position);
+            if (!TBE_LIKELY(tbe_is_row(&table, id))) {
+                return k;
+            }
+            *rows = first_row + id * table.row_bytes;
+            tbe_prefetch_bytes(*rows++, bytes, false);
+        }
+    }
+    return end;
+}
+
+static void queue_sums(const tbe_forward_pass *pass, int64_t first, int64_t end,
+                       tbe_sum_list *list) {
+    const tbe_lookup lookup = *pass->lookup;
+    for (int64_t k = first; k < end; k++) {
+        const tbe_block block = tbe_block_at(&lookup, k);
+        tbe_list_set_width(list, block.table->width);
+        for (int64_t bag = block.first_bag; bag < block.end_bag; bag++) {
+            const int64_t count = tbe_bag_start(&lookup, bag + 1) - tbe_bag_start(&lookup, bag);
+            tbe_list_commit(list, (int32_t)count, tbe_bag_target(pass, &block, bag),
+                            tbe_bag_divisor(block.pooling, count));
+        }
+    }
+    const int64_t begin = tbe_bag_start(&lookup, tbe_block_first_bag(&lookup, first));
+    tbe_copy_sample_weights(&lookup, begin, list->num_terms, list->weights);
+}
+
+int64_t tbe_list_small_blocks(const tbe_forward_pass *pass, int64_t first, int64_t end,
+                              tbe_sum_list *list) {
+    const tbe_block block = tbe_block_at(pass->lookup, first);
+    if (first == end || !is_small(pass->lookup, &block)) {
+        return 0;
+    }
+    tbe_list_flush(list);
+    end = tbe_min(end, first + MAX_BLOCKS);
+    end = pass->lookup->ids.is_64bit ? fetch_rows(pass, true, first, end, list->rows)
+                                     : fetch_rows(pass, false, first, end, list->rows);
+    queue_sums(pass, first, end, list);
+    return end - first;
+}

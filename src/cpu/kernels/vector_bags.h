@@ -1,0 +1,216 @@
+/* sum_bags, for vectors of any length. An output is only ever overwritten, so a width that is not a
+ * whole number of vectors or tiles computes some columns twice, and needs no partial moves. */
+#ifndef TBE_CPU_KERNELS_VECTOR_BAGS_H
+#define TBE_CPU_KERNELS_VECTOR_BAGS_H
+
+#include "cpu/kernels/vector_tiles.h"
+
+/* What is the same for all bags of a job. It is a copy, so no store forces a reload of it. */
+typedef struct bag_loop {
+    tile_shape shape;
+    tbe_dtype source;
+    tbe_table_desc table;
+    tbe_indices ids;
+    const char *first_row;
+    const float *weights;
+    int64_t weight_mask; /* 0 where all ids share one weight */
+    int64_t distance;
+    int64_t prefetch_end;
+    bool straddles;
+    bool is_mean;
+    bool streams;
+    tbe_dtype target;
+    int64_t target_step;
+} bag_loop;
+
+TBE_INLINE void finish_bag(const bag_loop *loop, const floats *acc, char *target, int64_t column,
+                           tbe_dtype dtype) {
+    char *tile = target + column * tbe_dtype_bytes(dtype);
+    if (!loop->shape.is_ragged && loop->streams) {
+        stream_tile(acc, loop->shape, tile, dtype);
+    } else {
+        prefetch_tile(tile + PREFETCH_SUMS * loop->target_step, loop->shape, dtype, true);
+        store_tile(acc, loop->shape, tile, dtype);
+    }
+}
+
+/* False, with nothing stored, where an id is not a row. */
+TBE_INLINE bool sum_bag_tile(const bag_loop *loop, int64_t begin, int64_t end, char *target,
+                             int64_t column) {
+    const char *first_tile = loop->first_row + column * tbe_dtype_bytes(loop->source);
+    floats acc[TILE_VECTORS];
+    start_tile(acc, loop->shape, 0.0F);
+    for (int64_t position = begin; position < end; position++) {
+        if (TBE_LIKELY(position < loop->prefetch_end)) {
+            const int64_t later = tbe_index_at(loop->ids, position + loop->distance);
+            prefetch_tile(tbe_unchecked_row(first_tile, &loop->table, later), loop->shape,
+                          loop->source, loop->straddles);
+        }
+        const int64_t id = tbe_index_at(loop->ids, position);
+        if (!TBE_LIKELY(tbe_is_row(&loop->table, id))) {
+            return false;
+        }
+        add_to_tile(acc, loop->shape, loop->weights[position & loop->weight_mask],
+                    first_tile + id * loop->table.row_bytes, loop->source);
+    }
+    if (!TBE_LIKELY(!loop->is_mean)) {
+        divide_tile(acc, loop->shape, tbe_bag_divisor(TBE_POOL_MEAN, end - begin));
+    }
+    if (TBE_LIKELY(loop->target == TBE_FP32)) {
+        finish_bag(loop, acc, target, column, TBE_FP32);
+    } else if (loop->target == TBE_FP16) {
+        finish_bag(loop, acc, target, column, TBE_FP16);
+    } else {
+        finish_bag(loop, acc, target, column, TBE_BF16);
+    }
+    return true;
+}
+
+/* A row of several tiles is shared evenly among them, so each has more than half of the most. */
+TBE_INLINE bool sum_bag(const bag_loop *loop, int64_t begin, int64_t end, char *target) {
+    if (loop->shape.vectors <= TILE_VECTORS / 2) {
+        return sum_bag_tile(loop, begin, end, target, 0);
+    }
+    const int64_t columns = (int64_t)loop->shape.vectors * LANES;
+    const int64_t last = tbe_max(loop->table.width - columns, 0);
+    for (int64_t column = 0; sum_bag_tile(loop, begin, end, target, column);
+         column = tbe_min(column + columns, last)) {
+        if (column == last) {
+            return true;
+        }
+    }
+    return false;
+}
+
+TBE_INLINE bag_loop prepare_loop(const tbe_bag_job *job) {
+    static const float one = 1.0F;
+    const tbe_lookup *lookup = job->lookup;
+    const tbe_table_desc *table = job->block->table;
+    const int64_t element_bytes = tbe_dtype_bytes(job->format.target);
+    const int64_t target_step = job->block->output_step * element_bytes;
+    return (bag_loop){
+        .table = *table,
+        .ids = lookup->ids,
+        .first_row = job->first_row,
+        .weights = lookup->sample_weights ? lookup->sample_weights : &one,
+        .weight_mask = lookup->sample_weights ? -1 : 0,
+        .distance = job->distance,
+        .prefetch_end = tbe_bag_start(lookup, job->end_bag) - job->distance,
+        .straddles = tbe_may_straddle(job->first_row, table->row_bytes),
+        .is_mean = job->block->pooling == TBE_POOL_MEAN,
+        .streams = job->format.bypass_cache &&
+                   (target_step | table->width * element_bytes) % TBE_CACHE_LINE == 0,
+        .target = job->format.target,
+        .target_step = target_step,
+    };
+}
+
+TBE_INLINE bool counts_up(tbe_indices offsets, int64_t first_bag, int64_t end_bag) {
+    const int64_t shift = tbe_index_at(offsets, first_bag) - first_bag;
+    int64_t differences = tbe_index_at(offsets, end_bag) ^ (end_bag + shift);
+    if (differences != 0) {
+        return false;
+    }
+    for (int64_t bag = first_bag; bag < end_bag; bag++) {
+        differences |= tbe_index_at(offsets, bag) ^ (bag + shift);
+    }
+    return differences == 0;
+}
+
+__attribute__((noinline)) static bool has_single_ids(const tbe_bag_job *job) {
+    const tbe_indices offsets = job->lookup->offsets;
+    return offsets.is_64bit
+               ? counts_up((tbe_indices){offsets.data, true}, job->first_bag, job->end_bag)
+               : counts_up((tbe_indices){offsets.data, false}, job->first_bag, job->end_bag);
+}
+
+/* For narrow bags of one id, the general loop would spend most of its time on other cases. */
+TBE_INLINE int64_t sum_single_ids(bag_loop loop, int64_t begin, int64_t count, char **target) {
+    loop.target = TBE_FP32;
+    loop.is_mean = false;
+    char *next = *target;
+    int64_t position = begin;
+    for (; position < begin + count && sum_bag_tile(&loop, position, position + 1, next, 0);
+         position++) {
+        next += loop.target_step;
+    }
+    *target = next;
+    return position - begin;
+}
+
+TBE_INLINE int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype source,
+                            bool has_64bit_ids) {
+    bag_loop loop = prepare_loop(job);
+    loop.shape = shape;
+    loop.source = source;
+    loop.ids.is_64bit = has_64bit_ids;
+    loop.streams = loop.streams && is_whole_lines(job->first_target, shape, loop.target);
+    const tbe_lookup lookup = *job->lookup;
+    const int64_t end_bag = job->end_bag;
+    char *target = job->first_target;
+    int64_t bag = job->first_bag;
+    if (shape.vectors <= TILE_VECTORS / 2 && loop.target == TBE_FP32 && has_single_ids(job)) {
+        bag += sum_single_ids(loop, tbe_bag_start(&lookup, bag), end_bag - bag, &target);
+    }
+    for (int64_t begin = tbe_bag_start(&lookup, bag); bag < end_bag; bag++) {
+        const int64_t end = tbe_bag_start(&lookup, bag + 1);
+        if (!TBE_LIKELY(end - begin <= TBE_CHUNK_TERMS && sum_bag(&loop, begin, end, target))) {
+            break;
+        }
+        begin = end;
+        target += loop.target_step;
+    }
+    if (loop.streams) {
+        _mm_sfence(); /* streamed stores are not otherwise ordered before the task's end */
+    }
+    return bag;
+}
+
+TBE_INLINE int64_t sum_bags_of(const tbe_bag_job *job, int vectors, bool is_ragged,
+                               tbe_dtype source) {
+    const int64_t missing = tbe_max((int64_t)vectors * LANES - job->block->table->width, 0);
+    const tile_shape shape = {vectors, is_ragged, vectors > 1 || is_ragged ? (int)missing : 0};
+    return job->lookup->ids.is_64bit ? run_loop(job, shape, source, true)
+                                     : run_loop(job, shape, source, false);
+}
+
+TBE_INLINE int64_t sum_bags_as(const tbe_bag_job *job, tbe_dtype source) {
+    const int64_t width = job->block->table->width;
+    const int64_t vectors = tbe_ceil_div(width, LANES);
+    if (width < LANES) {
+        return sum_bags_of(job, 1, true, source);
+    }
+    /* clang-format off */
+    switch (vectors <= TILE_VECTORS ? vectors : tbe_ceil_div(vectors, tbe_ceil_div(vectors, TILE_VECTORS))) {
+    case 1: return sum_bags_of(job, 1, false, source);
+    case 2: return sum_bags_of(job, 2, false, source);
+    case 3: return sum_bags_of(job, 3, false, source);
+    case 4: return sum_bags_of(job, 4, false, source);
+    case 5: return sum_bags_of(job, 5, false, source);
+    case 6: return sum_bags_of(job, 6, false, source);
+    case 7: return sum_bags_of(job, 7, false, source);
+    default: return sum_bags_of(job, 8, false, source);
+    }
+    /* clang-format on */
+}
+
+__attribute__((noinline)) static int64_t sum_bags_fp32(const tbe_bag_job *job) {
+    return sum_bags_as(job, TBE_FP32);
+}
+
+__attribute__((noinline)) static int64_t sum_bags_fp16(const tbe_bag_job *job) {
+    return sum_bags_as(job, TBE_FP16);
+}
+
+__attribute__((noinline)) static int64_t sum_bags_bf16(const tbe_bag_job *job) {
+    return sum_bags_as(job, TBE_BF16);
+}
+
+static int64_t sum_bags(const tbe_bag_job *job) {
+    if (job->format.source == TBE_FP16) {
+        return sum_bags_fp16(job);
+    }
+    return job->format.source == TBE_BF16 ? sum_bags_bf16(job) : sum_bags_fp32(job);
+}
+
+#endif

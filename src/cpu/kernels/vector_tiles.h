@@ -1,0 +1,101 @@
+/* A tile is the part of a row whose sums fit in registers. Include an instruction set's *_vector.h
+ * first. Each kernel is written once; its dispatcher passes element type and tile shape as
+ * constants, so that the accumulators stay in registers. */
+#ifndef TBE_CPU_KERNELS_VECTOR_TILES_H
+#define TBE_CPU_KERNELS_VECTOR_TILES_H
+
+#include "cpu/kernels/kernels.h"
+
+/* Eight accumulators cover FMA's latency of 4 on two ports, and leave registers to convert in. */
+enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
+enum { PREFETCH_SUMS = 8 };
+
+/* Without the pragma, GCC keeps an array of accumulators on the stack. */
+#define UNROLLED _Pragma("GCC unroll 8")
+
+/* `vectors` and `is_ragged` are constants where it is used. */
+typedef struct tile_shape {
+    int vectors;
+    bool is_ragged; /* the last vector is cut short; if not, it overlaps the one before */
+    int missing;    /* the columns by which the tile falls short of its vectors */
+} tile_shape;
+
+TBE_INLINE bool is_partial(tile_shape shape, int vector) {
+    return shape.is_ragged && vector == shape.vectors - 1;
+}
+
+TBE_INLINE int64_t vector_byte(tile_shape shape, int vector, tbe_dtype dtype) {
+    const bool overlaps = !shape.is_ragged && vector == shape.vectors - 1;
+    return ((int64_t)vector * LANES - (overlaps ? shape.missing : 0)) * tbe_dtype_bytes(dtype);
+}
+
+TBE_INLINE int64_t tile_bytes(tile_shape shape, tbe_dtype dtype) {
+    return ((int64_t)shape.vectors * LANES - shape.missing) * tbe_dtype_bytes(dtype);
+}
+
+TBE_INLINE floats load_from_tile(const char *tile, tile_shape shape, int vector, tbe_dtype dtype) {
+    const char *at = tile + vector_byte(shape, vector, dtype);
+    return is_partial(shape, vector) ? load_partial(at, dtype, LANES - shape.missing)
+                                     : load_vector(at, dtype);
+}
+
+TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtype, bool straddles) {
+    UNROLLED
+    for (int64_t byte = 0; byte < tbe_dtype_bytes(dtype) * LANES * shape.vectors;
+         byte += TBE_CACHE_LINE) {
+        tbe_prefetch(tile + byte);
+    }
+    if (straddles) {
+        tbe_prefetch(tile + tile_bytes(shape, dtype) - 1);
+    }
+}
+
+TBE_INLINE void start_tile(floats *acc, tile_shape shape, float start) {
+    UNROLLED
+    for (int v = 0; v < shape.vectors; v++) {
+        acc[v] = broadcast(start);
+    }
+}
+
+TBE_INLINE void add_to_tile(floats *acc, tile_shape shape, float weight, const char *tile,
+                            tbe_dtype dtype) {
+    const floats factor = broadcast(weight);
+    UNROLLED
+    for (int v = 0; v < shape.vectors; v++) {
+        acc[v] = multiply_add(factor, load_from_tile(tile, shape, v, dtype), acc[v]);
+    }
+}
+
+TBE_INLINE void divide_tile(floats *acc, tile_shape shape, float divisor) {
+    UNROLLED
+    for (int v = 0; v < shape.vectors; v++) {
+        acc[v] = acc[v] / broadcast(divisor);
+    }
+}
+
+/* Streaming pays only for whole lines: memory has to merge a partial one. */
+TBE_INLINE bool is_whole_lines(const char *tile, tile_shape shape, tbe_dtype dtype) {
+    return shape.missing == 0 && tile_bytes(shape, dtype) % TBE_CACHE_LINE == 0 &&
+           (uintptr_t)tile % TBE_CACHE_LINE == 0;
+}
+
+TBE_INLINE void stream_tile(const floats *acc, tile_shape shape, char *tile, tbe_dtype dtype) {
+    UNROLLED
+    for (int v = 0; v < shape.vectors; v++) {
+        stream_vector(tile + tbe_dtype_bytes(dtype) * LANES * v, dtype, acc[v]);
+    }
+}
+
+TBE_INLINE void store_tile(const floats *acc, tile_shape shape, char *tile, tbe_dtype dtype) {
+    UNROLLED
+    for (int v = 0; v < shape.vectors; v++) {
+        char *at = tile + vector_byte(shape, v, dtype);
+        if (is_partial(shape, v)) {
+            store_partial(at, dtype, LANES - shape.missing, acc[v]);
+        } else {
+            store_vector(at, dtype, acc[v]);
+        }
+    }
+}
+
+#endif

@@ -2,14 +2,13 @@
 
 #include "core/formats.h"
 
-enum { PRIMED_ROW_BYTES = 512 };
-
 void tbe_list_init(tbe_sum_list *list, const tbe_kernels *kernels, tbe_sum_format format) {
     list->kernels = kernels;
     list->format = format;
     list->num_terms = 0;
     list->num_sums = 0;
     list->num_runs = 1;
+    list->is_fetched = false;
     list->runs[0].width = 0;
     list->runs[0].first_sum = 0;
 }
@@ -27,10 +26,9 @@ void tbe_list_set_width(tbe_sum_list *list, int64_t width) {
     list->runs[list->num_runs - 1].width = width;
 }
 
-/* A kernel prefetches some terms ahead of its work, and so never the first ones. */
 static void prefetch_first_rows(const tbe_sum_list *list) {
     const int64_t row_bytes = list->runs[0].width * tbe_dtype_bytes(list->format.source);
-    const int64_t bytes = tbe_min(row_bytes, PRIMED_ROW_BYTES);
+    const int64_t bytes = tbe_primed_bytes(row_bytes);
     const int64_t terms = tbe_min(list->num_terms, tbe_prefetch_distance(row_bytes));
     for (int32_t term = 0; term < terms; term++) {
         tbe_prefetch_bytes(list->rows[term], bytes, false);
@@ -42,19 +40,26 @@ static void run_kernel(tbe_sum_list *list) {
     const char *last_row = list->num_terms > 0 ? list->rows[list->num_terms - 1] : last.target;
     for (int i = 0; i < TBE_LOOKAHEAD; i++) {
         list->rows[list->num_terms + i] = last_row;
+    }
+    for (int i = 0; i < TBE_SUMS_AHEAD; i++) {
         list->sums[list->num_sums + i] = last;
     }
-    prefetch_first_rows(list);
+    if (!list->is_fetched) {
+        prefetch_first_rows(list);
+    }
     for (int32_t run = 0; run < list->num_runs; run++) {
         const int32_t first = list->runs[run].first_sum;
         const int32_t end =
             run + 1 < list->num_runs ? list->runs[run + 1].first_sum : list->num_sums;
+        const int64_t row_bytes = list->runs[run].width * tbe_dtype_bytes(list->format.source);
         const tbe_sum_job job = {.rows = list->rows,
                                  .weights = list->weights,
                                  .sums = list->sums + first,
                                  .num_sums = end - first,
                                  .first_term = first > 0 ? list->sums[first - 1].end_term : 0,
                                  .width = list->runs[run].width,
+                                 .distance = list->is_fetched ? TBE_MIN_ROWS_AHEAD
+                                                              : tbe_prefetch_distance(row_bytes),
                                  .format = list->format};
         list->kernels->sum_rows(&job);
     }
@@ -68,4 +73,5 @@ void tbe_list_flush(tbe_sum_list *list) {
     list->num_runs = 1;
     list->num_terms = 0;
     list->num_sums = 0;
+    list->is_fetched = false;
 }

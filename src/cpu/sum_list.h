@@ -14,11 +14,12 @@ typedef struct tbe_sum_list {
     int32_t num_terms;
     int32_t num_sums;
     int32_t num_runs;
+    bool is_fetched; /* its rows were prefetched as they were listed */
     struct {
         int64_t width;
         int32_t first_sum;
     } runs[TBE_LIST_RUNS]; /* consecutive sums of one width */
-    tbe_sum sums[TBE_LIST_SUMS + TBE_LOOKAHEAD];
+    tbe_sum sums[TBE_LIST_SUMS + TBE_SUMS_AHEAD];
     const char *rows[TBE_LIST_TERMS + TBE_LOOKAHEAD];
     float weights[TBE_LIST_TERMS];
 } tbe_sum_list;

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "core/float_mode.h"
+#include "cpu/kernels/prefetch.h"
 
 /* Costs are estimates, since cached rows are far cheaper, so each thread gets many small tasks.
  * The smallest is some microseconds of work. */
@@ -18,27 +19,43 @@ int64_t tbe_task_count(const tbe_threads *threads, int64_t cost) {
     return tbe_max(1, tbe_min(cost / MIN_TASK_COST, most));
 }
 
+/* Each thread starts on a share of its own, and then helps with the others. So a table goes to the
+ * same core from call to call, and stays in that core's cache alone. */
+enum { MAX_SHARES = 32 };
+
+typedef struct task_share {
+    _Alignas(TBE_CACHE_LINE) _Atomic int64_t next;
+    int64_t end;
+} task_share;
+
 typedef struct task_queue {
     tbe_task_fn task;
     void *arg;
-    int64_t count;
-    _Atomic int64_t next;
+    int64_t num_shares;
+    task_share *shares;
 } task_queue;
 
 /* The caller's parallel-for gets one of these per thread, so even a static schedule balances. */
 __attribute__((noinline)) static void drain(void *arg, int64_t thread) {
-    (void)thread;
-    task_queue *queue = arg;
+    const task_queue queue = *(const task_queue *)arg;
     const tbe_float_mode mode = tbe_float_mode_enter();
-    for (int64_t index = queue->next++; index < queue->count; index = queue->next++) {
-        queue->task(queue->arg, index);
+    for (int64_t turn = 0; turn < queue.num_shares; turn++) {
+        task_share *share = &queue.shares[(thread + turn) % queue.num_shares];
+        for (int64_t index = share->next++; index < share->end; index = share->next++) {
+            queue.task(queue.arg, index);
+        }
     }
     tbe_float_mode_leave(mode);
 }
 
 void tbe_run_tasks(const tbe_threads *threads, int64_t count, tbe_task_fn task, void *arg) {
-    task_queue queue = {task, arg, count, 0};
     const int64_t wanted = tbe_min(threads->count, count);
+    task_share shares[MAX_SHARES];
+    task_queue queue = {task, arg, tbe_min(wanted, MAX_SHARES), shares};
+    for (int64_t i = 0; i < queue.num_shares; i++) {
+        atomic_init(&shares[i].next, tbe_piece_start(count, queue.num_shares, i));
+        shares[i].end = tbe_piece_start(count, queue.num_shares, i + 1);
+    }
     if (wanted > 1) {
         threads->parallel_for(threads->user, wanted, drain, &queue);
     } else if (count > 0) {

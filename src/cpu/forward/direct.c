@@ -4,13 +4,9 @@
 /* With fewer ids, starting the kernel costs more than listing them. */
 enum { MIN_IDS = 16 };
 
-/* Skewed ids mostly hit the cache, so it takes this many rows ahead to keep memory busy. More bytes
- * would evict each other from the first-level cache before their use. */
-enum { BYTES_AHEAD = 12 * 1024, MIN_ROWS_AHEAD = 8, MAX_ROWS_AHEAD = 128 };
-
 static void prefetch_rows(const tbe_lookup *lookup, const tbe_table_desc *table,
                           const char *first_row, int64_t begin, int64_t end) {
-    const int64_t bytes = tbe_min(table->row_bytes, BYTES_AHEAD / MIN_ROWS_AHEAD);
+    const int64_t bytes = tbe_primed_bytes(table->row_bytes);
     const bool straddles = tbe_may_straddle(first_row, table->row_bytes);
     for (int64_t position = begin; position < end; position++) {
         const int64_t id = tbe_index_at(lookup->ids, position);
@@ -35,8 +31,7 @@ int64_t tbe_pool_directly(const tbe_forward_pass *pass, const tbe_slice *slice) 
         .first_target = tbe_bag_target(pass, &slice->block, slice->first_bag),
         .first_bag = slice->first_bag,
         .end_bag = slice->end_bag,
-        .distance =
-            tbe_max(MIN_ROWS_AHEAD, tbe_min(BYTES_AHEAD / table->row_bytes, MAX_ROWS_AHEAD)),
+        .distance = tbe_prefetch_distance(table->row_bytes),
         .format = pass->summation.format,
     };
     prefetch_rows(lookup, table, job.first_row, begin, tbe_min(begin + job.distance, end));

@@ -2,7 +2,7 @@
  * for the rows of many tables: with other work in between, fewer are under way at once. */
 #include "cpu/forward/routes.h"
 
-enum { MAX_BAGS = 32, MAX_BLOCKS = TBE_LIST_RUNS - 1, PREFETCHED_ROW_BYTES = 512 };
+enum { MAX_BAGS = 32, MAX_BLOCKS = TBE_LIST_RUNS - 1 };
 
 /* No bag of such a block is longer than a chunk. */
 TBE_INLINE bool is_small(const tbe_lookup *lookup, const tbe_block *block) {
@@ -29,7 +29,7 @@ TBE_INLINE int64_t fetch_rows(const tbe_forward_pass *pass, bool has_64bit_ids, 
         }
         const tbe_table_desc table = *block.table;
         const char *first_row = pass->weights + tbe_row_byte(&table, 0);
-        const int64_t bytes = tbe_min(table.row_bytes, PREFETCHED_ROW_BYTES);
+        const int64_t bytes = tbe_primed_bytes(table.row_bytes);
         for (; position < stop; position++) {
             const int64_t id = tbe_index_at(ids, position);
             if (!TBE_LIKELY(tbe_is_row(&table, id))) {
@@ -69,5 +69,6 @@ int64_t tbe_list_small_blocks(const tbe_forward_pass *pass, int64_t first, int64
     end = pass->lookup->ids.is_64bit ? fetch_rows(pass, true, first, end, list->rows)
                                      : fetch_rows(pass, false, first, end, list->rows);
     queue_sums(pass, first, end, list);
+    list->is_fetched = end > first;
     return end - first;
 }

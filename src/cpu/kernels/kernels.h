@@ -15,12 +15,7 @@
 
 /* To prefetch without a bounds check, a kernel may read this many entries past the last of the
  * arrays marked "padded". Those hold addresses that it must only prefetch. */
-enum { TBE_LOOKAHEAD = 32 };
-
-/* How many terms ahead to prefetch. More long rows than this evict each other before their use. */
-TBE_INLINE int64_t tbe_prefetch_distance(int64_t row_bytes) {
-    return row_bytes > 2 * TBE_CACHE_LINE ? TBE_LOOKAHEAD / 2 : TBE_LOOKAHEAD;
-}
+enum { TBE_LOOKAHEAD = TBE_MAX_ROWS_AHEAD, TBE_SUMS_AHEAD = 8 };
 
 /* Where the row of an id would be. Unsigned, as a bad id's product may wrap. */
 TBE_INLINE const char *tbe_unchecked_row(const char *first_row, const tbe_table_desc *table,
@@ -75,10 +70,11 @@ typedef struct tbe_sum {
 typedef struct tbe_sum_job {
     const char *const *rows; /* by term; padded */
     const float *weights;    /* by term */
-    const tbe_sum *sums;     /* padded */
+    const tbe_sum *sums;     /* padded, by TBE_SUMS_AHEAD */
     int32_t num_sums;
     int32_t first_term;
     int64_t width;
+    int64_t distance; /* prefetch this many terms ahead */
     tbe_sum_format format;
 } tbe_sum_job;
 

@@ -6,6 +6,24 @@
 
 enum { TBE_CACHE_LINE = 64 };
 
+/* Skewed ids mostly hit the cache, so it takes many rows ahead to keep memory busy. More bytes
+ * would evict each other from the first-level cache before their use. */
+enum { TBE_BYTES_AHEAD = 12 * 1024, TBE_MIN_ROWS_AHEAD = 8, TBE_MAX_ROWS_AHEAD = 128 };
+
+TBE_INLINE int64_t tbe_prefetch_distance(int64_t row_bytes) {
+    if (row_bytes <= TBE_BYTES_AHEAD / TBE_MAX_ROWS_AHEAD) {
+        return TBE_MAX_ROWS_AHEAD;
+    }
+    return row_bytes < TBE_BYTES_AHEAD / TBE_MIN_ROWS_AHEAD ? TBE_BYTES_AHEAD / (int32_t)row_bytes
+                                                            : TBE_MIN_ROWS_AHEAD;
+}
+
+/* A kernel prefetches ahead of its work, and so never its first rows. Its caller asks for this much
+ * of each of those. */
+TBE_INLINE int64_t tbe_primed_bytes(int64_t row_bytes) {
+    return tbe_min(row_bytes, TBE_BYTES_AHEAD / TBE_MIN_ROWS_AHEAD);
+}
+
 /* Without the asm, GCC finds that a function which only prefetches has no effect, and drops it. */
 TBE_INLINE void tbe_prefetch(const void *address) {
     __builtin_prefetch(address);

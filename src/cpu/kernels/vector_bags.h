@@ -29,7 +29,7 @@ TBE_INLINE void finish_bag(const bag_loop *loop, const floats *acc, char *target
     if (!loop->shape.is_ragged && loop->streams) {
         stream_tile(acc, loop->shape, tile, dtype);
     } else {
-        prefetch_tile(tile + PREFETCH_SUMS * loop->target_step, loop->shape, dtype, true);
+        prefetch_tile(tile + TBE_SUMS_AHEAD * loop->target_step, loop->shape, dtype, true);
         store_tile(acc, loop->shape, tile, dtype);
     }
 }

@@ -4,7 +4,7 @@
 
 #include "cpu/kernels/vector_tiles.h"
 
-enum { PREFETCH_TERMS = TBE_LOOKAHEAD };
+enum { PREFETCH_TERMS = 32 };
 
 TBE_INLINE void finish_sum(const tbe_sum_format *format, const tbe_sum *sum, int64_t column,
                            tile_shape shape, tbe_dtype dtype, floats *acc) {
@@ -14,7 +14,7 @@ TBE_INLINE void finish_sum(const tbe_sum_format *format, const tbe_sum *sum, int
         stream_tile(acc, shape, tile, dtype);
         return;
     }
-    prefetch_tile(sum[PREFETCH_SUMS].target + skip, shape, dtype, true);
+    prefetch_tile(sum[TBE_SUMS_AHEAD].target + skip, shape, dtype, true);
     if (format->accumulate) {
         UNROLLED
         for (int v = 0; v < shape.vectors; v++) {
@@ -27,11 +27,10 @@ TBE_INLINE void finish_sum(const tbe_sum_format *format, const tbe_sum *sum, int
 TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t first_term,
                          int64_t column, tile_shape shape, tbe_dtype source, bool straddles) {
     const int64_t skip = column * tbe_dtype_bytes(source);
-    const int64_t distance = tbe_prefetch_distance(job->width * tbe_dtype_bytes(source));
     floats acc[TILE_VECTORS];
     start_tile(acc, shape, job->format.start);
     for (int64_t term = first_term; term < sum->end_term; term++) {
-        prefetch_tile(job->rows[term + distance] + skip, shape, source, straddles);
+        prefetch_tile(job->rows[term + job->distance] + skip, shape, source, straddles);
         add_to_tile(acc, shape, job->weights[term], job->rows[term] + skip, source);
     }
     if (tbe_float_bits(sum->divisor) != tbe_float_bits(1.0F)) {

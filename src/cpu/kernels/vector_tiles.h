@@ -8,7 +8,6 @@
 
 /* Eight accumulators cover FMA's latency of 4 on two ports, and leave registers to convert in. */
 enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
-enum { PREFETCH_SUMS = 8 };
 
 /* Without the pragma, GCC keeps an array of accumulators on the stack. */
 #define UNROLLED _Pragma("GCC unroll 8")

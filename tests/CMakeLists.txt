@@ -5,7 +5,8 @@ if(TBE_HAS_FILES)
   list(APPEND common_suites files)
   set(file_suites foreign_files bad_files failed_saves) # the same on every back end
 endif()
-set(cpu_suites ${common_suites} threads memory dispatch slow_thresholds slow_random_shapes)
+set(cpu_suites ${common_suites} forward_routes threads memory dispatch slow_thresholds
+               slow_random_shapes)
 set(gpu_suites ${common_suites} gpu_thresholds gpu_streams gpu_memory slow_thresholds slow_random_shapes)
 set(emulated_suites ${gpu_suites} gpu_runtime)
 
@@ -87,7 +88,7 @@ else()
 endif()
 # AVX-512 has its own kernels only for sums, which these suites exercise.
 add_suites(avx512 ${framework}_runner TBE_ISA=avx512 known_values bad_batches addressing thresholds
-           random_shapes numerics transfers slow_thresholds slow_random_shapes)
+           forward_routes random_shapes numerics transfers slow_thresholds slow_random_shapes)
 add_suites(avx2 ${framework}_runner TBE_ISA=avx2 ${cpu_suites})
 add_suites(portable ${framework}_runner TBE_ISA=portable ${cpu_suites})
 add_suites(io ${framework}_runner TBE_TEST_DEVICE=cpu ${file_suites})

@@ -16,11 +16,11 @@ typedef enum store_kind { PLAIN, PREFETCHED, STREAMED } store_kind;
 static const struct order {
     int64_t samples;
     bool all_tables;
-} orders[] = {{1024, false}, {256, true}, {32, true}};
+} orders[CEILING_ORDERS] = {{1024, false}, {256, true}, {32, true}};
 
 /* In ids. ALL_FIRST prefetches a task's every row before it loads any. */
 enum { ALL_FIRST = -1 };
-static const int64_t distances[] = {0, 8, 16, 48, ALL_FIRST};
+static const int64_t distances[CEILING_DISTANCES] = {0, 8, 16, 48, 128, ALL_FIRST};
 
 typedef struct ceiling_job {
     const feed *feed;
@@ -138,12 +138,12 @@ static void ceiling_task(void *arg, int64_t task) {
 }
 
 void run_ceiling(const feed *f, const ceiling_table *tables, int variant, tbe_pool *pool) {
-    const struct order order = orders[variant / 15];
+    const struct order order = orders[variant / (CEILING_STORES * CEILING_DISTANCES)];
     ceiling_job job = {f,
                        tables,
                        order,
-                       distances[variant / 3 % 5],
-                       (store_kind)(variant % 3),
+                       distances[variant / CEILING_STORES % CEILING_DISTANCES],
+                       (store_kind)(variant % CEILING_STORES),
                        (f->batch_size + order.samples - 1) / order.samples,
                        (int64_t)f->output.bytes / f->batch_size};
     tbe_pool_run(pool, job.tiles * (order.all_tables ? 1 : f->model->shape->tables), ceiling_task,

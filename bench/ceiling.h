@@ -6,8 +6,8 @@
 
 #include "model.h"
 
-/* Task orders, times prefetch distances, times kinds of store. */
-enum { CEILING_VARIANTS = 3 * 5 * 3 };
+enum { CEILING_ORDERS = 3, CEILING_DISTANCES = 6, CEILING_STORES = 3 };
+enum { CEILING_VARIANTS = CEILING_ORDERS * CEILING_DISTANCES * CEILING_STORES };
 
 typedef struct ceiling_table {
     const char *rows;

@@ -1,0 +1,121 @@
+"""Large CPU gradients and outputs use memory again, but never memory that is still in use."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from densetbe.torch import DenseTBE, release_memory
+
+ROWS, WIDTH = 2**14, 64
+GRADIENT_BYTES = ROWS * WIDTH * 4
+
+HOLDERS = {
+    "tensor": lambda tensor: tensor,
+    "view": lambda tensor: tensor[:WIDTH],
+    "detached": torch.Tensor.detach,
+    "array": lambda tensor: tensor.numpy(),
+    "storage": torch.Tensor.untyped_storage,
+    "dlpack": torch.from_dlpack,
+}
+
+
+@pytest.fixture
+def module():
+    gc.collect()
+    release_memory()
+    return DenseTBE([(ROWS, WIDTH)], use_cpu=True)
+
+
+def gradient_of(module, row):
+    module(torch.tensor([row]), torch.tensor([0, 1])).sum().backward()
+    gradient, module.weights.grad = module.weights.grad, None
+    return gradient
+
+
+def assert_only_row(gradient, row):
+    assert gradient.nonzero().flatten().tolist() == list(range(row * WIDTH, (row + 1) * WIDTH))
+
+
+def large_output(module, samples=ROWS):
+    return module(torch.arange(samples) % ROWS, torch.arange(samples + 1))
+
+
+def test_a_dropped_gradient_is_used_again_and_cleared_whole(module):
+    first = gradient_of(module, 0)
+    address = first.data_ptr()
+    first.fill_(7)  # as an all-reduce or weight decay would
+    del first
+    second = gradient_of(module, 5)
+    assert second.data_ptr() == address
+    assert_only_row(second, 5)
+
+
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+def test_a_gradient_is_not_handed_out_while_anything_refers_to_it(module, hold):
+    first = gradient_of(module, 0)
+    address = first.data_ptr()
+    holder = hold(first)
+    del first
+    gc.collect()
+    second = gradient_of(module, 5)
+    assert second.data_ptr() != address
+    if isinstance(holder, torch.UntypedStorage):
+        holder = torch.empty(0).set_(holder)
+    assert_only_row(torch.as_tensor(holder), 0)
+    del holder
+    assert gradient_of(module, 5).data_ptr() == address
+
+
+def test_gradients_accumulate(module):
+    for _ in range(3):
+        module(torch.tensor([2]), torch.tensor([0, 1])).sum().backward()
+    assert_only_row(module.weights.grad, 2)
+    assert module.weights.grad.sum() == 3 * WIDTH
+
+
+def test_an_output_that_a_graph_saved_is_not_handed_out(module):
+    scale = torch.ones((), requires_grad=True)
+    with torch.no_grad():
+        module.weights.fill_(1)
+        output = large_output(module)
+    loss = (output * scale).sum()
+    del output
+    with torch.no_grad():
+        module.weights.fill_(2)
+        large_output(module)
+    loss.backward()
+    assert scale.grad == ROWS * WIDTH
+
+
+def test_a_large_output_can_be_edited_in_place(module):
+    large_output(module).mul_(3).sum().backward()
+    assert module.weights.grad.eq(3).all()
+
+
+def test_releasing_frees_idle_memory_alone(module):
+    kept = gradient_of(module, 0)
+    gradient_of(module, 1)
+    assert GRADIENT_BYTES <= release_memory() < 2 * GRADIENT_BYTES
+    assert_only_row(kept, 0)
+    del kept  # it was lent before the release, so it is freed and not kept
+    assert release_memory() == 0
+
+
+def test_growing_batches_do_not_pile_up_memory(module):
+    with torch.no_grad():
+        for step in range(12):
+            largest = large_output(module, int(ROWS * 1.2**step)).nbytes
+    assert largest <= release_memory() <= 1.5 * largest
+
+
+def test_threads_never_share_a_block(module):
+    def look_up(row):
+        ids, offsets = torch.full((ROWS,), row), torch.arange(ROWS + 1)
+        with torch.no_grad():
+            expected = module.split_embedding_weights()[0][row]
+            return all(module(ids, offsets).eq(expected).all() for _ in range(10))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(look_up, range(8)))

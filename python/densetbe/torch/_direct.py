@@ -87,7 +87,7 @@ def _plan(spec: str, dtype: torch.dtype, output_dtype: torch.dtype) -> Any:
 
 
 def forward(
-    weights: Tensor,
+    weights: Tensor | None,
     indices: Tensor,
     offsets: Tensor,
     scales: Tensor | None,
@@ -96,7 +96,8 @@ def forward(
 ) -> Tensor | None:
     """A pooled, fixed batch in which a bad id is an error, with no gradient to record."""
     if (
-        type(indices) is not Tensor
+        weights is None
+        or type(indices) is not Tensor
         or type(offsets) is not Tensor
         or type(weights) not in _PLAIN
         or (scales is not None and (type(scales) is not Tensor or scales.is_neg()))

@@ -171,7 +171,6 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         the order rank, feature, sample. A zero in feature_requires_grad zeroes the gradient of
         that feature's per-sample weights.
         """
-        weights: Tensor = self.weights
         output_dtype = DTYPE_OF_NUMBER[self.output_dtype]
         if not (
             torch.compiler.is_compiling()
@@ -179,11 +178,14 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             or feature_requires_grad is not None
             or batch_size_per_feature_per_rank is not None
         ):
+            # self.weights takes a slow detour, through nn.Module's __getattr__.
+            stored = self._parameters.get("weights")
             pooled = _direct.forward(
-                weights, indices, offsets, per_sample_weights, self._spec_text, output_dtype
+                stored, indices, offsets, per_sample_weights, self._spec_text, output_dtype
             )
             if pooled is not None:
                 return pooled
+        weights: Tensor = self.weights
         _check_tensors(indices, offsets, per_sample_weights, feature_requires_grad)
         num_features = len(self.feature_table_map)
         sizes = None

@@ -10,7 +10,7 @@
 #   make test-fuzz    the file loader under libFuzzer, briefly; make fuzz, for FUZZ_SECONDS
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
-#   make bench-peers  the module beside FBGEMM and embedding_bag, on the CPU
+#   make bench-peers  the module beside FBGEMM and embedding_bag, on the CPU; make chart redraws the docs' chart
 #   make bench-training   time and memory of each way to train; bench-optimizers, against torch.optim
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
@@ -32,7 +32,7 @@ setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench bench-peers bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
+.PHONY: all demo bench bench-peers chart bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
 .PHONY: test test-c test-python test-docs test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
@@ -65,6 +65,10 @@ bench: all
 bench-peers: all
 	@scripts/setup peers
 	@PYTHONPATH=build/release/package build/tools/peers/bin/python -B bench/pytorch/peers.py build/release/bench/speed $(ARGS)
+
+chart:
+	@scripts/setup peers
+	@build/tools/peers/bin/python -B bench/pytorch/chart.py docs/performance.md docs/peers.svg
 
 bench-training: all
 	@build/release/bench/training $(or $(ARGS),--shape uniform$(comma)dcn --rounds 9)
@@ -111,7 +115,7 @@ test-docs: test-build
 
 test-peers: test-build
 	@scripts/setup peers
-	@$(call pytest,peers,package) --disable-warnings tests/python/peers
+	@$(call pytest,peers,package) --disable-warnings --build=build/test tests/python/peers
 	@$(call pytest,peers,package) tests/docs -k peers
 
 test-package:

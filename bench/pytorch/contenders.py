@@ -4,6 +4,7 @@ Peers get their best case: ids come ready split or shifted, and outputs are not 
 """
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ from batches import Bags, Table, join
 from standings import OURS
 from torch import Tensor
 from torch.nn.functional import embedding_bag
+
+# FBGEMM's CPU backward warns of its own operators.
+warnings.filterwarnings("ignore", ".*an autograd kernel was not registered")
 
 
 class Batched:

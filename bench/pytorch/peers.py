@@ -127,7 +127,7 @@ def read_arguments() -> tuple[argparse.Namespace, dict[str, list[Table]]]:
     parser.add_argument("--backward-rounds", type=at_least(0), default=5)
     parser.add_argument("--no-huge-pages", dest="huge_pages", action="store_false")
     parser.add_argument("--no-memory", dest="memory", action="store_false")
-    parser.add_argument("--save", type=Path, help="also write the results, as JSON, for chart.py")
+    parser.add_argument("--save", type=Path, help="also write the results, as JSON")
     chosen, shape_flags = parser.parse_known_args()
     if not set(chosen.dtype) <= set(DTYPES):
         parser.error("--dtype takes fp16 and fp32, which are what FBGEMM has on the CPU")

@@ -68,10 +68,28 @@ def _memory_table(rows: list[Row]) -> str:
     return _markdown(["Shape", "Threads", *TITLES.values(), "Share of FBGEMM's"], lines)
 
 
+def _caption(dtype: str, measure: str) -> str:
+    return f"{dtype.upper()} {measure}, µs:\n\n"
+
+
+def read_speedups(
+    page: str, dtype: str, measure: str, threads: int, column: str
+) -> dict[str, float]:
+    """By shape, from a page that holds the tables below."""
+    _, caption, rest = page.partition(_caption(dtype, measure))
+    if not caption:
+        raise ValueError(f"the page has no table of the {dtype} {measure}")
+    header, _, *lines = (
+        [cell.strip(" `*") for cell in line.split("|")[1:-1]]
+        for line in rest.split("\n\n")[0].splitlines()
+    )
+    return {line[0]: float(line[header.index(column)]) for line in lines if line[1] == str(threads)}
+
+
 def tables(rows: list[Row]) -> Iterator[str]:
     for dtype in dict.fromkeys(row["dtype"] for row in rows):
         for measure in ("forward", "backward"):
             if some := select(rows, dtype=dtype, measure=measure):
-                yield f"{dtype.upper()} {measure}, µs:\n\n{_speed_table(some)}"
+                yield _caption(dtype, measure) + _speed_table(some)
         if some := select(rows, dtype=dtype, measure="memory"):
             yield f"{dtype.upper()} peak memory, MB:\n\n{_memory_table(some)}"

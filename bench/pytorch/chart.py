@@ -1,0 +1,46 @@
+"""Draws the speed-ups in a page's tables from peers.py, so that chart and tables cannot differ."""
+
+import argparse
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+from standings import read_speedups
+
+THREADS = 2
+COLOURS = {"Speed-up": "#1f6fb2", "Peers on huge pages": "#a6c8e4"}
+LEGEND = ("Each as installed", "Peers on huge pages too")
+BAR = 0.38
+
+
+def draw(page: str) -> Figure:
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    figure.suptitle(f"Speed-up over the fastest peer: FP16 tables, {THREADS} threads")
+    for axes, measure in zip(figure.subplots(1, 2), ("forward", "backward"), strict=True):
+        for index, (column, colour) in enumerate(COLOURS.items()):
+            speedups = read_speedups(page, "fp16", measure, THREADS, column)
+            places = [place + (index - 0.5) * BAR for place in range(len(speedups))]
+            bars = axes.barh(places, list(speedups.values()), BAR, color=colour)
+            axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+        axes.axvline(1, color="grey", linewidth=0.8, linestyle="--", zorder=0)
+        axes.set_yticks(range(len(speedups)), list(speedups))
+        axes.set_title(measure.title(), fontsize=10)
+        axes.invert_yaxis()
+        axes.margins(x=0.12)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(axes.containers, LEGEND, loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("page", type=Path)
+    parser.add_argument("chart", type=Path)
+    chosen = parser.parse_args()
+    # With no date and no random ids, the same tables give the same file.
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "densetbe"})
+    draw(chosen.page.read_text()).savefig(chosen.chart, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()

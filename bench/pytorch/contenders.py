@@ -1,6 +1,6 @@
 """The module and its peers on the CPU, behind one interface.
 
-Peers get their best case: ids come ready split or shifted, and outputs are not joined.
+Ids come ready split or shifted, and outputs are not joined, so that peers pay for neither.
 """
 
 import itertools
@@ -46,9 +46,14 @@ class PerTable:
         self.weights = [table.detach().requires_grad_() for table in tables]
 
     def prepare(self, parts: list[Bags]) -> Any:
+        """Copies, so that they are as warm in the cache as the others' joined batches."""
         dtype = self.weights[0].dtype
         return [
-            (bags.ids, bags.offsets, None if bags.weights is None else bags.weights.to(dtype))
+            (
+                bags.ids.clone(),
+                bags.offsets.clone(),
+                None if bags.weights is None else bags.weights.to(dtype, copy=True),
+            )
             for bags in parts
         ]
 

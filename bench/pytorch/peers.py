@@ -46,10 +46,10 @@ def torch_gets_huge_pages() -> bool:
 def time_shape(shape: list[Table], dtype: str, chosen: argparse.Namespace) -> list[Row]:
     pages = "huge" if torch_gets_huge_pages() else "ordinary"
     race = Race(shape, DTYPES[dtype])
-    race.check()
     rows = []
     for threads in chosen.threads:
         torch.set_num_threads(threads)
+        race.check()
         common = {"threads": threads, "torch_pages": pages}
         rows.append({**common, "measure": "forward", "results": race.forward(chosen.rounds)})
         if chosen.backward_rounds and not shape[0].forward_only:

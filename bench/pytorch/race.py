@@ -59,12 +59,18 @@ class Race:
         self.upstream = {name: each.arrange(upstream) for name, each in self.field.items()}
 
     def check(self) -> None:
+        """With and without a graph, as contenders have another kernel for each."""
+        with torch.no_grad():
+            self._compare(trains=False)
+        if not self.shape[0].forward_only:
+            self._compare(trains=True)
+
+    def _compare(self, trains: bool) -> None:
         parts = next(self.batches)
         ours = self.field[OURS]
         assert isinstance(ours, Batched)
         (output,) = ours.forward(ours.prepare(parts))
         by_table = output.detach().split([table.width for table in self.shape], dim=1)
-        trains = not self.shape[0].forward_only
         if trains:
             (gradient,) = torch.autograd.grad(output, ours.weights, self.upstream[OURS])
         for name, peer in self.field.items():

@@ -43,7 +43,9 @@ def test_it_is_taken_and_gives_the_operators_bits(dtype, output_dtype, monkeypat
         (IDS, OFFSETS, SCALES[:1].expand(6)),
         (IDS, OFFSETS, SCALES.double()),
         (IDS, OFFSETS, SCALES.bfloat16()),
-        (IDS, OFFSETS, torch.complex(SCALES, SCALES).conj().imag),
+        (IDS, OFFSETS, torch._neg_view(SCALES)),
+        (torch._neg_view(-IDS), OFFSETS),
+        (IDS, torch._neg_view(-OFFSETS)),
         (IDS.repeat(2)[6:], OFFSETS.repeat(2)[5:], SCALES.repeat(2)[6:]),
         (IDS[:0], OFFSETS * 0),
         (IDS[:0], OFFSETS[:1]),
@@ -79,6 +81,20 @@ def test_bad_input_gets_the_operators_error(batch):
     with torch.no_grad(), pytest.raises(recorded.type) as direct:
         module(*batch)
     assert str(direct.value) == str(recorded.value)
+
+
+def test_negated_tables_are_read_as_such():
+    module = make().requires_grad_(False)
+    expected = -module(IDS, OFFSETS)
+    negated = {"weights": torch._neg_view(module.weights)}
+    assert torch.func.functional_call(module, negated, (IDS, OFFSETS)).equal(expected)
+
+
+def test_a_pytorch_without_a_private_name_takes_the_operator(monkeypatch):
+    module = make().requires_grad_(False)
+    expected = module(IDS, OFFSETS)
+    monkeypatch.setattr(_direct, "_C", object())
+    assert_same_bits([module(IDS, OFFSETS)], [expected])
 
 
 def test_frozen_tables_still_give_the_sample_weights_a_gradient():

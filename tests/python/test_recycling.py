@@ -1,6 +1,8 @@
 """Large CPU gradients and outputs use memory again, but never memory that is still in use."""
 
+import copy
 import gc
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -100,6 +102,32 @@ def test_releasing_frees_idle_memory_alone(module):
     assert GRADIENT_BYTES <= release_memory() < 2 * GRADIENT_BYTES
     assert_only_row(kept, 0)
     del kept  # it was lent before the release, so it is freed and not kept
+    assert release_memory() == 0
+
+
+@pytest.mark.parametrize(
+    "make_another", [copy.deepcopy, lambda _: DenseTBE([(ROWS, WIDTH)], use_cpu=True)]
+)
+def test_deleting_a_module_frees_the_kept_memory(module, make_another):
+    another = make_another(module)
+    gradient_of(another, 0)
+    del another
+    gc.collect()
+    assert release_memory() == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_keeps_no_idle_block(module):
+    gradient_of(module, 0)
+    if (child := os.fork()) == 0:
+        os._exit(release_memory() != 0)
+    assert os.waitpid(child, 0)[1] == 0
+    assert release_memory() >= GRADIENT_BYTES
+
+
+def test_a_gradient_that_is_mostly_untouched_is_not_kept(module):
+    large = DenseTBE([(4 * ROWS, WIDTH)], use_cpu=True)
+    assert_only_row(gradient_of(large, 3), 3)
     assert release_memory() == 0
 
 

@@ -18,6 +18,7 @@ from .._spec import Spec
 from . import _recycling
 
 DTYPES = {torch.float32: c.FP32, torch.float16: c.FP16, torch.bfloat16: c.BF16}
+_HUGE_PAGE_BYTES = 2**21
 
 native = load("libtbe_torch.so")
 
@@ -60,10 +61,12 @@ class Cpu:
             return torch.empty(shape, dtype=dtype, device="cpu")
         return _recycling.take(layout, shape, dtype)[0]
 
-    def zero_gradient(self, layout: Layout, dtype: torch.dtype) -> torch.Tensor:
+    def zero_gradient(self, layout: Layout, dtype: torch.dtype, num_ids: int) -> torch.Tensor:
         """A used one is cleared whole: an all-reduce or an edit may have written to any row."""
         count = layout.spec.table_starts[-1]
-        if count * dtype.itemsize < _recycling.MIN_BYTES:
+        size = count * dtype.itemsize
+        # Where the batch leaves most pages untouched, fresh ones cost neither time nor memory.
+        if size < _recycling.MIN_BYTES or 2 * num_ids * _HUGE_PAGE_BYTES < size:
             return self.zeros(layout, dtype, count)
         gradient, is_new = _recycling.take(layout, (count,), dtype)
         if not is_new:
@@ -129,7 +132,7 @@ class Gpu:
     def empty(self, layout: Layout, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
         return torch.empty(shape, dtype=dtype, device=self._device)
 
-    def zero_gradient(self, layout: Layout, dtype: torch.dtype) -> torch.Tensor:
+    def zero_gradient(self, layout: Layout, dtype: torch.dtype, num_ids: int) -> torch.Tensor:
         return self.zeros(layout, dtype, layout.spec.table_starts[-1])
 
     def run(

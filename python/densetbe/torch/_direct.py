@@ -10,13 +10,7 @@ from ctypes import addressof, c_int64, c_void_p, py_object, pythonapi
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
+from torch import _C, Tensor, is_grad_enabled
 from torch.autograd import forward_ad, profiler
 
 from .._library import check, library
@@ -86,6 +80,21 @@ def _plan(spec: str, dtype: torch.dtype, output_dtype: torch.dtype) -> Any:
     return plan, addressof(plan), layout, len(layout.spec.features), width, few_samples
 
 
+def _is_watched() -> bool:
+    """Whether a mode, tracer, transform or profiler has to see the operator."""
+    try:
+        return bool(
+            _C._is_torch_function_mode_enabled()
+            or _C._len_torch_dispatch_stack()
+            or _C._is_tracing()
+            or _C._are_functorch_transforms_active()
+            or forward_ad._current_level >= 0
+            or profiler._is_profiler_enabled
+        )
+    except AttributeError:  # these names are private, and a later PyTorch may lack one
+        return True
+
+
 def forward(
     weights: Tensor | None,
     indices: Tensor,
@@ -105,13 +114,11 @@ def forward(
             is_grad_enabled()
             and (weights.requires_grad or (scales is not None and scales.requires_grad))
         )
-        # Each of these has to see the operator.
-        or _is_torch_function_mode_enabled()
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or profiler._is_profiler_enabled
+        or _is_watched()
+        # DLPack does not show a pending negation.
+        or weights.is_neg()
+        or indices.is_neg()
+        or offsets.is_neg()
         or not weights.is_cpu
         or (plan := _plan(spec, weights.dtype, output_dtype)) is None
     ):

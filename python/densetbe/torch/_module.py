@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .._batch import flatten_batch_sizes
 from .._files import Path
 from .._spec import Spec, read_table_names, skips_bad_ids
-from . import _direct, _files, _loading, _ops
+from . import _direct, _files, _loading, _ops, _recycling
 from ._ddp import watch_for_ddp
 from ._devices import DTYPES, Cpu, read_spec, runner_for
 from ._embedding_bags import Bags, read_bags
@@ -122,6 +122,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         self.total_hash_size_bits = sum(table.rows for table in spec.tables).bit_length()
         self._allocate(dtype, _choose_device(device, use_cpu))
         self.reset_parameters()
+        _recycling.release_with(self)
 
     @classmethod
     def from_embedding_bags(cls: type[Self], bags: Bags, **options: Any) -> Self:
@@ -419,4 +420,5 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        _recycling.release_with(self)
         self._adopt_weights()

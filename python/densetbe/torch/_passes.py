@@ -153,7 +153,7 @@ def backward(
     if grad_dtype is None:
         of_tables = upstream.new_empty(0, dtype=weights_dtype)
     else:
-        of_tables = runner.zero_gradient(layout, grad_dtype)
+        of_tables = runner.zero_gradient(layout, grad_dtype, len(indices))
         wanted.dtype, wanted.tables = DTYPES[grad_dtype], buffer_of(of_tables)
     of_scales = upstream.new_zeros(0 if weights is None else len(indices), dtype=torch.float32)
     tables = c.Buffer()

@@ -6,6 +6,7 @@ collector, so there is no lock: each step on the dictionaries is atomic.
 """
 
 import math
+import os
 import weakref
 from collections.abc import Sequence
 
@@ -78,3 +79,12 @@ def release_memory() -> int:
     size = _total(_idle)
     _idle.clear()
     return size
+
+
+def release_with(owner: object) -> None:
+    """The kept blocks may fit nothing else once `owner` is gone."""
+    weakref.finalize(owner, release_memory).atexit = False
+
+
+# Or a data loader's workers would keep a copy of every block that the parent writes to again.
+os.register_at_fork(after_in_child=release_memory)

@@ -32,7 +32,7 @@ def test_the_tables_give_the_speedup_over_the_fastest_peer(build, tmp_path):
     assert {row["measure"] for row in rows} == {"forward", "backward", "memory"}
     for row in rows[:2]:
         ours, *peers = (row["results"][name][1] for name in sorted(row["results"]))
-        (shown,) = read_speedups(page, "fp16", row["measure"], 2, "Speed-up").values()
+        shown = read_speedups(page, "fp16", row["measure"], 2, "Speed-up")["custom"]
         assert len(peers) == 3
         assert shown == round(min(peers) / ours, 2)
 

@@ -61,6 +61,7 @@ def time_shape(shape: list[Table], dtype: str, chosen: argparse.Namespace) -> li
 def weigh(name: str, shape: list[Table], dtype: str, threads: list[int]) -> list[float]:
     """Peak resident MB of forward and backward, above the process with its imports and batches."""
     contenders.create(name, [dataclasses.replace(shape[0], rows=1)], DTYPES[dtype], None)  # imports
+    torch.ones(1, requires_grad=True).backward(torch.ones(1))  # and those of a first backward
     batches = fresh_batches(shape)
     steps = [next(batches) for _ in range(MEMORY_STEPS)]
     baseline = megabytes("/proc/self/status", "VmRSS")

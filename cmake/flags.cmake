@@ -17,6 +17,7 @@ endif()
 if(TBE_SANITIZE)
   list(APPEND host_flags -fsanitize=${TBE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${TBE_SANITIZE})
+  add_compile_definitions(TBE_SANITIZED)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${host_flags}>"
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")

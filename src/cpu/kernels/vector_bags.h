@@ -138,8 +138,8 @@ TBE_INLINE int64_t sum_single_ids(bag_loop loop, int64_t begin, int64_t count, c
     return position - begin;
 }
 
-TBE_INLINE int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype source,
-                            bool has_64bit_ids) {
+SPECIALISED int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype source,
+                             bool has_64bit_ids) {
     bag_loop loop = prepare_loop(job);
     loop.shape = shape;
     loop.source = source;

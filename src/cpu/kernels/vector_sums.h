@@ -46,7 +46,7 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
 }
 
 /* One tile of every sum. The job comes by value, or each store would force a reload of it. */
-TBE_INLINE void sum_strip(tbe_sum_job job, int64_t column, tile_shape shape, tbe_dtype source) {
+SPECIALISED void sum_strip(tbe_sum_job job, int64_t column, tile_shape shape, tbe_dtype source) {
     int64_t first_term = job.first_term;
     const bool straddles =
         tbe_may_straddle(job.rows[first_term], job.width * tbe_dtype_bytes(source));

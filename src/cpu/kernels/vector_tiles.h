@@ -12,6 +12,13 @@ enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
 /* Without the pragma, GCC keeps an array of accumulators on the stack. */
 #define UNROLLED _Pragma("GCC unroll 8")
 
+/* A copy for each shape and type takes GCC's sanitizers over ten minutes, so they get just one. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(TBE_SANITIZED)
+#define SPECIALISED static __attribute__((noinline))
+#else
+#define SPECIALISED TBE_INLINE
+#endif
+
 /* `vectors` and `is_ragged` are constants where it is used. */
 typedef struct tile_shape {
     int vectors;

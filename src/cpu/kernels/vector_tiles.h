@@ -56,9 +56,10 @@ TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtyp
     }
 }
 
-TBE_INLINE void start_tile(floats *acc, tile_shape shape, float start) {
+/* All of them, or GCC warns where the shape is not a constant. Unused ones cost nothing. */
+TBE_INLINE void start_tile(floats *acc, float start) {
     UNROLLED
-    for (int v = 0; v < shape.vectors; v++) {
+    for (int v = 0; v < TILE_VECTORS; v++) {
         acc[v] = broadcast(start);
     }
 }

@@ -39,7 +39,7 @@ TBE_INLINE bool sum_bag_tile(const bag_loop *loop, int64_t begin, int64_t end, c
                              int64_t column) {
     const char *first_tile = loop->first_row + column * tbe_dtype_bytes(loop->source);
     floats acc[TILE_VECTORS];
-    start_tile(acc, 0.0F);
+    start_tile(acc, loop->shape, 0.0F);
     for (int64_t position = begin; position < end; position++) {
         if (TBE_LIKELY(position < loop->prefetch_end)) {
             const int64_t later = tbe_index_at(loop->ids, position + loop->distance);

@@ -28,7 +28,7 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
                          int64_t column, tile_shape shape, tbe_dtype source, bool straddles) {
     const int64_t skip = column * tbe_dtype_bytes(source);
     floats acc[TILE_VECTORS];
-    start_tile(acc, job->format.start);
+    start_tile(acc, shape, job->format.start);
     for (int64_t term = first_term; term < sum->end_term; term++) {
         prefetch_tile(job->rows[term + job->distance] + skip, shape, source, straddles);
         add_to_tile(acc, shape, job->weights[term], job->rows[term] + skip, source);

@@ -15,8 +15,10 @@ enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
 /* A copy for each shape and type takes GCC's sanitizers over ten minutes, so they get just one. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(TBE_SANITIZED)
 #define SPECIALISED static __attribute__((noinline))
+#define IS_SPECIALISED 0
 #else
 #define SPECIALISED TBE_INLINE
+#define IS_SPECIALISED 1
 #endif
 
 /* `vectors` and `is_ragged` are constants where it is used. */
@@ -56,10 +58,10 @@ TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtyp
     }
 }
 
-/* All of them, or GCC warns where the shape is not a constant. Unused ones cost nothing. */
-TBE_INLINE void start_tile(floats *acc, float start) {
+/* GCC warns of unset accumulators where the shape is not a constant, so all are set there. */
+TBE_INLINE void start_tile(floats *acc, tile_shape shape, float start) {
     UNROLLED
-    for (int v = 0; v < TILE_VECTORS; v++) {
+    for (int v = 0; v < (IS_SPECIALISED ? shape.vectors : TILE_VECTORS); v++) {
         acc[v] = broadcast(start);
     }
 }

@@ -8,12 +8,10 @@
  * row's number among its table's touched ones. */
 void tbe_list_sparse_rows(tbe_grouping *grouping, const tbe_sparse_gradient *sparse);
 
-/* Writes each touched row's sum to the dense or the sparse gradient, or zeros where `upstream` is
- * NULL. The tables must be sorted. */
-void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
-                     const tbe_gradients *gradients);
+/* Writes each touched row's sum to the dense or the sparse gradient, or zeros where there is no
+ * upstream. The tables must be sorted. */
+void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_gradients *gradients);
 
-void tbe_sample_weight_gradient(const tbe_grouping *grouping, const char *weights,
-                                const tbe_matrix *upstream, float *gradient);
+void tbe_sample_weight_gradient(const tbe_grouping *grouping, const char *weights, float *gradient);
 
 #endif

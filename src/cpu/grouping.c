@@ -11,7 +11,7 @@ enum { ALIGNMENT = TBE_CACHE_LINE, SORT_ENTRY_COST = 64 };
 /* Where each array lies in the workspace, in bytes from its first aligned address. */
 typedef struct workspace_map {
     int64_t tables;
-    int64_t feature_starts;
+    int64_t features;
     int64_t entries;
     int64_t spare;
     int64_t sort_counters;
@@ -29,7 +29,7 @@ static int64_t take(int64_t *end, int64_t count, size_t element_bytes) {
 static workspace_map map_workspace(const tbe_layout *layout, int64_t num_ids, int64_t num_bags) {
     workspace_map map = {0};
     map.tables = take(&map.end, layout->num_tables, sizeof(tbe_table_entries));
-    map.feature_starts = take(&map.end, layout->num_features, sizeof(int64_t));
+    map.features = take(&map.end, layout->num_features, sizeof(tbe_feature_entries));
     map.entries = take(&map.end, num_ids, sizeof(tbe_entry));
     map.spare = take(&map.end, num_ids, sizeof(tbe_entry));
     map.sort_counters = take(&map.end, tbe_sort_counter_bytes(num_ids), 1);
@@ -52,11 +52,18 @@ static int64_t feature_first_position(const tbe_lookup *lookup, int64_t feature)
 static void place_entries(tbe_grouping *grouping, tbe_entry *entries, tbe_entry *spare) {
     const tbe_layout *layout = grouping->call->layout;
     const tbe_lookup *lookup = grouping->lookup;
-    memset(grouping->tables, 0, (size_t)layout->num_tables * sizeof *grouping->tables);
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        grouping->tables[t] = (tbe_table_entries){.first_feature = -1};
+    }
     for (int64_t f = 0; f < layout->num_features; f++) {
         tbe_table_entries *table = &grouping->tables[layout->features[f].table];
-        grouping->feature_starts[f] = table->count;
+        grouping->features[f].start = (int32_t)table->count;
         table->count += feature_first_position(lookup, f + 1) - feature_first_position(lookup, f);
+    }
+    for (int64_t f = layout->num_features - 1; f >= 0; f--) {
+        tbe_table_entries *table = &grouping->tables[layout->features[f].table];
+        grouping->features[f].next = table->first_feature;
+        table->first_feature = (int32_t)f;
     }
     for (int64_t t = 0, start = 0; t < layout->num_tables; t++) {
         grouping->tables[t].entries = entries + start;
@@ -65,7 +72,31 @@ static void place_entries(tbe_grouping *grouping, tbe_entry *entries, tbe_entry 
     }
 }
 
-static void lay_out(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup) {
+static void choose_routes(tbe_grouping *grouping) {
+    const tbe_threads *threads = &grouping->call->threads;
+    const int64_t num_tables = grouping->call->layout->num_tables;
+    const int64_t dominant = grouping->lookup->num_ids / (2 * threads->count);
+    int64_t num_dominant = 0;
+    for (int64_t t = 0; t < num_tables; t++) {
+        num_dominant += grouping->tables[t].count > dominant;
+    }
+    /* Summing a small table is one thread's work, and must not keep half of the threads waiting. */
+    const int64_t most_to_sum = 2 * num_dominant <= threads->count ? dominant : INT64_MAX;
+    for (int64_t t = 0; t < num_tables; t++) {
+        tbe_table_entries *table = &grouping->tables[t];
+        /* One thread sorts a table in its own cache, so threads share only one that dominates. */
+        if (threads->count > 1 && table->count > dominant &&
+            tbe_is_worth_sharing(threads, tbe_sort_parts(table->count), num_dominant)) {
+            table->route = TBE_SORT_TOGETHER;
+        } else if (grouping->upstream && table->count <= most_to_sum &&
+                   tbe_is_small_table(&grouping->lookup->tables[t], table->count)) {
+            table->route = TBE_SUM_FIRST;
+        }
+    }
+}
+
+static void lay_out(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
+                    const tbe_matrix *upstream) {
     const tbe_layout *layout = call->layout;
     const workspace_map map = map_workspace(layout, lookup->num_ids, lookup->num_bags);
     char *base = call->workspace.data;
@@ -73,25 +104,26 @@ static void lay_out(tbe_grouping *grouping, const tbe_call *call, const tbe_look
     *grouping = (tbe_grouping){
         .call = call,
         .lookup = lookup,
+        .upstream = upstream,
         .tables = (void *)(base + map.tables),
-        .feature_starts = (void *)(base + map.feature_starts),
+        .features = (void *)(base + map.features),
         .bag_outputs = layout->is_pooled ? (void *)(base + map.bag_outputs) : NULL,
         .mean_ids = layout->has_mean ? (void *)(base + map.mean_ids) : NULL,
         .sort_counters = (void *)(base + map.sort_counters),
     };
     memset(base + map.mean_ids, 0, (size_t)(map.end - map.mean_ids));
     place_entries(grouping, (void *)(base + map.entries), (void *)(base + map.spare));
+    choose_routes(grouping);
 }
 
 /* An ignored id gets the row past the table's last. Every id so keeps a fixed place, which lets
  * tasks fill entries independently, and the sort moves the ignored ones to the end. */
-static void list_slice(void *arg, const tbe_slice *slice) {
-    tbe_grouping *grouping = arg;
+TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *slice, bool writes_entries) {
     const tbe_lookup lookup = *grouping->lookup;
     const tbe_block block = slice->block;
     const tbe_table_desc table = *block.table;
     tbe_entry *entry = grouping->tables[lookup.features[block.feature].table].entries +
-                       grouping->feature_starts[block.feature] +
+                       grouping->features[block.feature].start +
                        (slice->first_position - feature_first_position(&lookup, block.feature));
     int64_t bad = 0;
     for (int64_t bag = slice->first_position_bag; bag < slice->end_bag; bag++) {
@@ -100,9 +132,11 @@ static void list_slice(void *arg, const tbe_slice *slice) {
         for (int64_t position = range.begin; position < range.end; position++) {
             const int64_t id = tbe_index_at(lookup.ids, position);
             const tbe_id_kind kind = tbe_classify_id(&table, id);
-            *entry++ = (tbe_entry){kind == TBE_ID_USED ? id : table.rows,
-                                   tbe_slot_of(block.pooling, bag, position),
-                                   tbe_sample_weight(&lookup, position)};
+            if (writes_entries) {
+                *entry++ = (tbe_entry){kind == TBE_ID_USED ? id : table.rows,
+                                       tbe_slot_of(block.pooling, bag, position),
+                                       tbe_sample_weight(&lookup, position)};
+            }
             used += kind == TBE_ID_USED;
             bad += kind == TBE_ID_BAD;
         }
@@ -118,21 +152,29 @@ static void list_slice(void *arg, const tbe_slice *slice) {
     }
 }
 
-tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call,
-                            const tbe_lookup *lookup) {
+static void list_slice(void *arg, const tbe_slice *slice) {
+    tbe_grouping *grouping = arg;
+    const tbe_lookup *lookup = grouping->lookup;
+    if (grouping->tables[lookup->features[slice->block.feature].table].route != TBE_SUM_FIRST) {
+        list_ids(grouping, slice, true);
+    } else {
+        list_ids(grouping, slice, false);
+    }
+}
+
+tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
+                            const tbe_matrix *upstream) {
     const tbe_report report = tbe_check_offsets(&call->threads, lookup);
     if (report.status != TBE_OK) {
         return report;
     }
-    lay_out(grouping, call, lookup);
+    lay_out(grouping, call, lookup, upstream);
     tbe_run_slices(&call->threads, lookup, list_slice, grouping);
     return tbe_judge_ids(call, lookup, grouping->bad_ids);
 }
 
 typedef struct sort_job {
     tbe_grouping *grouping;
-    const tbe_matrix *upstream;
-    int64_t most_to_sum; /* entries of a table that may sum its chunks first */
     tbe_plan plan;
 } sort_job;
 
@@ -142,12 +184,11 @@ static void sort_table(tbe_grouping *grouping, int64_t t, const tbe_threads *thr
     table->entries = tbe_sort_entries(table->entries, table->spare, table->count, rows, threads,
                                       grouping->sort_counters);
     table->count = tbe_first_entry_above(table->entries, 0, table->count, rows - 1);
-    table->is_sorted = true;
 }
 
 static tbe_segment measure_table(const void *arg, int64_t t) {
     const tbe_table_entries *table = &((const tbe_grouping *)arg)->tables[t];
-    return (tbe_segment){table->is_sorted ? 0 : table->count, SORT_ENTRY_COST};
+    return (tbe_segment){table->route == TBE_SORT_TOGETHER ? 0 : table->count, SORT_ENTRY_COST};
 }
 
 /* A table falls to the task in which it begins. */
@@ -155,35 +196,25 @@ static void sort_task(void *arg, int64_t task) {
     sort_job *job = arg;
     tbe_span span;
     for (int64_t i = 0; tbe_task_span(&job->plan, task, i, &span); i++) {
-        const tbe_table_entries *table = &job->grouping->tables[span.segment];
-        if (span.begin == 0 && !table->is_sorted) {
-            if (job->upstream && table->count <= job->most_to_sum) {
-                tbe_sum_small_table(job->grouping, span.segment, job->upstream);
+        const tbe_table_route route = job->grouping->tables[span.segment].route;
+        if (span.begin == 0 && route != TBE_SORT_TOGETHER) {
+            if (route == TBE_SUM_FIRST) {
+                tbe_sum_small_table(job->grouping, span.segment);
             }
             sort_table(job->grouping, span.segment, &tbe_this_thread);
         }
     }
 }
 
-void tbe_sort_tables(tbe_grouping *grouping, const tbe_matrix *upstream) {
+void tbe_sort_tables(tbe_grouping *grouping) {
     const tbe_threads *threads = &grouping->call->threads;
     const int64_t num_tables = grouping->call->layout->num_tables;
-    const int64_t dominant = grouping->lookup->num_ids / (2 * threads->count);
-    int64_t num_dominant = 0;
     for (int64_t t = 0; t < num_tables; t++) {
-        num_dominant += grouping->tables[t].count > dominant;
-    }
-    /* One thread sorts a table in its own cache, so threads share only a table that dominates. */
-    for (int64_t t = 0; t < num_tables && threads->count > 1; t++) {
-        const int64_t count = grouping->tables[t].count;
-        if (count > dominant &&
-            tbe_is_worth_sharing(threads, tbe_sort_parts(count), num_dominant)) {
+        if (grouping->tables[t].route == TBE_SORT_TOGETHER) {
             sort_table(grouping, t, threads);
         }
     }
-    /* Summing a small table is one thread's work, and must not keep half of the threads waiting. */
-    sort_job job = {grouping, upstream,
-                    .most_to_sum = 2 * num_dominant <= threads->count ? dominant : INT64_MAX};
+    sort_job job = {.grouping = grouping};
     tbe_make_plan(&job.plan, threads, num_tables, measure_table, grouping);
     tbe_run_tasks(threads, job.plan.num_tasks, sort_task, &job);
 }

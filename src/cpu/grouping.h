@@ -7,37 +7,51 @@
 #include "core/layout.h"
 #include "cpu/sort.h"
 
+typedef enum tbe_table_route {
+    TBE_SORT_ALONE, /* one thread sorts the table's entries */
+    TBE_SORT_TOGETHER,
+    TBE_SUM_FIRST /* its ids get no entries: see small_tables.h */
+} tbe_table_route;
+
 typedef struct tbe_table_entries {
     tbe_entry *entries;
     tbe_entry *spare;
     int64_t count;           /* once sorted, of used ids alone */
     const float *chunk_sums; /* if set, an entry's slot is a row of these: see small_tables.h */
-    bool is_sorted;
+    int32_t first_feature;   /* that reads the table, or -1 */
+    tbe_table_route route;
 } tbe_table_entries;
+
+typedef struct tbe_feature_entries {
+    int32_t start; /* in its table's entries */
+    int32_t next;  /* feature that reads the same table, or -1 */
+} tbe_feature_entries;
 
 typedef struct tbe_grouping {
     const tbe_call *call;
     const tbe_lookup *lookup;
+    const tbe_matrix *upstream; /* NULL: every sum is empty */
     tbe_table_entries *tables;
-    int64_t *feature_starts;   /* each feature's first index in its table's entries */
+    tbe_feature_entries *features;
     int64_t *bag_outputs;      /* each bag's first element in the output */
     _Atomic int32_t *mean_ids; /* the ids that each mean bag uses, and 0 for a sum; or NULL */
     int32_t *sort_counters;
     _Atomic int64_t bad_ids;
 } tbe_grouping;
 
-/* Lists every id as an entry of its table. Writes to the workspace alone. */
-tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup);
+/* Checks every id, and lists it as an entry of its table unless that is summed first. Writes to the
+ * workspace alone. */
+tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
+                            const tbe_matrix *upstream);
 
-/* Given an `upstream`, small tables sum their chunks first. */
-void tbe_sort_tables(tbe_grouping *grouping, const tbe_matrix *upstream);
+void tbe_sort_tables(tbe_grouping *grouping);
 
 static inline int32_t tbe_slot_of(tbe_pooling pooling, int64_t bag, int64_t position) {
     return (int32_t)(pooling == TBE_POOL_NONE ? position : bag);
 }
 
-static inline const char *tbe_slot_row(const tbe_grouping *grouping, const tbe_matrix *upstream,
-                                       int32_t slot) {
+static inline const char *tbe_slot_row(const tbe_grouping *grouping, int32_t slot) {
+    const tbe_matrix *upstream = grouping->upstream;
     const int64_t element =
         grouping->bag_outputs ? grouping->bag_outputs[slot] : tbe_id_output(grouping->lookup, slot);
     return (const char *)upstream->data + element * tbe_dtype_bytes(upstream->dtype);

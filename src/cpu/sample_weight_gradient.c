@@ -8,7 +8,6 @@ enum { QUEUE_LENGTH = 256 };
 typedef struct dot_pass {
     const tbe_grouping *grouping;
     const char *weights;
-    const tbe_matrix *upstream;
     float *gradient;
 } dot_pass;
 
@@ -35,7 +34,7 @@ static void flush(const dot_pass *pass, int64_t width, dot_queue *queue) {
                              .count = queue->count,
                              .width = width,
                              .row_dtype = layout->dtype,
-                             .upstream_dtype = pass->upstream->dtype};
+                             .upstream_dtype = pass->grouping->upstream->dtype};
     layout->backend->kernels->dot_rows(&job);
     for (int32_t i = 0; i < job.count; i++) {
         pass->gradient[queue->positions[i]] =
@@ -61,7 +60,7 @@ static void dot_slice(void *arg, const tbe_slice *slice) {
             const int32_t slot = tbe_slot_of(slice->block.pooling, bag, position);
             const int32_t i = queue.count++;
             queue.rows[i] = pass->weights + tbe_row_byte(&table, id);
-            queue.upstream[i] = tbe_slot_row(pass->grouping, pass->upstream, slot);
+            queue.upstream[i] = tbe_slot_row(pass->grouping, slot);
             queue.positions[i] = (int32_t)position;
             queue.slots[i] = slot;
             if (queue.count == QUEUE_LENGTH) {
@@ -73,11 +72,11 @@ static void dot_slice(void *arg, const tbe_slice *slice) {
 }
 
 void tbe_sample_weight_gradient(const tbe_grouping *grouping, const char *weights,
-                                const tbe_matrix *upstream, float *gradient) {
+                                float *gradient) {
     const tbe_lookup *lookup = grouping->lookup;
     const int64_t end = tbe_bag_start(lookup, lookup->num_bags);
     memset(gradient, 0, (size_t)tbe_bag_start(lookup, 0) * sizeof *gradient);
     memset(gradient + end, 0, (size_t)(lookup->num_ids - end) * sizeof *gradient);
-    dot_pass pass = {grouping, weights, upstream, gradient};
+    dot_pass pass = {grouping, weights, gradient};
     tbe_run_slices(&grouping->call->threads, lookup, dot_slice, &pass);
 }

@@ -15,32 +15,39 @@ typedef struct chunk_store {
     int64_t width;
     int32_t count;
     open_chunk *by_row;
+    tbe_entry *entries; /* by chunk */
 } chunk_store;
 
-/* The chunk sums and the rows' state go where a sort would have had its spare entries. */
-static bool open_store(const tbe_table_desc *desc, const tbe_table_entries *table,
-                       chunk_store *store) {
-    const int64_t sum_bytes = desc->width * (int64_t)sizeof(float);
-    if (desc->rows > table->count / MIN_IDS_PER_ROW || desc->rows > MAX_OPEN_BYTES / sum_bytes) {
-        return false;
-    }
-    const int64_t gap = (int64_t)(-(uintptr_t)table->spare % TBE_CACHE_LINE);
-    const int64_t sums_bytes = (desc->rows + table->count / TBE_CHUNK_TERMS) * sum_bytes;
-    const int64_t bytes = sums_bytes + desc->rows * (int64_t)sizeof(open_chunk);
-    if (TBE_CACHE_LINE + bytes > table->count * (int64_t)sizeof(tbe_entry)) {
-        return false;
-    }
-    char *start = memset((char *)table->spare + gap, 0, (size_t)bytes);
-    *store = (chunk_store){(void *)start, desc->width, 0, (void *)(start + sums_bytes)};
-    return true;
+static int64_t sums_bytes(const tbe_table_desc *table, int64_t num_ids) {
+    return (table->rows + num_ids / TBE_CHUNK_TERMS) * table->width * (int64_t)sizeof(float);
 }
 
-/* The chunk sum for a row's next term. A new chunk's entry overwrites one already read. */
-TBE_INLINE float *next_chunk_sum(chunk_store *store, tbe_entry *entries, int64_t row) {
+static int64_t store_bytes(const tbe_table_desc *table, int64_t num_ids) {
+    return sums_bytes(table, num_ids) + table->rows * (int64_t)sizeof(open_chunk);
+}
+
+/* The chunk sums and the rows' state go where a sort would have had its spare entries. */
+bool tbe_is_small_table(const tbe_table_desc *table, int64_t num_ids) {
+    return table->rows > 0 && table->rows <= num_ids / MIN_IDS_PER_ROW &&
+           table->rows <= MAX_OPEN_BYTES / (table->width * (int64_t)sizeof(float)) &&
+           TBE_CACHE_LINE + store_bytes(table, num_ids) <= num_ids * (int64_t)sizeof(tbe_entry);
+}
+
+static chunk_store open_store(const tbe_table_desc *desc, const tbe_table_entries *table) {
+    char *start = (char *)table->spare + -(uintptr_t)table->spare % TBE_CACHE_LINE;
+    memset(start, 0, (size_t)store_bytes(desc, table->count));
+    return (chunk_store){.sums = (void *)start,
+                         .width = desc->width,
+                         .by_row = (void *)(start + sums_bytes(desc, table->count)),
+                         .entries = table->entries};
+}
+
+/* The chunk sum for a row's next term. */
+TBE_INLINE float *next_chunk_sum(chunk_store *store, int64_t row) {
     open_chunk *chunk = &store->by_row[row];
-    if (chunk->terms++ % TBE_CHUNK_TERMS == 0) {
+    if (!TBE_LIKELY(chunk->terms++ % TBE_CHUNK_TERMS != 0)) {
         chunk->index = store->count++;
-        entries[chunk->index] = (tbe_entry){row, chunk->index, 1.0F};
+        store->entries[chunk->index] = (tbe_entry){row, chunk->index, 1.0F};
     }
     return store->sums + chunk->index * store->width;
 }
@@ -56,38 +63,89 @@ static void add_positive_zeros(const chunk_store *store, int64_t rows) {
     }
 }
 
-void tbe_sum_small_table(const tbe_grouping *grouping, int64_t t, const tbe_matrix *upstream) {
-    const tbe_table_desc desc = grouping->lookup->tables[t];
-    tbe_table_entries *table = &grouping->tables[t];
-    chunk_store store;
-    if (!open_store(&desc, table, &store)) {
-        return;
-    }
-    const char *rows[QUEUE_LENGTH];
+/* Upstream rows, and the chunk sums that each is still to be added to. */
+typedef struct term_queue {
+    tbe_scattered_row rows[QUEUE_LENGTH];
     float *sums[QUEUE_LENGTH];
     float weights[QUEUE_LENGTH];
+} term_queue;
+
+static void flush(const tbe_grouping *grouping, const term_queue *queue, int32_t num_rows,
+                  int64_t width) {
+    const tbe_scatter_job job = {queue->rows, queue->weights, queue->sums,
+                                 num_rows,    width,          grouping->upstream->dtype};
+    grouping->call->layout->backend->kernels->scatter_rows(&job);
+}
+
+/* Takes the feature's ids in runs that share an upstream row and fit in the queue. `is_usual` is a
+ * constant where this is used: the ids are pooled and 64-bit, and have no weights. */
+TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool is_usual,
+                            chunk_store *shared_store) {
     /* Copies, which tell the compiler that no store below changes them. */
+    tbe_lookup lookup = *grouping->lookup;
+    if (is_usual) {
+        lookup.ids.is_64bit = true;
+        lookup.sample_weights = NULL;
+    }
+    const tbe_matrix upstream = *grouping->upstream;
     const tbe_grouping slots = {.lookup = grouping->lookup,
+                                .upstream = &upstream,
                                 .bag_outputs = grouping->bag_outputs,
                                 .mean_ids = grouping->mean_ids};
-    const tbe_matrix matrix = *upstream;
-    tbe_entry *const entries = table->entries;
-    for (int64_t first = 0; first < table->count; first += QUEUE_LENGTH) {
-        const int64_t end = tbe_min(first + QUEUE_LENGTH, table->count);
-        int32_t count = 0;
-        for (int64_t i = first; i < end; i++) {
-            const tbe_entry entry = entries[i];
-            if (entry.row < desc.rows) {
-                rows[count] = tbe_slot_row(&slots, &matrix, entry.slot);
-                weights[count] = tbe_slot_share(&slots, entry.slot, entry.weight);
-                sums[count++] = next_chunk_sum(&store, entries, entry.row);
+    const tbe_table_desc table = lookup.tables[lookup.features[feature].table];
+    chunk_store store = *shared_store;
+
+    term_queue queue;
+    int32_t num_rows = 0;
+    int64_t num_terms = 0;
+    /* A mean differs from a sum in its slots' shares alone. */
+    const tbe_pooling pooling = is_usual ? TBE_POOL_SUM : lookup.features[feature].pooling;
+    const int64_t longest_run = pooling == TBE_POOL_NONE ? 1 : QUEUE_LENGTH;
+    const int64_t end_bag = tbe_feature_first_bag(&lookup, feature + 1);
+    int64_t bag = tbe_feature_first_bag(&lookup, feature);
+    for (int64_t position = tbe_bag_start(&lookup, bag); bag < end_bag; bag++) {
+        for (const int64_t bag_end = tbe_bag_start(&lookup, bag + 1); position < bag_end;) {
+            const int64_t run_end = tbe_min(position + longest_run, bag_end);
+            if (num_rows == QUEUE_LENGTH || num_terms + run_end - position > QUEUE_LENGTH) {
+                flush(grouping, &queue, num_rows, store.width);
+                num_terms = num_rows = 0;
             }
+            const int32_t slot = tbe_slot_of(pooling, bag, position);
+            const float plain_share = tbe_slot_share(&slots, slot, 1.0F);
+            for (; position < run_end; position++) {
+                const int64_t id = tbe_index_at(lookup.ids, position);
+                if (TBE_LIKELY(tbe_is_used(&table, id))) {
+                    queue.weights[num_terms] =
+                        lookup.sample_weights
+                            ? tbe_slot_share(&slots, slot, lookup.sample_weights[position])
+                            : plain_share;
+                    queue.sums[num_terms++] = next_chunk_sum(&store, id);
+                }
+            }
+            queue.rows[num_rows++] =
+                (tbe_scattered_row){tbe_slot_row(&slots, slot), (int32_t)num_terms};
         }
-        const tbe_scatter_job job = {rows, weights, sums, count, desc.width, upstream->dtype};
-        grouping->call->layout->backend->kernels->scatter_rows(&job);
     }
-    add_positive_zeros(&store, desc.rows);
-    /* The chunks' entries fill under half of the old ones, so the rest is spare now. */
+    flush(grouping, &queue, num_rows, store.width);
+    shared_store->count = store.count;
+}
+
+void tbe_sum_small_table(const tbe_grouping *grouping, int64_t t) {
+    const tbe_lookup *lookup = grouping->lookup;
+    const bool is_usual =
+        grouping->call->layout->is_pooled && lookup->ids.is_64bit && !lookup->sample_weights;
+    const tbe_table_desc *desc = &lookup->tables[t];
+    tbe_table_entries *table = &grouping->tables[t];
+    chunk_store store = open_store(desc, table);
+    for (int32_t f = table->first_feature; f >= 0; f = grouping->features[f].next) {
+        if (is_usual) {
+            add_feature(grouping, f, true, &store);
+        } else {
+            add_feature(grouping, f, false, &store);
+        }
+    }
+    add_positive_zeros(&store, desc->rows);
+    /* The chunks' entries fill under half of the table's stretch, so the rest is spare. */
     table->spare = table->entries + store.count;
     table->count = store.count;
     table->chunk_sums = store.sums;

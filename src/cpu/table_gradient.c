@@ -7,7 +7,6 @@
 /* One pass takes the tables whose terms are upstream rows, and one those that have chunk sums. */
 typedef struct reduce_pass {
     const tbe_grouping *grouping;
-    const tbe_matrix *upstream; /* NULL: every sum is empty */
     bool takes_chunk_sums;
     char *gradient;
     const tbe_sparse_start *starts; /* NULL where the gradient is dense */
@@ -26,7 +25,7 @@ TBE_INLINE tbe_tally gather_entries(const void *source, int64_t t, int64_t begin
             rows[i] = (const char *)(table->chunk_sums + entry.slot * width);
             factors[i] = 1.0F;
         } else {
-            rows[i] = tbe_slot_row(grouping, pass->upstream, entry.slot);
+            rows[i] = tbe_slot_row(grouping, entry.slot);
             factors[i] = tbe_slot_share(grouping, entry.slot, entry.weight);
         }
     }
@@ -60,7 +59,7 @@ static void queue_rows(reduce_pass *pass, const tbe_span *span, tbe_sum_list *li
     tbe_list_set_width(list, desc.width);
     for (int64_t begin = span->begin > 0 ? end_of_row(&table, span->begin - 1) : 0; begin < stop;) {
         const int64_t end = end_of_row(&table, begin);
-        const int64_t terms = pass->upstream ? end - begin : 0;
+        const int64_t terms = pass->grouping->upstream ? end - begin : 0;
         char *target =
             pass->gradient + tbe_row_gradient(&desc, table.entries[begin].row) * element_bytes;
         if (terms > TBE_CHUNK_TERMS) {
@@ -105,8 +104,8 @@ static void run_pass(reduce_pass *pass) {
     tbe_run_summation(&pass->summation, &call->threads, reduce_task, pass);
 }
 
-void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
-                     const tbe_gradients *gradients) {
+void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_gradients *gradients) {
+    const tbe_matrix *upstream = grouping->upstream;
     const tbe_layout *layout = grouping->call->layout;
     const bool accumulate = upstream && gradients->mode == TBE_ACCUMULATE;
     const tbe_sparse_gradient *sparse = gradients->sparse;
@@ -115,7 +114,6 @@ void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_matrix *upstream,
     const int64_t bytes = elements * tbe_dtype_bytes(gradients->dtype);
     reduce_pass pass = {
         .grouping = grouping,
-        .upstream = upstream,
         .gradient = sparse ? sparse->values.data : gradients->tables.data,
         .starts = starts,
         .summation = {.kernels = layout->backend->kernels,

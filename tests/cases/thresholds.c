@@ -82,6 +82,34 @@ static void case_20_small_tables(void) {
     }
 }
 
+/* A small table's queue fills with bags or with ids, of which some or nearly all are ignored. Three
+ * features read the table, with another table's between them. */
+static void case_20_small_table_queue(void) {
+    static const int64_t lengths[] = {1, 2, 128, 129, 255, 256, 257, 513};
+    for (int64_t i = 0; i < COUNT(lengths); i++) {
+        for (int variant = 0; variant < 12; variant++) {
+            const tbe_pooling pooling = (tbe_pooling)(variant % 3);
+            problem p = {.ids_32bit = variant / 3 == 1};
+            add_table(&p, 3, 5, pooling);
+            add_table(&p, 7, 5, pooling);
+            add_feature(&p, 0, pooling == TBE_POOL_SUM ? TBE_POOL_MEAN : pooling);
+            add_feature(&p, 0, pooling);
+            set_padding(&p, 0, 1);
+            fill_batch(&p, 2 + 600 / lengths[i], lengths[i]);
+            if (variant / 3 == 2 && pooling != TBE_POOL_NONE) {
+                fill_sample_weights(&p);
+            } else if (variant / 3 == 3) {
+                int64_t *ids = fill_ids(&p, p.ids.count);
+                for (int64_t at = 0; at < p.ids.count; at++) {
+                    ids[at] = at % 300 == 299 ? ids[at] : 1;
+                }
+            }
+            verify(&p);
+            release_fixtures();
+        }
+    }
+}
+
 /* From 2 MiB, whole aligned lines of an output or a gradient bypass the cache. */
 static void case_20_streamed_stores(void) {
     FOR_EACH_DTYPE (dtype) {
@@ -101,10 +129,15 @@ static void case_20_streamed_stores(void) {
 }
 
 const test_case thresholds_cases[] = {
-    CASE(case_20_widths),          CASE(case_20_sum_lengths),
-    CASE(case_20_batch_sizes),     CASE(case_20_sort_sizes),
-    CASE(case_20_width_changes),   CASE(case_20_small_tables),
-    CASE(case_20_streamed_stores), {0},
+    CASE(case_20_widths),
+    CASE(case_20_sum_lengths),
+    CASE(case_20_batch_sizes),
+    CASE(case_20_sort_sizes),
+    CASE(case_20_width_changes),
+    CASE(case_20_small_tables),
+    CASE(case_20_small_table_queue),
+    CASE(case_20_streamed_stores),
+    {0},
 };
 
 static void case_20_third_level_of_chunks(void) {

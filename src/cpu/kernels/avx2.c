@@ -2,9 +2,10 @@
 #include "cpu/kernels/avx2_vector.h"
 #include "cpu/kernels/locate_rows.h"
 #include "cpu/kernels/vector_bags.h"
+#include "cpu/kernels/vector_scatter.h"
 #include "cpu/kernels/vector_sums.h"
 
-enum { DOT_VECTORS = TBE_DOT_LANES / LANES };
+enum { DOT_VECTORS = TBE_DOT_LANES / LANES, PREFETCH_TERMS = 32 };
 
 TBE_INLINE float add_lanes(const __m256 acc[DOT_VECTORS]) {
     _Static_assert(DOT_VECTORS == 4, "the tree below is written out");

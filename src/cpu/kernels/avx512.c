@@ -3,6 +3,7 @@
 #include "cpu/kernels/avx512_vector.h"
 #include "cpu/kernels/locate_rows.h"
 #include "cpu/kernels/vector_bags.h"
+#include "cpu/kernels/vector_scatter.h"
 #include "cpu/kernels/vector_sums.h"
 
 /* A masked move of a short row reaches into the next cache line, and pays for it. */

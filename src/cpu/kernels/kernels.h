@@ -92,13 +92,18 @@ typedef struct tbe_bag_job {
     tbe_sum_format format;
 } tbe_bag_job;
 
-/* For each i in turn and each column: sums[i][column] = fmaf(weights[i], rows[i][column], itself).
- */
+typedef struct tbe_scattered_row {
+    const char *values;
+    int32_t end_term; /* its terms begin where the previous row's end */
+} tbe_scattered_row;
+
+/* For each row in turn, each of its terms in turn, and each column:
+ * sum[column] = fmaf(weight, values[column], sum[column]). */
 typedef struct tbe_scatter_job {
-    const char *const *rows;
-    const float *weights;
-    float *const *sums;
-    int32_t count;
+    const tbe_scattered_row *rows;
+    const float *weights; /* by term */
+    float *const *sums;   /* by term */
+    int32_t num_rows;
     int64_t width;
     tbe_dtype row_dtype;
 } tbe_scatter_job;

@@ -94,11 +94,13 @@ static void sum_rows(const tbe_sum_job *job) {
 
 static void scatter_rows(const tbe_scatter_job *job) {
     float values[TILE_COLUMNS];
-    for (int32_t i = 0; i < job->count; i++) {
-        for (int64_t column = 0; column < job->width; column += TILE_COLUMNS) {
-            const int64_t count = tbe_min(TILE_COLUMNS, job->width - column);
-            load_tile(job->rows[i], column, count, job->row_dtype, values);
-            add_scaled(job->sums[i] + column, job->weights[i], values, count);
+    for (int64_t column = 0; column < job->width; column += TILE_COLUMNS) {
+        const int64_t count = tbe_min(TILE_COLUMNS, job->width - column);
+        for (int32_t i = 0, term = 0; i < job->num_rows; i++) {
+            load_tile(job->rows[i].values, column, count, job->row_dtype, values);
+            for (; term < job->rows[i].end_term; term++) {
+                add_scaled(job->sums[term] + column, job->weights[term], values, count);
+            }
         }
     }
 }

@@ -1,10 +1,8 @@
-/* sum_rows and scatter_rows, for vectors of any length. */
+/* sum_rows, for vectors of any length. */
 #ifndef TBE_CPU_KERNELS_VECTOR_SUMS_H
 #define TBE_CPU_KERNELS_VECTOR_SUMS_H
 
 #include "cpu/kernels/vector_tiles.h"
-
-enum { PREFETCH_TERMS = 32 };
 
 TBE_INLINE void finish_sum(const tbe_sum_format *format, const tbe_sum *sum, int64_t column,
                            tile_shape shape, tbe_dtype dtype, floats *acc) {
@@ -133,43 +131,6 @@ static void sum_rows(const tbe_sum_job *job) {
     }
     if (job->format.bypass_cache) {
         _mm_sfence(); /* streamed stores are not otherwise ordered before the task's end */
-    }
-}
-
-TBE_INLINE void scatter_rows_as(tbe_scatter_job job, tbe_dtype dtype) {
-    const int rest = (int)(job.width % LANES);
-    const int64_t whole = job.width - rest;
-    const int64_t row_bytes = job.width * tbe_dtype_bytes(dtype);
-    for (int32_t i = 0; i < job.count; i++) {
-        const floats weight = broadcast(job.weights[i]);
-        const char *row = job.rows[i];
-        float *sum = job.sums[i];
-        const int32_t later = i + PREFETCH_TERMS;
-        if (later < job.count && job.rows[later] != job.rows[later - 1]) { /* once per bag */
-            tbe_prefetch_bytes(job.rows[later], row_bytes, false);
-        }
-        UNROLLED
-        for (int64_t column = 0; column < whole; column += LANES) {
-            const floats values = load_vector(row + column * tbe_dtype_bytes(dtype), dtype);
-            char *at = (char *)(sum + column);
-            store_vector(at, TBE_FP32, multiply_add(weight, values, load_vector(at, TBE_FP32)));
-        }
-        if (rest > 0) {
-            char *last = (char *)(sum + whole);
-            const floats values = load_partial(row + whole * tbe_dtype_bytes(dtype), dtype, rest);
-            store_partial(last, TBE_FP32, rest,
-                          multiply_add(weight, values, load_partial(last, TBE_FP32, rest)));
-        }
-    }
-}
-
-static void scatter_rows(const tbe_scatter_job *job) {
-    if (job->row_dtype == TBE_FP16) {
-        scatter_rows_as(*job, TBE_FP16);
-    } else if (job->row_dtype == TBE_BF16) {
-        scatter_rows_as(*job, TBE_BF16);
-    } else {
-        scatter_rows_as(*job, TBE_FP32);
     }
 }
 

@@ -47,6 +47,16 @@ TBE_INLINE floats load_from_tile(const char *tile, tile_shape shape, int vector,
                                      : load_vector(at, dtype);
 }
 
+TBE_INLINE void store_in_tile(char *tile, tile_shape shape, int vector, tbe_dtype dtype,
+                              floats values) {
+    char *at = tile + vector_byte(shape, vector, dtype);
+    if (is_partial(shape, vector)) {
+        store_partial(at, dtype, LANES - shape.missing, values);
+    } else {
+        store_vector(at, dtype, values);
+    }
+}
+
 TBE_INLINE void prefetch_tile(const char *tile, tile_shape shape, tbe_dtype dtype, bool straddles) {
     UNROLLED
     for (int64_t byte = 0; byte < tbe_dtype_bytes(dtype) * LANES * shape.vectors;
@@ -98,12 +108,7 @@ TBE_INLINE void stream_tile(const floats *acc, tile_shape shape, char *tile, tbe
 TBE_INLINE void store_tile(const floats *acc, tile_shape shape, char *tile, tbe_dtype dtype) {
     UNROLLED
     for (int v = 0; v < shape.vectors; v++) {
-        char *at = tile + vector_byte(shape, v, dtype);
-        if (is_partial(shape, v)) {
-            store_partial(at, dtype, LANES - shape.missing, acc[v]);
-        } else {
-            store_vector(at, dtype, acc[v]);
-        }
+        store_in_tile(tile, shape, v, dtype, acc[v]);
     }
 }
 

@@ -116,8 +116,8 @@ static void lay_out(tbe_grouping *grouping, const tbe_call *call, const tbe_look
     choose_routes(grouping);
 }
 
-/* An ignored id gets the row past the table's last. Every id so keeps a fixed place, which lets
- * tasks fill entries independently, and the sort moves the ignored ones to the end. */
+/* An ignored id gets the row past the table's last. Every entry so has a fixed place, which lets
+ * tasks fill them independently, and the sort moves the ignored ones to the end. */
 TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *slice, bool writes_entries) {
     const tbe_lookup lookup = *grouping->lookup;
     const tbe_block block = slice->block;

@@ -16,7 +16,7 @@ typedef enum tbe_table_route {
 typedef struct tbe_table_entries {
     tbe_entry *entries;
     tbe_entry *spare;
-    int64_t count;           /* once sorted, of used ids alone */
+    int64_t count;           /* once sorted, of used ids or of chunks */
     const float *chunk_sums; /* if set, an entry's slot is a row of these: see small_tables.h */
     int32_t first_feature;   /* that reads the table, or -1 */
     tbe_table_route route;

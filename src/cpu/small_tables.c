@@ -63,17 +63,17 @@ static void add_positive_zeros(const chunk_store *store, int64_t rows) {
     }
 }
 
-/* Upstream rows, and the chunk sums that each is still to be added to. */
+/* Each run's upstream row, and the chunk sums that it is still to be added to. */
 typedef struct term_queue {
-    tbe_scattered_row rows[QUEUE_LENGTH];
+    tbe_scattered_row runs[QUEUE_LENGTH];
     float *sums[QUEUE_LENGTH];
     float weights[QUEUE_LENGTH];
 } term_queue;
 
-static void flush(const tbe_grouping *grouping, const term_queue *queue, int32_t num_rows,
+static void flush(const tbe_grouping *grouping, const term_queue *queue, int32_t num_runs,
                   int64_t width) {
-    const tbe_scatter_job job = {queue->rows, queue->weights, queue->sums,
-                                 num_rows,    width,          grouping->upstream->dtype};
+    const tbe_scatter_job job = {queue->runs, queue->weights, queue->sums,
+                                 num_runs,    width,          grouping->upstream->dtype};
     grouping->call->layout->backend->kernels->scatter_rows(&job);
 }
 
@@ -96,7 +96,7 @@ TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool 
     chunk_store store = *shared_store;
 
     term_queue queue;
-    int32_t num_rows = 0;
+    int32_t num_runs = 0;
     int64_t num_terms = 0;
     /* A mean differs from a sum in its slots' shares alone. */
     const tbe_pooling pooling = is_usual ? TBE_POOL_SUM : lookup.features[feature].pooling;
@@ -106,9 +106,9 @@ TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool 
     for (int64_t position = tbe_bag_start(&lookup, bag); bag < end_bag; bag++) {
         for (const int64_t bag_end = tbe_bag_start(&lookup, bag + 1); position < bag_end;) {
             const int64_t run_end = tbe_min(position + longest_run, bag_end);
-            if (num_rows == QUEUE_LENGTH || num_terms + run_end - position > QUEUE_LENGTH) {
-                flush(grouping, &queue, num_rows, store.width);
-                num_terms = num_rows = 0;
+            if (num_runs == QUEUE_LENGTH || num_terms + run_end - position > QUEUE_LENGTH) {
+                flush(grouping, &queue, num_runs, store.width);
+                num_terms = num_runs = 0;
             }
             const int32_t slot = tbe_slot_of(pooling, bag, position);
             const float plain_share = tbe_slot_share(&slots, slot, 1.0F);
@@ -122,11 +122,11 @@ TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool 
                     queue.sums[num_terms++] = next_chunk_sum(&store, id);
                 }
             }
-            queue.rows[num_rows++] =
+            queue.runs[num_runs++] =
                 (tbe_scattered_row){tbe_slot_row(&slots, slot), (int32_t)num_terms};
         }
     }
-    flush(grouping, &queue, num_rows, store.width);
+    flush(grouping, &queue, num_runs, store.width);
     shared_store->count = store.count;
 }
 

@@ -61,6 +61,10 @@ static void draw_bags(problem *p, uint64_t *state, int64_t bags) {
     }
     p->offsets = (int_list){offsets, bags + 1};
     int64_t *ids = fill_ids(p, offsets[bags] + random_below(state, 3));
+    /* Ids outside every bag are filler, or here valid, so that reading one changes a result. */
+    for (int64_t i = 0; i < p->ids.count && p->seed % 2 == 1; i++) {
+        ids[i] = i < offsets[0] || i >= offsets[bags] ? 0 : ids[i];
+    }
     const bool is_skewed = one_in(state, 3);
     for (int64_t i = offsets[0]; i < offsets[bags]; i++) {
         if (p->on_bad_id == TBE_SKIP_BAD_IDS && one_in(state, 10)) {

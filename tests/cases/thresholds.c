@@ -74,7 +74,7 @@ static void case_20_small_tables(void) {
     }
     static const shape by_rows[] = {{32768, 4, 1400, 100}};
     verify_around(by_rows, COUNT(by_rows), (shape){.rows = 1});
-    for (int64_t width = 1; width <= 140; width += width < 20 ? 1 : 15) {
+    for (int64_t width = 1; width <= 144; width += width < 24 ? 1 : width % 8 == 0 ? 3 : 5) {
         FOR_EACH_DTYPE (output) {
             const problem p = {.dtype = TBE_BF16, .output_dtype = output};
             verify_shape((shape){3, width, 40, 21}, p, (tbe_pooling)(width % 3));
@@ -86,6 +86,7 @@ static void case_20_small_tables(void) {
  * features read the table, with another table's between them. */
 static void case_20_small_table_queue(void) {
     static const int64_t lengths[] = {1, 2, 128, 129, 255, 256, 257, 513};
+    static const int64_t ignored[] = {1, -1, 7};
     for (int64_t i = 0; i < COUNT(lengths); i++) {
         for (int variant = 0; variant < 12; variant++) {
             const tbe_pooling pooling = (tbe_pooling)(variant % 3);
@@ -96,12 +97,13 @@ static void case_20_small_table_queue(void) {
             add_feature(&p, 0, pooling);
             set_padding(&p, 0, 1);
             fill_batch(&p, 2 + 600 / lengths[i], lengths[i]);
-            if (variant / 3 == 2 && pooling != TBE_POOL_NONE) {
+            if (variant / 3 == 2) {
                 fill_sample_weights(&p);
             } else if (variant / 3 == 3) {
+                p.on_bad_id = TBE_SKIP_BAD_IDS;
                 int64_t *ids = fill_ids(&p, p.ids.count);
                 for (int64_t at = 0; at < p.ids.count; at++) {
-                    ids[at] = at % 300 == 299 ? ids[at] : 1;
+                    ids[at] = at % 300 == 299 ? ids[at] : ignored[at % COUNT(ignored)];
                 }
             }
             verify(&p);

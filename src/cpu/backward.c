@@ -3,8 +3,23 @@
 #include "cpu/operations.h"
 #include "cpu/tasks.h"
 
-static void clear_bytes(void *data, int64_t begin, int64_t end) {
-    memset((char *)data + begin, 0, (size_t)(end - begin));
+typedef struct clear_job {
+    char *data;
+    int64_t bytes;
+    int64_t pieces;
+} clear_job;
+
+static void clear_piece(void *arg, int64_t index) {
+    const clear_job *job = arg;
+    const int64_t begin = tbe_piece_start(job->bytes, job->pieces, index);
+    const int64_t end = tbe_piece_start(job->bytes, job->pieces, index + 1);
+    memset(job->data + begin, 0, (size_t)(end - begin));
+}
+
+/* One piece for each thread: on Zen, a memset is over twice as fast once it outgrows the cache. */
+static void clear(const tbe_threads *threads, void *data, int64_t bytes) {
+    clear_job job = {data, bytes, tbe_min(threads->count, tbe_task_count(threads, bytes))};
+    tbe_run_tasks(threads, job.pieces, clear_piece, &job);
 }
 
 tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, const char *weights,
@@ -22,7 +37,7 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
         if (gradients->mode == TBE_OVERWRITE) {
             const int64_t bytes =
                 call->layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
-            tbe_run_range(&call->threads, bytes, 1, clear_bytes, gradients->tables.data);
+            clear(&call->threads, gradients->tables.data, bytes);
         }
         tbe_reduce_rows(&grouping, gradients);
     } else if (gradients->sparse) {

@@ -44,7 +44,11 @@ def large_output(module, samples=ROWS):
     return module(torch.arange(samples) % ROWS, torch.arange(samples + 1))
 
 
-def test_a_dropped_gradient_is_used_again_and_cleared_whole(module):
+@pytest.mark.parametrize("pooling", ["sum", "mean", "none"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_dropped_gradient_is_used_again_and_cleared_whole(dtype, pooling):
+    release_memory()
+    module = DenseTBE([(ROWS - 3, WIDTH), (3, WIDTH)], [0], dtype, pooling, use_cpu=True)
     first = gradient_of(module, 0)
     address = first.data_ptr()
     first.fill_(7)  # as an all-reduce or weight decay would
@@ -52,6 +56,25 @@ def test_a_dropped_gradient_is_used_again_and_cleared_whole(module):
     second = gradient_of(module, 5)
     assert second.data_ptr() == address
     assert_only_row(second, 5)
+
+
+@pytest.mark.parametrize("samples", [0, 3])
+def test_a_batch_without_ids_clears_a_used_gradient(module, samples):
+    gradient_of(module, 0).fill_(7)
+    nothing = torch.zeros(0, dtype=torch.long)
+    module(nothing, torch.zeros(samples + 1, dtype=torch.long)).sum().backward()
+    assert not module.weights.grad.any()
+
+
+def test_a_used_gradient_has_the_bits_of_a_new_one(module):
+    tiny = torch.tensor([1e-30])
+    bits = []
+    for _ in range(2):
+        output = module(torch.tensor([0]), torch.tensor([0, 1]), tiny)
+        output.backward(-tiny.expand_as(output))  # the product underflows to -0
+        bits.append(module.weights.grad[:WIDTH].view(torch.int32).tolist())
+        module.weights.grad = None
+    assert bits[0] == bits[1]
 
 
 @pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)

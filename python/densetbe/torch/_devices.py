@@ -70,8 +70,20 @@ class Cpu:
             return self.zeros(layout, dtype, count)
         gradient, is_new = _recycling.take(layout, (count,), dtype)
         if not is_new:
-            gradient.zero_()
+            self._clear(layout, gradient)
         return gradient
+
+    def _clear(self, layout: Layout, gradient: torch.Tensor) -> None:
+        """By the backward of an empty batch, which is up to twice as fast as zero_().
+
+        The real backward cannot overwrite instead: it would keep a -0 that accumulating makes +0.
+        """
+        offset = ctypes.c_int64(0)
+        batch = c.Batch(offsets64=addressof(offset), num_offsets=1)
+        wanted = c.Gradients(DTYPES[gradient.dtype], buffer_of(gradient), c.OVERWRITE)
+        workspace = self.empty(layout, torch.uint8, (layout.workspace_bytes(0, 0),))
+        arguments = layout.handle, c.Buffer(), byref(batch), byref(c.Matrix()), byref(wanted)
+        self.run(library.tbe_backward, arguments, False, buffer_of(workspace))
 
     def context(self, skips: bool = False, report: int | None = None) -> Any:
         threads = min(torch.get_num_threads(), c.MAX_THREADS)

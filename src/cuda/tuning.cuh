@@ -1,4 +1,4 @@
-/* The constants that `make gpu-check` sweeps. None of them changes a result. */
+/* The constants that the GPU check sweeps. None of them changes a result. */
 #ifndef TBE_CUDA_TUNING_CUH
 #define TBE_CUDA_TUNING_CUH
 
@@ -13,8 +13,6 @@
 #ifndef TBE_FORWARD_LOADS
 #define TBE_FORWARD_LOADS 8
 #endif
-
-/* Likewise in backward, where a hot row's chunk keeps just one lane group of a block busy. */
 #ifndef TBE_BACKWARD_LOADS
 #define TBE_BACKWARD_LOADS 8
 #endif
@@ -22,10 +20,16 @@
 /* Registers per thread. Left alone, the compiler may spill to reach an occupancy of its own choice.
  */
 #ifndef TBE_FORWARD_REGISTERS
-#define TBE_FORWARD_REGISTERS 128
+#define TBE_FORWARD_REGISTERS 64
 #endif
 #ifndef TBE_BACKWARD_REGISTERS
 #define TBE_BACKWARD_REGISTERS 96
+#endif
+
+/* Up to this many ids, backward sorts in two launches of its own, and not in CUB's 6 to 12 stream
+ * operations. That sort's work grows with the square of the ids in one table. */
+#ifndef TBE_SMALL_SORT_IDS
+#define TBE_SMALL_SORT_IDS 65536
 #endif
 
 namespace tbe_cuda {
@@ -33,17 +37,22 @@ namespace tbe_cuda {
 constexpr int block_threads = TBE_BLOCK_THREADS;
 constexpr int forward_loads = TBE_FORWARD_LOADS;
 constexpr int backward_loads = TBE_BACKWARD_LOADS;
+constexpr int small_sort_ids = TBE_SMALL_SORT_IDS;
 
-/* The same budgets as __launch_bounds__ takes them: blocks in a multiprocessor's 65,536 registers.
- */
-constexpr int forward_blocks = 65536 / TBE_FORWARD_REGISTERS / block_threads;
-constexpr int backward_blocks = 65536 / TBE_BACKWARD_REGISTERS / block_threads;
+/* A budget of registers as __launch_bounds__ takes it: blocks in a multiprocessor's 65,536. */
+constexpr int resident_blocks(int registers) { return 65536 / registers / block_threads; }
 
-/* Threads per multiprocessor at which a launch counts as filling the GPU. */
+constexpr int forward_blocks = resident_blocks(TBE_FORWARD_REGISTERS);
+constexpr int backward_blocks = resident_blocks(TBE_BACKWARD_REGISTERS);
+
+/* Threads per multiprocessor at which a launch counts as filling the GPU: as many as fit at 64
+ * registers each. */
 constexpr int filling_threads = 1024;
 
-static_assert(block_threads % 32 == 0 && block_threads <= 512, "whole warps, and room to stage");
-static_assert(forward_loads >= 1 && forward_loads <= 16, "a bit each in a mask");
+static_assert(block_threads == 64 || block_threads == 128 || block_threads == 256,
+              "a power of two, with room to stage");
+static_assert(forward_loads == 2 || forward_loads == 4 || forward_loads == 8,
+              "they divide a lane group's staged ids");
 static_assert(backward_loads >= 1 && backward_loads <= 16, "a bit each in a mask");
 
 } // namespace tbe_cuda

@@ -81,6 +81,8 @@ template <class Integer> Integer atomicMax(Integer *target, Integer value) {
     return emulator::keep_best(target, value, std::greater<Integer>());
 }
 
+#define __builtin_assume(condition) /* a hint to nvcc alone */
+
 inline int min(int a, int b) { return a < b ? a : b; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }

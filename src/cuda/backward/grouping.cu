@@ -3,6 +3,7 @@
 #include "cuda/backward/steps.cuh"
 #include "cuda/device/blocks.cuh"
 #include "cuda/device/faults.cuh"
+#include "cuda/host/resident.cuh"
 
 namespace tbe_cuda {
 namespace {
@@ -96,7 +97,7 @@ tbe_status list_uses(const tbe_call &call, const tbe_lookup &lookup, const works
     /* Only the device knows how many ids a launch's blocks hold, so threads stride over them. */
     const int64_t threads =
         tbe_min(tbe_max(lookup.num_ids, lookup.num_bags), 8 * layout.resident->filling_threads);
-    return for_each_launch(layout, lookup, 1, [&](const auto &blocks) {
+    return for_each_launch(layout, lookup, [&](const auto &blocks) {
         using blocks_type = std::decay_t<decltype(blocks)>;
         const listing_job<blocks_type> job = {
             lookup_on_device(layout, lookup),

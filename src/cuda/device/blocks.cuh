@@ -1,11 +1,9 @@
-/* The blocks of bags (tbe_block) that one launch covers, and which threads of a forward get them.
- * A block's bags are cut into runs, and each run gets one lane per vector of the table's row.
- * The two structs answer the same questions, so a kernel is written once for both. */
+/* The blocks of bags (tbe_block) that one launch covers. The two structs answer the same questions,
+ * so a kernel is written once for both. */
 #ifndef TBE_CUDA_DEVICE_BLOCKS_CUH
 #define TBE_CUDA_DEVICE_BLOCKS_CUH
 
 #include "cuda/device/search.cuh"
-#include "cuda/host/resident.cuh"
 
 namespace tbe_cuda {
 
@@ -13,10 +11,6 @@ namespace tbe_cuda {
 struct fixed_blocks {
     int count;
     int end_bag;
-    int64_t threads;
-    int64_t runs; /* per feature */
-    int64_t common_lanes;
-    const int64_t *first_lanes;
 
     TBE_DEVICE int first_bag() const { return 0; }
     TBE_DEVICE int first_sample(int /*block*/) const { return 0; }
@@ -25,17 +19,6 @@ struct fixed_blocks {
     }
     TBE_DEVICE int of_bag(const tbe_lookup &lookup, int bag) const {
         return bag / static_cast<int>(lookup.batch_size);
-    }
-
-    TBE_DEVICE int64_t first_thread(int block) const {
-        return runs * (common_lanes != 0 ? common_lanes * block : first_lanes[block]);
-    }
-
-    TBE_DEVICE int of_thread(int64_t thread) const {
-        if (common_lanes != 0) {
-            return static_cast<int>(thread / (runs * common_lanes));
-        }
-        return last_where(0, count, [&](int block) { return runs * first_lanes[block] <= thread; });
     }
 };
 
@@ -46,8 +29,6 @@ struct listed_blocks {
 
     int count;
     int end_bag;
-    int64_t threads;
-    int64_t first_threads[capacity];
     int64_t output_starts[capacity];
     int first_bags[capacity];
     int first_samples[capacity];
@@ -55,9 +36,8 @@ struct listed_blocks {
 
     TBE_DEVICE int first_bag() const { return first_bags[0]; }
     TBE_DEVICE int first_sample(int block) const { return first_samples[block]; }
-    TBE_DEVICE int64_t first_thread(int block) const { return first_threads[block]; }
 
-    TBE_DEVICE tbe_block at(const tbe_lookup &lookup, int block) const {
+    __host__ TBE_DEVICE tbe_block at(const tbe_lookup &lookup, int block) const {
         return tbe_variable_block(&lookup, features[block], first_bags[block],
                                   block + 1 < count ? first_bags[block + 1] : end_bag,
                                   output_starts[block]);
@@ -66,31 +46,18 @@ struct listed_blocks {
     TBE_DEVICE int of_bag(const tbe_lookup & /*lookup*/, int bag) const {
         return last_where(0, count, [&](int block) { return first_bags[block] <= bag; });
     }
-
-    TBE_DEVICE int of_thread(int64_t thread) const {
-        return last_where(0, count, [&](int block) { return first_threads[block] <= thread; });
-    }
 };
 
-inline fixed_blocks all_features(const tbe_layout &layout, const tbe_lookup &lookup,
-                                 int bags_per_run) {
-    const tbe_resident &resident = *layout.resident;
-    const int64_t runs = tbe_ceil_div(lookup.batch_size, bags_per_run);
-    return {static_cast<int>(layout.num_features),
-            static_cast<int>(lookup.num_bags),
-            runs * resident.total_lanes,
-            runs,
-            resident.common_lanes,
-            resident.first_lanes};
+inline fixed_blocks all_features(const tbe_layout &layout, const tbe_lookup &lookup) {
+    return {static_cast<int>(layout.num_features), static_cast<int>(lookup.num_bags)};
 }
 
 /* Calls `launch_on` with the blocks of each launch that the batch needs, in the order of its bags.
  * There is at least one, since even a batch of no bags has an offset to check. */
 template <class Launch>
-tbe_status for_each_launch(const tbe_layout &layout, const tbe_lookup &lookup, int bags_per_run,
-                           Launch launch_on) {
+tbe_status for_each_launch(const tbe_layout &layout, const tbe_lookup &lookup, Launch launch_on) {
     if (!lookup.block_bag_starts || lookup.num_bags == 0) {
-        return launch_on(all_features(layout, lookup, bags_per_run));
+        return launch_on(all_features(layout, lookup));
     }
     listed_blocks list = {};
     for (int64_t k = 0; k < lookup.num_blocks; k++) {
@@ -99,19 +66,15 @@ tbe_status for_each_launch(const tbe_layout &layout, const tbe_lookup &lookup, i
             continue;
         }
         const int i = list.count++;
-        list.first_threads[i] = list.threads;
         list.output_starts[i] = block.output_start;
         list.first_bags[i] = static_cast<int>(block.first_bag);
         list.first_samples[i] =
             static_cast<int>(block.first_bag - tbe_feature_first_bag(&lookup, block.feature));
         list.features[i] = static_cast<int>(block.feature);
         list.end_bag = static_cast<int>(block.end_bag);
-        list.threads += tbe_ceil_div(block.end_bag - block.first_bag, bags_per_run) *
-                        row_lanes(block.table->width, layout.dtype);
         if (list.count == listed_blocks::capacity || block.end_bag == lookup.num_bags) {
             TBE_TRY(launch_on(list));
             list.count = 0;
-            list.threads = 0;
         }
     }
     return TBE_OK;

@@ -28,6 +28,19 @@ __host__ __device__ constexpr int64_t row_lanes(int64_t width, tbe_dtype dtype) 
     return dtype == TBE_FP32 ? (width + 3) / 4 : (width + 7) / 8;
 }
 
+constexpr int warp_lanes = 32;
+constexpr int fewest_padded_lanes = 2;
+
+/* The same, rounded up to a power of two or to whole warps, so that groups fill a block exactly. */
+inline int64_t padded_lanes(int64_t width, tbe_dtype dtype) {
+    const int64_t lanes = row_lanes(width, dtype);
+    int64_t step = fewest_padded_lanes;
+    while (step < lanes && step < warp_lanes) {
+        step *= 2;
+    }
+    return tbe_ceil_div(lanes, step) * step;
+}
+
 template <int Count> struct floats { float at[Count]; };
 
 /* Up to 8 columns as they lie in memory. Only FP32 reaches `high`. */
@@ -42,6 +55,13 @@ TBE_DEVICE int bytes_of(int columns, tbe_dtype dtype) {
 
 TBE_DEVICE unsigned low_bits(const void *address) {
     return static_cast<unsigned>(reinterpret_cast<uintptr_t>(address));
+}
+
+/* Of a pointer that was kept in memory, the compiler cannot tell that, and picks slower accesses.
+ */
+template <class Element> TBE_DEVICE Element *in_global_memory(Element *address) {
+    __builtin_assume(__isGlobal(address));
+    return address;
 }
 
 TBE_DEVICE bool has_bit(unsigned mask, int bit) { return (mask >> bit & 1U) != 0; }

@@ -1,127 +1,167 @@
-/* Sum and mean. A thread owns 16 bytes of every row that a run of bags names, and its neighbours
- * own the rest. They all read the same ids, which the cache broadcasts, so none waits for another.
- */
-#include "cuda/device/blocks.cuh"
+/* Sum and mean. A thread block checks its tile's offsets, and its lane groups then take a run of
+ * the bags each. A lane owns 16 bytes of every row that its group's bags name. */
 #include "cuda/device/faults.cuh"
-#include "cuda/forward/chunks.cuh"
-#include "cuda/forward/row_stream.cuh"
+#include "cuda/forward/grids.cuh"
+#include "cuda/forward/long_bags.cuh"
 #include "cuda/operations.cuh"
 
 namespace tbe_cuda {
 namespace {
 
-template <class Blocks> struct pooling_job {
+template <class Grid> struct pooling_job {
     tbe_lookup lookup;
     fault_policy policy;
+    const tbe_table_desc *feature_tables;
     const char *weights;
     char *output;
     tbe_dtype output_dtype;
-    int bags_per_run;
-    Blocks blocks;
+    tiling cut;
+    Grid grid;
 };
 
-/* Where a lane's finished sums go, bag after bag. */
-struct bag_writer {
-    char *target;
-    int64_t step_bytes;
-    tbe_dtype dtype;
-    tbe_pooling pooling;
-    int columns;
-
-    template <int Count> TBE_DEVICE void write(floats<Count> sum, int used_ids) {
-        const float divisor = tbe_bag_divisor(pooling, used_ids);
-        if (divisor != 1.0F) {
-            TBE_UNROLL
-            for (int i = 0; i < Count; i++) {
-                sum.at[i] /= divisor;
-            }
-        }
-        store_floats(target, dtype, columns, sum);
-        target += step_bytes;
-    }
-};
-
-/* Returns false at a bad offset. */
+/* For a tile whose bags are one chunk each, and no more than its groups. */
 template <tbe_dtype Type>
-TBE_DEVICE bool pool_run(chunk_cursor cursor, row_stream &stream, bag_writer writer) {
-    if (!cursor.start()) {
-        return false;
+TBE_DEVICE void pool_one_each(const tbe_lookup &lookup, bag_tile &tile, unsigned &bad_ids) {
+    const running_sum<Type> sum =
+        sum_rows<Type>(lookup, tile, tile.starts[min(tile.own_group(), tile.bags)],
+                       tile.starts[min(tile.own_group() + 1, tile.bags)], bad_ids);
+    if (tile.own_group() < tile.bags && tile.own_columns(Type) > 0) {
+        write_bag(tile, tile.own_group(), sum);
     }
-    floats<lane_columns(Type)> sum = {};
-    floats<lane_columns(Type)> levels[upper_levels];
-    int used_ids = 0;
-    unsigned first = cursor.bag_begin();
-    stream.load_ids(first, cursor.run_end());
-    bool is_drained = true;
-    while (true) {
-        if (is_drained) {
-            stream.load_rows(first, cursor.run_end());
-        }
-        used_ids += stream.take<Type>(cursor.chunk_end() - first, sum);
-        is_drained = cursor.chunk_end() - first > forward_loads;
-        if (is_drained) {
-            first += forward_loads;
-            continue;
-        }
-        if (cursor.bag_is_long()) {
-            fold_chunk(sum, levels, cursor.chunk(), cursor.chunks());
-        }
-        const bool bag_is_done = cursor.is_last_chunk();
-        if (bag_is_done) {
-            writer.write(sum, used_ids);
-            used_ids = 0;
-        }
-        if (bag_is_done && cursor.is_last_bag()) {
-            return true;
-        }
-        if (!(bag_is_done ? cursor.next_bag() : cursor.next_chunk())) {
-            return false;
-        }
+}
+
+/* For a tile of many short bags. A group's loads go on across the ends of its bags. */
+template <tbe_dtype Type>
+TBE_DEVICE void pool_runs(const tbe_lookup &lookup, bag_tile &tile, int bags_per_run,
+                          unsigned &bad_ids) {
+    const auto run_start = [&](int group) { return min(group * bags_per_run, tile.bags); };
+    int bag = run_start(tile.own_group());
+    running_sum<Type> sum;
+    const auto finish_bag = [&] {
+        write_bag(tile, bag++, sum);
         sum = {};
+    };
+    const auto take = [&](auto &rows, unsigned position) {
+        TBE_KEEP_LOOP
+        for (; !rows.is_empty(); position++) {
+            while (tile.starts[bag + 1] <= position) {
+                finish_bag();
+            }
+            rows.add_next(sum);
+        }
+    };
+    stream_rows<Type, fewer_loads>(lookup, tile, tile.starts[bag],
+                                   tile.starts[run_start(tile.own_group() + 1)], bad_ids, take);
+    /* The run's last bag with any ids, and the empty ones after it. */
+    while (bag < run_start(tile.own_group() + 1) && tile.own_columns(Type) > 0) {
+        finish_bag();
     }
 }
 
-template <tbe_dtype Type, class Blocks>
-TBE_DEVICE findings pool_lane(const pooling_job<Blocks> &job, int64_t thread) {
-    const int k = job.blocks.of_thread(thread);
-    const tbe_block block = job.blocks.at(job.lookup, k);
-    const int64_t lanes = row_lanes(block.table->width, Type);
-    const int64_t in_block = thread - job.blocks.first_thread(k);
-    const int64_t run = in_block / lanes;
-    const int64_t lane = in_block - run * lanes;
-    const int64_t column = lane * lane_columns(Type);
-    const auto columns = static_cast<int>(tbe_min(block.table->width - column, lane_columns(Type)));
-    const int64_t first_bag = block.first_bag + run * job.bags_per_run;
-    const int64_t end_bag = tbe_min(first_bag + job.bags_per_run, block.end_bag);
-    const int64_t element_bytes = tbe_dtype_bytes(job.output_dtype);
+/* Which part of the call a thread block has. */
+struct tile_place {
+    int block;
+    int group_bits;
+    unsigned slice;
+    int first_bag;
+    int bags; /* 0 in a spare thread block */
+};
 
-    row_stream stream(job.lookup, *block.table, job.weights, lane, bytes_of(columns, Type));
-    const bool offsets_are_valid = pool_run<Type>(
-        chunk_cursor(job.lookup, static_cast<int>(first_bag), static_cast<int>(end_bag)), stream,
-        {job.output + (tbe_bag_output(&block, first_bag) + column) * element_bytes,
-         block.output_step * element_bytes, job.output_dtype, block.pooling, columns});
-    return {lane == 0 ? stream.bad_ids() : 0, !offsets_are_valid};
+template <class Grid> TBE_DEVICE tile_place place_tile(const pooling_job<Grid> &job) {
+    const grid_place place = job.grid.place(blockIdx.x);
+    const auto slices = static_cast<unsigned>(job.cut.slices(place.lanes));
+    const unsigned tile = slices == 1 ? place.index : place.index / slices;
+    const tbe_block block = job.grid.blocks.at(job.lookup, place.block);
+    const int tile_bags = job.cut.tile_bags(place.lanes);
+    const auto block_bags = static_cast<unsigned>(block.end_bag - block.first_bag);
+    const auto earlier = static_cast<int>(min(tile * tile_bags, block_bags));
+    return {place.block, job.cut.group_bits(place.lanes), place.index - tile * slices,
+            static_cast<int>(block.first_bag) + earlier,
+            min(static_cast<int>(block_bags) - earlier, tile_bags)};
 }
 
-template <tbe_dtype Type, class Blocks>
+template <tbe_dtype Type, class Grid>
+TBE_DEVICE void describe_tile(const pooling_job<Grid> &job, const tile_place &place,
+                              bag_tile &tile) {
+    const tbe_block block = job.grid.blocks.at(job.lookup, place.block);
+    const tbe_table_desc table = job.feature_tables[block.feature];
+    const int64_t column = (int64_t{place.slice} << place.group_bits) * lane_columns(Type);
+    const int64_t output_bytes = tbe_dtype_bytes(job.output_dtype);
+    tile.table = table;
+    tile.columns = static_cast<int>(tbe_max(table.width - column, 0));
+    tile.table.byte_offset += column * tbe_dtype_bytes(Type);
+    tile.weights = job.weights;
+    tile.misfit = (low_bits(job.weights) + static_cast<unsigned>(table.byte_offset)) |
+                  static_cast<unsigned>(table.row_bytes);
+    tile.output = job.output + (tbe_bag_output(&block, place.first_bag) + column) * output_bytes;
+    tile.output_step_bytes = block.output_step * output_bytes;
+    tile.output_dtype = job.output_dtype;
+    tile.pooling = block.pooling;
+    tile.group_bits = place.group_bits;
+    tile.first_bag = place.first_bag;
+    tile.bags = place.bags;
+    tile.is_first_slice = place.slice == 0;
+    tile.counts_ignored_ids =
+        block.pooling == TBE_POOL_MEAN && (table.has_padding || job.policy.skip_bad_ids);
+}
+
+/* What a thread has seen of its tile's offsets. */
+struct offset_findings {
+    bool has_bad = false;
+    bool has_long_bag = false;
+};
+
+TBE_DEVICE offset_findings stage_offsets(const tbe_lookup &lookup, const tile_place &place,
+                                         bag_tile &tile) {
+    offset_findings found;
+    TBE_KEEP_LOOP
+    for (auto i = static_cast<int>(threadIdx.x); i < place.bags; i += block_threads) {
+        const auto bag = static_cast<unsigned>(place.first_bag + i);
+        int64_t ends[2];
+        load_indices(lookup.offsets, {bag, bag + 1}, ends);
+        found.has_bad |= ends[0] < 0 || !tbe_is_valid_offset(ends[0], ends[1], lookup.num_ids);
+        const auto begin = static_cast<unsigned>(ends[0]);
+        const auto end = static_cast<unsigned>(ends[1]);
+        found.has_long_bag |= end - begin > TBE_CHUNK_TERMS;
+        tile.starts[i + 1] = end;
+        if (i == 0) {
+            tile.starts[0] = begin;
+        }
+    }
+    return found;
+}
+
+template <tbe_dtype Type, class Grid> TBE_DEVICE findings pool_tile(const pooling_job<Grid> &job) {
+    __shared__ bag_tile tile;
+    const tile_place place = place_tile(job);
+    if (place.bags == 0) {
+        return {};
+    }
+    /* The first warp has the offsets, so the last one's loads go beside them. */
+    if (threadIdx.x == block_threads - 1) {
+        describe_tile<Type>(job, place, tile);
+    }
+    const offset_findings offsets = stage_offsets(job.lookup, place, tile);
+    unsigned bad_ids = 0;
+    if (__syncthreads_or(offsets.has_bad || offsets.has_long_bag)) {
+        if (__syncthreads_or(offsets.has_bad) || !pool_chunks<Type>(job.lookup, tile, bad_ids)) {
+            return {0, true};
+        }
+    } else if (job.cut.bags_per_run == 1) {
+        pool_one_each<Type>(job.lookup, tile, bad_ids);
+    } else {
+        pool_runs<Type>(job.lookup, tile, job.cut.bags_per_run, bad_ids);
+    }
+    return {tile.is_first_slice ? bad_ids : 0, false}; /* every slice has met the same ids */
+}
+
+template <tbe_dtype Type, class Grid>
 __global__ void __launch_bounds__(block_threads, forward_blocks)
-    pool_bags(const __grid_constant__ pooling_job<Blocks> job) {
-    findings found;
-    if (thread_index() < job.blocks.threads) {
-        found = pool_lane<Type>(job, thread_index());
-    } else if (job.lookup.num_bags == 0) {
-        check_offsets(job.lookup, 0, 0, found);
-    }
-    settle(found, job.policy, job.lookup, job.blocks);
-}
-
-/* Enough short bags to fill a lane's loads, as long as that leaves enough threads to fill the GPU.
- */
-int choose_bags_per_run(const tbe_layout &layout, const tbe_lookup &lookup) {
-    const int64_t threads = lookup.num_bags * (layout.resident->total_lanes / layout.num_features);
-    const int64_t to_fill_loads = forward_loads * lookup.num_bags / tbe_max(lookup.num_ids, 1);
-    const int64_t affordable = threads / layout.resident->filling_threads;
-    return static_cast<int>(tbe_max(tbe_min(tbe_min(to_fill_loads, affordable), forward_loads), 1));
+    pool_bags(const __grid_constant__ pooling_job<Grid> job) {
+    const findings found = job.lookup.num_bags > 0
+                               ? pool_tile<Type>(job)
+                               : findings{0, tbe_is_bad_offset_at(&job.lookup, 0)};
+    settle(found, job.policy, job.lookup, job.grid.blocks);
 }
 
 } // namespace
@@ -129,19 +169,20 @@ int choose_bags_per_run(const tbe_layout &layout, const tbe_lookup &lookup) {
 tbe_status pooled_forward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
                           const tbe_matrix &output) {
     const tbe_layout &layout = *call.layout;
-    const int bags_per_run = choose_bags_per_run(layout, lookup);
-    return for_each_launch(layout, lookup, bags_per_run, [&](const auto &blocks) {
-        using blocks_type = std::decay_t<decltype(blocks)>;
-        const pooling_job<blocks_type> job = {lookup_on_device(layout, lookup),
-                                              {call.record, nullptr, call.skip_bad_ids},
-                                              weights,
-                                              static_cast<char *>(output.data),
-                                              output.dtype,
-                                              bags_per_run,
-                                              blocks};
+    const tiling cut = choose_tiling(layout, lookup);
+    return for_each_launch(layout, lookup, [&](const auto &blocks) {
+        using grid_type = decltype(grid_over(blocks, layout, lookup, cut));
+        const pooling_job<grid_type> job = {lookup_on_device(layout, lookup),
+                                            {call.record, nullptr, call.skip_bad_ids},
+                                            layout.resident->feature_tables,
+                                            weights,
+                                            static_cast<char *>(output.data),
+                                            output.dtype,
+                                            cut,
+                                            grid_over(blocks, layout, lookup, cut)};
         return with_dtype(layout.dtype, [&](auto type) {
-            return launch(pool_bags<decltype(type)::value, blocks_type>, job.blocks.threads, call,
-                          job);
+            return launch(pool_bags<decltype(type)::value, grid_type>,
+                          job.grid.size * block_threads, call, job);
         });
     });
 }

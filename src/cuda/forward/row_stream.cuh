@@ -1,96 +1,162 @@
-/* One lane's loads in a pooled forward. They go through a whole run of bags and ignore where each
- * ends, so short bags keep as many in flight as long ones. */
+/* The loop that loads rows. Each lane group has a range of ids, and takes it in rounds. Its lanes
+ * check a few ids each and stage them in shared memory, and then every lane loads its 16 bytes of
+ * all those rows. */
 #ifndef TBE_CUDA_FORWARD_ROW_STREAM_CUH
 #define TBE_CUDA_FORWARD_ROW_STREAM_CUH
 
-#include "cuda/device/vectors.cuh"
-#include "cuda/tuning.cuh"
+#include <type_traits>
+
+#include "cuda/forward/tile.cuh"
 
 namespace tbe_cuda {
 
-class row_stream {
+/* An ignored id is staged as this row with this weight, which spares the loop below a test. Their
+ * product is -0, and adding that changes no sum, not even a -0. */
+__device__ const uint4 zeros[warp_lanes] = {};
+constexpr float ignored_weight = -0.0F;
+
+TBE_DEVICE const char *ignored_row() { return reinterpret_cast<const char *>(zeros); }
+
+/* One lane's loads in flight, from 1 to `Count` staged terms. */
+template <tbe_dtype Type, int Count> class loaded_rows {
   public:
-    TBE_DEVICE row_stream(const tbe_lookup &lookup, const tbe_table_desc &table,
-                          const char *all_tables, int64_t lane, int bytes)
-        : lookup_(lookup), table_(table),
-          first_row_(table.rows > 0 ? all_tables + table.byte_offset + lane * vector_bytes
-                                    : all_tables),
-          shape_{bytes, low_bits(first_row_) | static_cast<unsigned>(table.row_bytes | bytes)} {
-        TBE_UNROLL
-        for (float &weight : weights_) {
-            weight = 1.0F;
-        }
+    TBE_DEVICE loaded_rows(const bag_tile &tile, int slot, int terms, unsigned lane_byte,
+                           load_shape shape)
+        : tile_(tile), slot_(slot), terms_(terms) {
+        load_vectors([&](int i) { return in_global_memory(tile.terms.rows[slot + i]) + lane_byte; },
+                     first_bits(terms, Count), shape, vectors_);
     }
 
-    TBE_DEVICE void load_ids(unsigned first, unsigned end) {
-        const unsigned wanted = first < end ? first_bits(end - first, forward_loads) : 0;
-        if (lookup_.ids.is_64bit) {
-            load_each(static_cast<const int64_t *>(lookup_.ids.data), first, wanted, ids_);
-        } else {
-            load_each(static_cast<const int32_t *>(lookup_.ids.data), first, wanted, ids_);
-        }
-    }
+    TBE_DEVICE bool is_empty() const { return terms_ == 0; }
 
-    /* The next ids follow the rows at once, and so arrive while those are summed. */
-    TBE_DEVICE void load_rows(unsigned first, unsigned end) {
-        const unsigned present = first_bits(end - first, forward_loads);
-        used_ = 0;
+    TBE_DEVICE void add_all(running_sum<Type> &sum) const {
+        count_used(terms_, sum);
         TBE_UNROLL
-        for (int i = 0; i < forward_loads; i++) {
-            used_ |= tbe_is_used(&table_, ids_[i]) ? 1U << i : 0;
-        }
-        used_ &= present;
-        load_vectors([&](int i) { return first_row_ + ids_[i] * table_.row_bytes; }, used_, shape_,
-                     rows_);
-        if (lookup_.sample_weights) {
-            load_each(lookup_.sample_weights, first, used_, weights_);
-        }
-        if (used_ != present) {
-            TBE_UNROLL
-            for (int i = 0; i < forward_loads; i++) {
-                bad_ids_ += has_bit(present, i) && tbe_classify_id(&table_, ids_[i]) == TBE_ID_BAD;
+        for (int i = 0; i < Count; i++) {
+            add_term<Type>(sum.values, tile_.terms.weights[slot_ + i], vectors_[i]);
+            if (terms_ == i + 1) {
+                break;
             }
         }
-        load_ids(first + forward_loads, end);
     }
 
-    /* Adds those of the first `count` rows that no earlier call took, and returns how many. */
-    template <tbe_dtype Type> TBE_DEVICE int take(unsigned count, floats<lane_columns(Type)> &sum) {
-        const unsigned taken = used_ & first_bits(count, forward_loads);
+    /* The others move up, so that the caller's loop needs no index into registers. */
+    TBE_DEVICE void add_next(running_sum<Type> &sum) {
+        count_used(1, sum);
+        add_term<Type>(sum.values, tile_.terms.weights[slot_], vectors_[0]);
         TBE_UNROLL
-        for (int i = 0; i < forward_loads; i++) {
-            if (has_bit(taken, i)) {
-                add_term<Type>(sum, weights_[i], rows_[i]);
-            }
+        for (int i = 1; i < Count; i++) {
+            vectors_[i - 1] = vectors_[i];
         }
-        used_ &= ~taken;
-        return __popc(taken);
+        slot_++;
+        terms_--;
     }
-
-    TBE_DEVICE unsigned bad_ids() const { return bad_ids_; }
 
   private:
-    template <class From, class To>
-    static TBE_DEVICE void load_each(const From *array, unsigned first, unsigned wanted,
-                                     To (&values)[forward_loads]) {
-        TBE_UNROLL
-        for (int i = 0; i < forward_loads; i++) {
-            if (has_bit(wanted, i)) {
-                values[i] = array[int64_t{first} + i];
-            }
+    TBE_DEVICE void count_used(int terms, running_sum<Type> &sum) const {
+        sum.used_ids += terms;
+        TBE_KEEP_LOOP
+        for (int i = 0; tile_.counts_ignored_ids && i < terms; i++) {
+            sum.used_ids -= tile_.terms.rows[slot_ + i] == ignored_row();
         }
     }
 
-    const tbe_lookup &lookup_;
-    const tbe_table_desc table_;
-    const char *first_row_; /* at this lane's bytes */
-    load_shape shape_;
-    int64_t ids_[forward_loads] = {};
-    uint4 rows_[forward_loads] = {};
-    float weights_[forward_loads];
-    unsigned used_ = 0; /* a bit per row that is loaded and not yet taken */
-    unsigned bad_ids_ = 0;
+    const bag_tile &tile_;
+    int slot_;
+    int terms_;
+    uint4 vectors_[Count] = {};
 };
+
+/* Two ids or offsets, with both loads in flight at once whatever their type. */
+TBE_DEVICE void load_indices(tbe_indices indices, const unsigned (&positions)[2],
+                             int64_t (&values)[2]) {
+    const auto load = [&](const auto *array) {
+        values[0] = array[positions[0]];
+        values[1] = array[positions[1]];
+    };
+    if (indices.is_64bit) {
+        load(static_cast<const int64_t *>(indices.data));
+    } else {
+        load(static_cast<const int32_t *>(indices.data));
+    }
+}
+
+/* The group stages the ids in [first, stop). Returns how many of this thread's are bad. */
+TBE_DEVICE unsigned stage_ids(const tbe_lookup &lookup, bag_tile &tile, int first_slot,
+                              unsigned first, unsigned stop) {
+    constexpr int at_once = 2;
+    const unsigned lanes = tile.lanes();
+    unsigned bad_ids = 0;
+    TBE_KEEP_LOOP
+    for (unsigned own = first + tile.own_lane(); own < stop; own += at_once * lanes) {
+        const unsigned positions[at_once] = {own, own + lanes < stop ? own + lanes : own};
+        const float weights[at_once] = {tbe_sample_weight(&lookup, positions[0]),
+                                        tbe_sample_weight(&lookup, positions[1])};
+        int64_t ids[at_once];
+        load_indices(lookup.ids, positions, ids);
+        TBE_UNROLL
+        for (int i = 0; i < at_once; i++) {
+            const unsigned slot = first_slot + (positions[i] - first);
+            if (i > 0 && positions[i] == own) {
+                break;
+            }
+            if (tbe_is_used(&tile.table, ids[i])) {
+                tile.terms.rows[slot] = tile.weights + tbe_row_byte(&tile.table, ids[i]);
+                tile.terms.weights[slot] = weights[i];
+            } else {
+                tile.terms.rows[slot] = ignored_row();
+                tile.terms.weights[slot] = ignored_weight;
+                bad_ids += tbe_classify_id(&tile.table, ids[i]) == TBE_ID_BAD;
+            }
+        }
+    }
+    return bad_ids;
+}
+
+/* With rows that come in pieces, or bags to finish between the loads and their use, the registers
+ * hold fewer loads. */
+constexpr int fewer_loads = forward_loads < 4 ? forward_loads : 4;
+
+/* Every thread of the block calls it. `take(rows, position)` gets each set of loads, with the
+ * position of its first id. The tile's staged terms are free again when it returns. */
+template <tbe_dtype Type, int AlignedLoads, class Take>
+TBE_DEVICE void stream_rows(const tbe_lookup &lookup, bag_tile &tile, unsigned first, unsigned end,
+                            unsigned &bad_ids, Take take) {
+    do {
+        const unsigned round_ids = tile.lanes() * ids_per_thread;
+        const unsigned stop = min(first + round_ids, end);
+        int slot = tile.own_group() * static_cast<int>(round_ids + 1);
+        const unsigned lane_byte = tile.own_lane() * vector_bytes;
+        const int bytes = bytes_of(tile.own_columns(Type), Type);
+        bad_ids += stage_ids(lookup, tile, slot, first, stop);
+        __syncthreads();
+
+        const auto take_round = [&](auto loads, load_shape shape) {
+            constexpr unsigned count = decltype(loads)::value;
+            for (; first < stop; first += count, slot += count) {
+                loaded_rows<Type, count> rows(tile, slot, min(stop - first, count), lane_byte,
+                                              shape);
+                take(rows, first);
+            }
+        };
+        if (bytes > 0 && tile.misfit % vector_bytes == 0) {
+            take_round(std::integral_constant<int, AlignedLoads>(), {vector_bytes, 0});
+        } else if (bytes > 0) {
+            take_round(std::integral_constant<int, fewer_loads>(), {bytes, tile.misfit});
+        }
+        first = stop;
+    } while (__syncthreads_or(first < end));
+}
+
+/* The sum of the ids in [first, end), which are one chunk at most. */
+template <tbe_dtype Type>
+TBE_DEVICE running_sum<Type> sum_rows(const tbe_lookup &lookup, bag_tile &tile, unsigned first,
+                                      unsigned end, unsigned &bad_ids) {
+    running_sum<Type> sum;
+    stream_rows<Type, forward_loads>(lookup, tile, first, end, bad_ids,
+                                     [&](const auto &rows, unsigned) { rows.add_all(sum); });
+    return sum;
+}
 
 } // namespace tbe_cuda
 

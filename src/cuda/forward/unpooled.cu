@@ -1,10 +1,16 @@
 /* No pooling. A thread owns 16 bytes of the rows of a few consecutive ids. */
 #include "cuda/device/blocks.cuh"
 #include "cuda/device/faults.cuh"
+#include "cuda/host/resident.cuh"
 #include "cuda/operations.cuh"
 
 namespace tbe_cuda {
 namespace {
+
+/* A thread keeps each load's id, weight and address too, so it needs more registers than pooling.
+ */
+constexpr int gather_loads = 8;
+constexpr int gather_blocks = resident_blocks(128);
 
 struct gather_job {
     tbe_lookup lookup;
@@ -57,23 +63,23 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     const tbe_lookup &lookup = job.lookup;
     const int64_t column = lane * lane_columns(Type);
     const auto columns = static_cast<int>(tbe_min(job.width - column, lane_columns(Type)));
-    int64_t ids[forward_loads];
-    float weights[forward_loads];
+    int64_t ids[gather_loads];
+    float weights[gather_loads];
     TBE_UNROLL
-    for (int i = 0; i < forward_loads; i++) {
+    for (int i = 0; i < gather_loads; i++) {
         const int64_t position = tbe_min(first + i, lookup.num_ids - 1);
         ids[i] = tbe_index_at(lookup.ids, position);
         weights[i] = tbe_sample_weight(&lookup, position);
     }
 
     table_finder finder(job);
-    const char *sources[forward_loads];
+    const char *sources[gather_loads];
     const int bytes = bytes_of(columns, Type);
     load_shape shape = {bytes, static_cast<unsigned>(bytes)};
     unsigned used = 0;
     unsigned bad_ids = 0;
     TBE_UNROLL
-    for (int i = 0; i < forward_loads; i++) {
+    for (int i = 0; i < gather_loads; i++) {
         const tbe_id_kind kind =
             finder.move_to(first + i) ? tbe_classify_id(finder.table(), ids[i]) : TBE_ID_PADDING;
         used |= static_cast<unsigned>(kind == TBE_ID_USED) << i;
@@ -83,11 +89,11 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
             (kind == TBE_ID_USED ? tbe_row_byte(finder.table(), ids[i]) + lane * vector_bytes : 0);
         shape.misfit |= low_bits(sources[i]);
     }
-    uint4 rows[forward_loads] = {};
+    uint4 rows[gather_loads] = {};
     load_vectors([&](int i) { return sources[i]; }, used, shape, rows);
 
     TBE_UNROLL
-    for (int i = 0; i < forward_loads; i++) {
+    for (int i = 0; i < gather_loads; i++) {
         if (first + i < lookup.num_ids) {
             /* An ignored id's row is zeros, which its own weight could turn into -0 or NaN. */
             const float weight = has_bit(used, i) ? weights[i] : 1.0F;
@@ -105,10 +111,10 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
 }
 
 template <tbe_dtype Type>
-__global__ void __launch_bounds__(block_threads, forward_blocks)
+__global__ void __launch_bounds__(block_threads, gather_blocks)
     gather_rows(const __grid_constant__ gather_job job) {
     const int64_t lanes = row_lanes(job.width, Type);
-    const int64_t first = thread_index() / lanes * forward_loads;
+    const int64_t first = thread_index() / lanes * gather_loads;
     const int64_t lane = thread_index() % lanes;
     findings found;
     if (first < job.lookup.num_ids) {
@@ -130,9 +136,9 @@ tbe_status unpooled_forward(const tbe_call &call, const tbe_lookup &lookup, cons
                             static_cast<char *>(output.data),
                             output.dtype,
                             layout.output_width,
-                            all_features(layout, lookup, 1)};
+                            all_features(layout, lookup)};
     const int64_t for_rows =
-        tbe_ceil_div(lookup.num_ids, forward_loads) * row_lanes(job.width, layout.dtype);
+        tbe_ceil_div(lookup.num_ids, gather_loads) * row_lanes(job.width, layout.dtype);
     const int64_t for_offsets = tbe_min(lookup.num_bags, layout.resident->filling_threads);
     return with_dtype(layout.dtype, [&](auto type) {
         return launch(gather_rows<decltype(type)::value>, tbe_max(for_rows, for_offsets), call,

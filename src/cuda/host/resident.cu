@@ -19,23 +19,31 @@ template <class Element> tbe_status upload(Element *target, const Element *sourc
                          cudaStreamPerThread);
 }
 
-tbe_status upload_lanes(const tbe_layout &layout, tbe_resident &resident) {
-    auto *first_lanes = static_cast<int64_t *>(
-        calloc(static_cast<size_t>(layout.num_features + 1), sizeof(int64_t)));
-    if (!first_lanes) {
+/* Uploads make(0), make(1) and so on, which it calls in that order. */
+template <class Element, class Make>
+tbe_status upload_each(Element *target, int64_t count, Make make) {
+    auto *source = static_cast<Element *>(calloc(static_cast<size_t>(count), sizeof(Element)));
+    if (!source) {
         return out_of_host_memory();
     }
-    for (int64_t f = 0; f < layout.num_features; f++) {
-        const int64_t width = layout.tables[layout.features[f].table].width;
-        const int64_t lanes = row_lanes(width, layout.dtype);
-        first_lanes[f + 1] = first_lanes[f] + lanes;
-        resident.common_lanes = f == 0 || lanes == resident.common_lanes ? lanes : 0;
-        resident.widest = tbe_max(resident.widest, width);
+    for (int64_t i = 0; i < count; i++) {
+        source[i] = make(i);
     }
-    resident.total_lanes = first_lanes[layout.num_features];
-    const tbe_status status = upload(resident.first_lanes, first_lanes, layout.num_features + 1);
-    free(first_lanes);
+    const tbe_status status = upload(target, source, count);
+    free(source);
     return status;
+}
+
+tbe_status upload_by_feature(const tbe_layout &layout, tbe_resident &resident) {
+    const auto table_of = [&](int64_t f) { return layout.tables[layout.features[f].table]; };
+    TBE_TRY(upload_each(resident.feature_tables, layout.num_features, table_of));
+    /* The first of first_lanes stays 0, as it was allocated. */
+    return upload_each(resident.first_lanes + 1, layout.num_features, [&](int64_t f) {
+        const int64_t lanes = padded_lanes(table_of(f).width, layout.dtype);
+        resident.common_lanes = f == 0 || lanes == resident.common_lanes ? lanes : 0;
+        resident.widest = tbe_max(resident.widest, table_of(f).width);
+        return resident.total_lanes += lanes;
+    });
 }
 
 /* Every element is a multiple of 8 bytes, so the arrays need no gaps. */
@@ -43,12 +51,13 @@ tbe_status allocate_arrays(const tbe_layout &layout, tbe_resident &resident) {
     const auto tables = static_cast<size_t>(layout.num_tables);
     const auto features = static_cast<size_t>(layout.num_features);
     resident.memory.device_index = layout.device_index;
-    resident.memory.bytes = tables * sizeof(tbe_table_desc) + features * sizeof(tbe_feature_desc) +
-                            (features + 1) * sizeof(int64_t) +
+    resident.memory.bytes = (tables + features) * sizeof(tbe_table_desc) +
+                            features * sizeof(tbe_feature_desc) + (features + 1) * sizeof(int64_t) +
                             spare_records * sizeof(tbe_fault_record);
     TBE_TRY(allocate(&resident.memory));
     resident.tables = static_cast<tbe_table_desc *>(resident.memory.data);
-    resident.features = reinterpret_cast<tbe_feature_desc *>(resident.tables + tables);
+    resident.feature_tables = resident.tables + tables;
+    resident.features = reinterpret_cast<tbe_feature_desc *>(resident.feature_tables + features);
     resident.first_lanes = reinterpret_cast<int64_t *>(resident.features + features);
     resident.records = reinterpret_cast<tbe_fault_record *>(resident.first_lanes + features + 1);
     return TBE_OK;
@@ -77,7 +86,7 @@ tbe_status attach(tbe_layout *layout) {
     TBE_TRY(allocate_arrays(*layout, resident));
     TBE_TRY(upload(resident.tables, layout->tables, layout->num_tables));
     TBE_TRY(upload(resident.features, layout->features, layout->num_features));
-    return upload_lanes(*layout, resident);
+    return upload_by_feature(*layout, resident);
 }
 
 void detach(tbe_layout *layout) {

@@ -14,10 +14,11 @@ constexpr int spare_records = 16;
 } // namespace tbe_cuda
 
 struct tbe_resident {
-    tbe_memory memory; /* holds the four arrays below */
+    tbe_memory memory; /* holds the five arrays below */
     tbe_table_desc *tables;
     tbe_feature_desc *features;
-    int64_t *first_lanes; /* per feature and one more: the lanes that all earlier features take */
+    tbe_table_desc *feature_tables; /* a copy per feature, so that a forward gets it in one load */
+    int64_t *first_lanes; /* per feature and one more: all earlier features' padded_lanes() */
     tbe_fault_record *records;
     pthread_mutex_t record_locks[tbe_cuda::spare_records];
 

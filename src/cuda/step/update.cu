@@ -6,7 +6,6 @@
 namespace tbe_cuda {
 namespace {
 
-constexpr int warp_lanes = 32;
 static_assert(warp_lanes * step_columns == TBE_SQUARE_LANES, "a warp holds the partial sums");
 
 /* A group below a warp covers the widest row, and the partial sums past that are +0. */

@@ -6,6 +6,7 @@ set(sources
   backward/grouping.cu
   backward/hot_rows.cu
   backward/sample_weight_gradient.cu
+  backward/small_sort.cu
   backward/sparse_rows.cu
   backward/workspace.cu
   forward/pooled.cu

@@ -24,8 +24,8 @@ struct thread {
     int barrier_line;
     unsigned mask;
     unsigned source_lane;
-    uint32_t offered;
-    uint32_t received;
+    uint64_t offered;
+    uint64_t received;
 };
 
 thread threads[most_block_threads];
@@ -192,7 +192,7 @@ bool meet_block(bool vote, int line) {
     return any_vote;
 }
 
-uint32_t shuffle(unsigned mask, uint32_t value, unsigned source_lane) {
+uint64_t shuffle(unsigned mask, uint64_t value, unsigned source_lane) {
     const unsigned lane = current.thread.x % warp_lanes;
     if ((mask >> lane & 1) == 0 || source_lane >= warp_lanes || (mask >> source_lane & 1) == 0) {
         fail("a shuffle's mask 0x%08x leaves out lane %u or its source, lane %u", mask, lane,

@@ -25,7 +25,7 @@ void run_grid(unsigned blocks, unsigned block_size, void (*body)(const void *),
 /* For the running thread. */
 extern thread_place current;
 bool meet_block(bool vote, int line); /* returns whether any thread voted */
-uint32_t shuffle(unsigned mask, uint32_t value, unsigned source_lane);
+uint64_t shuffle(unsigned mask, uint64_t value, unsigned source_lane);
 
 /* Ends the process, for what would be undefined on a GPU. */
 [[noreturn]] __attribute__((format(printf, 1, 2))) void fail(const char *format, ...);

@@ -58,10 +58,11 @@ inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
 }
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::meet_block(false, line); }
 
-inline float __shfl_xor_sync(unsigned mask, float value, int apart) {
+template <class Value> Value __shfl_xor_sync(unsigned mask, Value value, int apart) {
+    using bits = std::conditional_t<sizeof(Value) == 8, uint64_t, uint32_t>;
     const unsigned source = (threadIdx.x % emulator::warp_lanes) ^ static_cast<unsigned>(apart);
-    return emulator::bit_cast<float>(
-        emulator::shuffle(mask, emulator::bit_cast<uint32_t>(value), source));
+    return emulator::bit_cast<Value>(
+        static_cast<bits>(emulator::shuffle(mask, emulator::bit_cast<bits>(value), source)));
 }
 
 /* For integers alone: a floating-point atomic would make results depend on timing. */

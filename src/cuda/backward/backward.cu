@@ -9,37 +9,27 @@ namespace {
 
 struct clearing_job {
     const workspace_header *header;
-    char *data;
-    int64_t bytes;
+    clearing gradient;
 };
 
-constexpr int vectors_per_thread = 8;
-
-/* A kernel and not a memset, which could not leave the gradient alone after a fault. */
 __global__ void __launch_bounds__(block_threads)
     clear_gradient(const __grid_constant__ clearing_job job) {
-    if (job.header->has_failed) {
-        return;
-    }
-    /* Vectors lie on the address's own grid, so only the two at the ends can be partial. */
-    const int64_t skew = low_bits(job.data) % vector_bytes;
-    const int64_t first_vector = (thread_index() - threadIdx.x) * vectors_per_thread + threadIdx.x;
-    TBE_UNROLL
-    for (int64_t i = 0; i < vectors_per_thread; i++) {
-        const int64_t start = (first_vector + i * block_threads) * vector_bytes - skew;
-        const int64_t begin = tbe_max(start, 0);
-        const int64_t end = tbe_min(start + vector_bytes, job.bytes);
-        if (begin < end) {
-            store_vector(job.data + begin, static_cast<int>(end - begin), make_uint4(0, 0, 0, 0));
-        }
+    if (!job.header->has_failed) {
+        job.gradient.clear_part(blockIdx.x);
     }
 }
 
-tbe_status clear(const tbe_call &call, const workspace &space, const row_sink &sink) {
-    const int64_t bytes = call.layout->gradient_elements * tbe_dtype_bytes(sink.dtype);
-    const int64_t vectors = tbe_ceil_div(bytes, vector_bytes) + 1;
-    return launch(clear_gradient, tbe_ceil_div(vectors, vectors_per_thread), call,
-                  clearing_job{space.header, sink.gradient, bytes});
+/* In that order, or the sort's results would be pushed out of the cache. */
+tbe_status clear_and_sort(const tbe_call &call, const tbe_lookup &lookup, workspace &space,
+                          const clearing &gradient) {
+    if (is_small_batch(lookup.num_ids, space.ignored_key)) {
+        return clear_and_sort_small_batch(call, lookup, space, gradient);
+    }
+    if (gradient.bytes > 0) {
+        TBE_TRY(launch(clear_gradient, gradient.thread_blocks() * block_threads, call,
+                       clearing_job{space.header, gradient}));
+    }
+    return sort_large_batch(call, lookup, space);
 }
 
 } // namespace
@@ -61,11 +51,9 @@ tbe_status backward(const tbe_call &call, const tbe_lookup &lookup, const char *
         static_cast<char *>(sparse ? sparse->values.data : gradients.tables.data), gradients.dtype,
         gradients.mode == TBE_ACCUMULATE,
         static_cast<const tbe_sparse_start *>(sparse ? sparse->starts.data : nullptr)};
-    /* Before the sort, which would otherwise find its results pushed out of the cache. */
-    if (!sparse && !sink.accumulates) {
-        TBE_TRY(clear(call, space, sink));
-    }
-    TBE_TRY(lookup.num_ids > 0 ? sort_by_row(call, lookup, space) : TBE_OK);
+    const int64_t cleared = sparse || sink.accumulates ? 0 : call.layout->gradient_elements;
+    TBE_TRY(clear_and_sort(call, lookup, space,
+                           {sink.gradient, cleared * tbe_dtype_bytes(sink.dtype)}));
     TBE_TRY(sparse ? list_sparse_rows(call, lookup, space, *sparse) : TBE_OK);
     if (lookup.num_ids == 0) {
         return TBE_OK;
@@ -83,7 +71,7 @@ tbe_status zero_gradient_rows(const tbe_call &call, const tbe_lookup &lookup,
     if (lookup.num_ids == 0) {
         return TBE_OK;
     }
-    TBE_TRY(sort_by_row(call, lookup, space));
+    TBE_TRY(clear_and_sort(call, lookup, space, {}));
     tbe_matrix no_upstream = {};
     no_upstream.dtype = gradients.dtype; /* so that a lane stores 16 bytes */
     return sum_chunks(call, lookup, space, no_upstream,

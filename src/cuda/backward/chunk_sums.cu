@@ -22,14 +22,22 @@ constexpr int slice_lanes = 32;
  * as many as terms, since each may come with a load of the old gradient. */
 constexpr int singles_at_once = (backward_loads + 1) / 2;
 
+/* How a block's threads form lane groups. Any that are left over have the group number `count`. */
+struct lane_groups {
+    int lanes;
+    int count;
+    int own;
+};
+
 /* One vector of the rows of a given width. `Type` is the upstream gradient's. */
 template <tbe_dtype Type> class lane {
   public:
     TBE_DEVICE lane(const summing_job &job, const tile_plan &plan, int width, int64_t column)
         : job_(job), plan_(plan), column_(column),
-          columns_(static_cast<int>(tbe_min(width - column, count))) {}
+          columns_(static_cast<int>(tbe_min(tbe_max(width - column, 0), count))) {}
 
     TBE_DEVICE void sum_chunk(const chunk &own) const {
+        const packed old = load_old(own);
         floats<count> sum = {};
         uint4 rows[backward_loads] = {};
         TBE_KEEP_LOOP
@@ -44,12 +52,46 @@ template <tbe_dtype Type> class lane {
                 }
             }
         }
-        if (own.slot >= 0) {
-            store_floats(reinterpret_cast<char *>(slot_sums(job_.list.space, own.slot) + column_),
-                         TBE_FP32, count, sum);
-        } else {
-            const int64_t element = own.gradient + column_;
-            job_.sink.store(element, columns_, sum, job_.sink.load_old<count>(element, columns_));
+        store(own, sum, old);
+    }
+
+    /* Every thread of the block calls it. The terms must be added in order, so the first group does
+     * that, from shared memory, while all the groups load the next round. */
+    TBE_DEVICE void sum_shared_chunk(const chunk &own, lane_groups groups) const {
+        __shared__ uint4 staged[backward_loads * block_threads];
+        const bool loads = groups.own < groups.count && columns_ > 0;
+        const bool adds = groups.own == 0 && columns_ > 0;
+        const int round = groups.count * backward_loads;
+        const packed old = adds ? load_old(own) : packed{};
+        floats<count> sum = {};
+        uint4 rows[backward_loads] = {};
+        TBE_KEEP_LOOP
+        for (int next = own.first_term; next - round < own.end_term; next += round) {
+            const auto term = [&](int i) { return next + i * groups.count + groups.own; };
+            unsigned wanted = 0;
+            TBE_UNROLL
+            for (int i = 0; i < backward_loads; i++) {
+                wanted |= loads && term(i) < own.end_term ? 1U << i : 0;
+            }
+            load_vectors([&](int i) { return source(term(i)); }, wanted, shape(), rows);
+            const int first = next - round;
+            const int ready =
+                adds && first >= own.first_term ? min(own.end_term - first, round) : 0;
+            for (int i = 0; i < ready; i++) {
+                add_term<Type>(sum, plan_.weights[first + i],
+                               staged[i * groups.lanes + threadIdx.x]);
+            }
+            __syncthreads();
+            TBE_UNROLL
+            for (int i = 0; i < backward_loads; i++) {
+                if (has_bit(wanted, i)) {
+                    staged[i * groups.count * groups.lanes + threadIdx.x] = rows[i];
+                }
+            }
+            __syncthreads();
+        }
+        if (adds) {
+            store(own, sum, old);
         }
     }
 
@@ -76,6 +118,21 @@ template <tbe_dtype Type> class lane {
 
   private:
     static constexpr int count = lane_columns(Type);
+
+    /* Before the sum, so that its latency passes with the first terms'. */
+    TBE_DEVICE packed load_old(const chunk &own) const {
+        return own.slot < 0 ? job_.sink.load_old<count>(own.gradient + column_, columns_)
+                            : packed{};
+    }
+
+    TBE_DEVICE void store(const chunk &own, const floats<count> &sum, const packed &old) const {
+        if (own.slot < 0) {
+            job_.sink.store(own.gradient + column_, columns_, sum, old);
+        } else {
+            store_floats(reinterpret_cast<char *>(slot_sums(job_.list.space, own.slot) + column_),
+                         TBE_FP32, count, sum);
+        }
+    }
 
     TBE_DEVICE const char *source(int term) const {
         return job_.upstream + (plan_.upstream[term] + column_) * tbe_dtype_bytes(Type);
@@ -111,13 +168,20 @@ __global__ void __launch_bounds__(block_threads, backward_blocks)
     const auto lanes = static_cast<int>(tbe_min(row_lanes(plan.widest, Type), most_lanes));
     const int groups = block_threads / lanes;
     const int group = static_cast<int>(threadIdx.x) / lanes;
+    const int slice_column = static_cast<int>(slice) * lanes * lane_columns(Type);
+    const int lane_column = static_cast<int>(threadIdx.x) % lanes * lane_columns(Type);
+    const int step = static_cast<int>(job.slices) * lanes * lane_columns(Type);
+    for (int k = 0; k < plan.num_shared; k++) {
+        const chunk &own = plan.shared_chunks[k];
+        for (int64_t column = slice_column; column < own.width; column += step) {
+            lane<Type>(job, plan, own.width, column + lane_column)
+                .sum_shared_chunk(own, {lanes, groups, group});
+        }
+    }
     if (group == groups) {
         return;
     }
-    const int first_column =
-        (static_cast<int>(slice) * lanes + static_cast<int>(threadIdx.x) % lanes) *
-        lane_columns(Type);
-    const int step = static_cast<int>(job.slices) * lanes * lane_columns(Type);
+    const int first_column = slice_column + lane_column;
     const int batched = plan.narrowest == plan.widest ? plan.num_singles : 0;
     const int apart = plan.num_chunks + plan.num_singles - batched;
     for (int k = group; k < apart; k += groups) {

@@ -108,7 +108,7 @@ tbe_status list_uses(const tbe_call &call, const tbe_lookup &lookup, const works
     });
 }
 
-tbe_status sort_by_row(const tbe_call &call, const tbe_lookup &lookup, workspace &space) {
+tbe_status sort_large_batch(const tbe_call &call, const tbe_lookup &lookup, workspace &space) {
     const auto sort = [&](int bits) {
         return check(sort_pairs(space.scratch, space.keys, space.positions,
                                 static_cast<int>(lookup.num_ids), bits, stream_of(call)),

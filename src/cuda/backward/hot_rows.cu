@@ -27,6 +27,9 @@ TBE_DEVICE void fold_lane(const folding_job &job, const fold_task &task, int64_t
     const auto columns = static_cast<int>(tbe_min(task.width - column, count));
     const int terms =
         min((task.chunks - 1 - task.chunk) / job.stride + 1, static_cast<int>(TBE_CHUNK_TERMS));
+    const bool is_last_level = task.chunks <= job.stride * TBE_CHUNK_TERMS;
+    const int64_t element = task.gradient + column;
+    const packed old = is_last_level ? job.sink.load_old<count>(element, columns) : packed{};
     floats<count> sum = {};
     TBE_KEEP_LOOP
     for (int first = 0; first < terms; first += fold_loads) {
@@ -45,11 +48,10 @@ TBE_DEVICE void fold_lane(const folding_job &job, const fold_task &task, int64_t
             }
         }
     }
-    if (task.chunks > job.stride * TBE_CHUNK_TERMS) {
-        *sums_at(job.space, task, task.chunk, column) = pack(sum, TBE_FP32).low;
+    if (is_last_level) {
+        job.sink.store(element, columns, sum, old);
     } else {
-        const int64_t element = task.gradient + column;
-        job.sink.store(element, columns, sum, job.sink.load_old<count>(element, columns));
+        *sums_at(job.space, task, task.chunk, column) = pack(sum, TBE_FP32).low;
     }
 }
 

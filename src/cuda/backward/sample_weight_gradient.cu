@@ -9,7 +9,6 @@ namespace {
 
 constexpr int count = 8;
 constexpr int lanes_per_id = TBE_DOT_LANES / count;
-constexpr unsigned whole_warp = ~0U;
 
 struct dot_job {
     tbe_lookup lookup;

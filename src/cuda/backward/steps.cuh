@@ -2,6 +2,7 @@
 #ifndef TBE_CUDA_BACKWARD_STEPS_CUH
 #define TBE_CUDA_BACKWARD_STEPS_CUH
 
+#include "cuda/backward/clearing.cuh"
 #include "cuda/backward/row_sink.cuh"
 #include "cuda/backward/workspace.cuh"
 
@@ -10,8 +11,11 @@ namespace tbe_cuda {
 /* Checks the batch, and gives each id its use and its key. */
 tbe_status list_uses(const tbe_call &call, const tbe_lookup &lookup, const workspace &space);
 
-/* Leaves space.positions ordered by row, and by position within a row. */
-tbe_status sort_by_row(const tbe_call &call, const tbe_lookup &lookup, workspace &space);
+/* Both leave the used ids first in space.keys and space.positions: ordered by row, and by position
+ * within a row. The rest of the keys are ignored_key. */
+tbe_status sort_large_batch(const tbe_call &call, const tbe_lookup &lookup, workspace &space);
+tbe_status clear_and_sort_small_batch(const tbe_call &call, const tbe_lookup &lookup,
+                                      workspace &space, const clearing &gradient);
 
 /* Follows the sort. Fills `starts` and `rows`, and the workspace's row_numbers(). */
 tbe_status list_sparse_rows(const tbe_call &call, const tbe_lookup &lookup, const workspace &space,

@@ -27,12 +27,18 @@ struct chunk {
 /* The tile's last entry can start a whole chunk. */
 constexpr int most_terms = block_threads + TBE_CHUNK_TERMS - 1;
 
+/* A longer chunk would keep one lane group busy while the others idle, so they all load for it. */
+constexpr int most_unshared_terms = 64;
+constexpr int most_shared_chunks = (block_threads - 1) / (most_unshared_terms + 1) + 1;
+
 struct tile_plan {
     int64_t upstream[most_terms];
     float weights[most_terms];
-    /* In any order. Rows of a single term fill it from the back, and all else from the front. */
+    /* In any order. Rows of a single term fill it from the back, and the others from the front. */
     chunk chunks[block_threads];
+    chunk shared_chunks[most_shared_chunks];
     int num_chunks;
+    int num_shared;
     int num_singles;
     int num_terms;
     int narrowest;
@@ -109,9 +115,13 @@ TBE_DEVICE void plan_entry(const sorted_list &list, int tile_start, int term, bo
                 planned.gradient, planned.width, row_start, index, chunks};
         }
     }
-    const bool is_single = planned.slot < 0 && planned.end_term == term + 1;
-    plan.chunks[is_single ? block_threads - 1 - atomicAdd(&plan.num_singles, 1)
-                          : atomicAdd(&plan.num_chunks, 1)] = planned;
+    if (planned.end_term - term > most_unshared_terms) {
+        plan.shared_chunks[atomicAdd(&plan.num_shared, 1)] = planned;
+    } else if (planned.slot < 0 && planned.end_term == term + 1) {
+        plan.chunks[block_threads - 1 - atomicAdd(&plan.num_singles, 1)] = planned;
+    } else {
+        plan.chunks[atomicAdd(&plan.num_chunks, 1)] = planned;
+    }
     atomicMin(&plan.narrowest, planned.width);
     atomicMax(&plan.num_terms, planned.end_term);
     atomicMax(&plan.widest, planned.width);
@@ -121,7 +131,7 @@ TBE_DEVICE void plan_tile(const sorted_list &list, int tile_start, bool is_first
                           tile_plan &plan) {
     const auto thread = static_cast<int>(threadIdx.x);
     if (thread == 0) {
-        plan.num_chunks = plan.num_singles = plan.num_terms = plan.widest = 0;
+        plan.num_chunks = plan.num_shared = plan.num_singles = plan.num_terms = plan.widest = 0;
         plan.narrowest = TBE_MAX_WIDTH;
         plan.upstream_bits = 0;
     }

@@ -37,7 +37,7 @@ tbe_status carve(const tbe_layout &layout, int64_t num_ids, int64_t num_bags, ca
 
     space.ignored_key = static_cast<uint64_t>(layout.total_rows);
     const int bits = key_bits(space.ignored_key);
-    if (num_ids > 0) {
+    if (!is_small_batch(num_ids, space.ignored_key)) {
         TBE_TRY(check(sort_pairs(space.scratch, space.keys, space.positions,
                                  static_cast<int>(num_ids), bits < 32 ? bits : 32, nullptr),
                       "size the sort"));

@@ -4,6 +4,7 @@
 
 #include "cuda/backward/sort.cuh"
 #include "cuda/device/vectors.cuh"
+#include "cuda/tuning.cuh"
 
 namespace tbe_cuda {
 
@@ -52,6 +53,11 @@ struct workspace {
 tbe_status carve_workspace(const tbe_call &call, const tbe_lookup &lookup, workspace *space);
 
 inline int key_bits(uint64_t ignored_key) { return 64 - __builtin_clzll(ignored_key | 1); }
+
+/* Whether small_sort.cu takes the batch. It needs every key, plus 1, to fit in 32 bits. */
+inline bool is_small_batch(int64_t num_ids, uint64_t ignored_key) {
+    return num_ids == 0 || (num_ids <= small_sort_ids && ignored_key < UINT32_MAX);
+}
 
 /* The most tasks that a batch can have: one per hot row, and one more per 256 chunks. */
 inline int64_t most_fold_tasks(int64_t num_ids) {

@@ -29,6 +29,7 @@ __host__ __device__ constexpr int64_t row_lanes(int64_t width, tbe_dtype dtype) 
 }
 
 constexpr int warp_lanes = 32;
+constexpr unsigned whole_warp = ~0U; /* as a shuffle's mask */
 constexpr int fewest_padded_lanes = 2;
 
 /* The same, rounded up to a power of two or to whole warps, so that groups fill a block exactly. */

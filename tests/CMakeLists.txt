@@ -11,6 +11,7 @@ set(gpu_suites ${common_suites} gpu_thresholds gpu_streams gpu_memory slow_thres
 set(emulated_suites ${gpu_suites} gpu_runtime)
 
 add_library(tbe_test_support OBJECT
+  support/arena.c
   support/failing_disk.c
   support/failing_system.c
   support/fixture.c
@@ -60,11 +61,12 @@ function(add_runner name framework library)
                         $<$<STREQUAL:${framework},check>:PkgConfig::CHECK>)
 endfunction()
 
-# add_suites(BACKEND RUNNER ENVIRONMENT SUITE...). A back end that is missing reports itself skipped.
+# add_suites(BACKEND RUNNER ENVIRONMENT SUITE...), where the runner and the environment may be lists.
+# A back end that is missing reports itself skipped.
 function(add_suites backend runner environment)
   foreach(suite ${ARGN})
     add_test(NAME ${backend}.${suite} COMMAND ${runner} ${suite})
-    set_tests_properties(${backend}.${suite} PROPERTIES ENVIRONMENT ${environment} SKIP_RETURN_CODE 77)
+    set_tests_properties(${backend}.${suite} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77)
   endforeach()
 endfunction()
 
@@ -92,10 +94,16 @@ add_suites(avx512 ${framework}_runner TBE_ISA=avx512 known_values bad_batches ad
 add_suites(avx2 ${framework}_runner TBE_ISA=avx2 ${cpu_suites})
 add_suites(portable ${framework}_runner TBE_ISA=portable ${cpu_suites})
 add_suites(io ${framework}_runner TBE_TEST_DEVICE=cpu ${file_suites})
-add_suites(gpu ${framework}_runner TBE_TEST_DEVICE=cuda ${gpu_suites})
+# On a GPU, starting a context and allocating take far longer than most cases' kernels.
+set(in_the_arena TBE_TEST_DEVICE=cuda TBE_TEST_MEMORY=arena)
+add_suites(gpu "plain_runner;--together" "${in_the_arena}" ${gpu_suites})
+
+set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 
 set(emulator_needs "the emulator needs the CUDA Toolkit's headers, g++ 11 or later, and x86-64")
-if(TBE_EMULATOR AND CUDAToolkit_FOUND AND TBE_TARGET_IS_X86_64 AND NOT CMAKE_CROSSCOMPILING)
+if(TBE_CUDA_HEADERS_LACK)
+  set(emulator_needs "${TBE_CUDA_HEADERS_LACK}")
+elseif(TBE_EMULATOR AND CUDAToolkit_FOUND AND TBE_TARGET_IS_X86_64 AND NOT CMAKE_CROSSCOMPILING)
   set(can_emulate ON)
   enable_language(CXX)
 endif()
@@ -107,13 +115,18 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
     add_runner(emulated_check_runner check tbe_emulated ${emulated_suites})
   endif()
   add_suites(emulated emulated_${framework}_runner TBE_TEST_DEVICE=cuda ${emulated_suites})
+  # The quicker suites once more, in the way that a GPU runs them.
+  set(arena_suites ${gpu_suites})
+  list(FILTER arena_suites EXCLUDE REGEX "thresholds|random_shapes|optimizers|bad_batches|numerics")
+  add_suites(arena "emulated_plain_runner;--together" "${in_the_arena}" ${arena_suites})
+  add_runner(planted_runner plain tbe_emulated planted_failures)
+  add_test(NAME planted_failures COMMAND bash ${programs}/planted_failures.sh $<TARGET_FILE:planted_runner>)
 elseif(TBE_EMULATOR STREQUAL ON)
   message(FATAL_ERROR "TBE_EMULATOR is ON, and ${emulator_needs}")
 else()
   add_skipped(emulated "TBE_EMULATOR is ${TBE_EMULATOR}, and ${emulator_needs}")
 endif()
 
-set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
 if(TBE_HAS_CUDA)
   add_test(NAME compiled_kernels COMMAND bash ${programs}/compiled_kernels.sh ${PROJECT_SOURCE_DIR}
            ${CMAKE_CUDA_COMPILER} ${TBE_NVCC_FLAGS})

@@ -1,14 +1,16 @@
-/* What the two runners share. Usage of both: RUNNER [SUITE [CASE]], with the back end
+/* What the two runners share. Usage of both: RUNNER [SUITE [CASE]...], with the back end
  * from TBE_ISA and TBE_TEST_DEVICE. */
 #ifndef TESTS_RUNNERS_RUNNER_H
 #define TESTS_RUNNERS_RUNNER_H
 
+#include <fenv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "support/arena.h"
 #include "support/fixture.h"
 
 /* CTest reports this exit code as skipped. */
@@ -16,9 +18,12 @@ enum { EXIT_SKIPPED = 77, TIMEOUT_SECONDS = 1200 };
 
 static inline bool is_selected(const test_suite *suite, const test_case *test, int argc,
                                char **argv) {
+    bool is_named = argc < 3;
+    for (int i = 2; i < argc; i++) {
+        is_named = is_named || strcmp(argv[i], test->name) == 0;
+    }
     return (!test->is_cpu_only || device_under_test() == TBE_DEVICE_CPU) &&
-           (argc < 2 || strcmp(argv[1], suite->name) == 0) &&
-           (argc < 3 || strcmp(argv[2], test->name) == 0);
+           (argc < 2 || strcmp(argv[1], suite->name) == 0) && is_named;
 }
 
 static inline bool can_create_layout(void) {
@@ -44,9 +49,13 @@ static inline bool backend_is_missing(void) {
            WEXITSTATUS(status) == EXIT_SKIPPED;
 }
 
+/* It leaves the process fit for another case. */
 static inline void run_case(const test_case *test) {
     test->run();
     release_test_resources();
+    release_arena();
+    EXPECT(fesetenv(FE_DFL_ENV) == 0);
+    test_note("%s", "");
 }
 
 #endif

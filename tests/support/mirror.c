@@ -1,26 +1,29 @@
 /* Lets the cases, which use host memory, run on a GPU. The linker routes the API's calls here
- * (--wrap). With a CUDA layout, each argument in guarded memory is copied to an allocation of the
- * same size and alignment on the device, and copied back after the call. Other pointers pass. */
+ * (--wrap). With a CUDA layout, each argument in guarded memory is copied to the device, and back
+ * after the call. It goes to the arena if that is on and has room, or else to an allocation of its
+ * own size, and keeps its alignment either way. Other pointers pass. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/arena.h"
 #include "support/guarded.h"
-#include "support/testing.h"
 #include "tbe/optimizer.h"
 
-enum { DEVICE_ALIGNMENT = 256, MOST_COPIES = 16 };
+enum { MOST_COPIES = 16 };
 
 /* Of a buffer past a gigabyte only the two ends are mirrored, which is all that the cases touch. */
 enum { SPARSE_BYTES = 1 << 30, SPARSE_END_BYTES = 1 << 16 };
 
 typedef struct copy {
     const guarded_range *host;
-    tbe_buffer device;
+    arena_slot slot;
+    tbe_buffer device; /* this and the skew are for a copy that has no slot */
     size_t skew;
 } copy;
 
 typedef struct mirror {
     const tbe_layout *layout;
+    bool has_arena;
     int count;
     copy copies[MOST_COPIES];
     tbe_context plain; /* the call's stream, for the copies */
@@ -37,14 +40,21 @@ static void upload(const mirror *m, const copy *c, size_t start, size_t bytes) {
                                &m->plain));
 }
 
-static void download(const mirror *m, const copy *c, size_t start, size_t bytes) {
+static void take_back(const copy *c, size_t start, const char *fetched, size_t bytes) {
     char *home = c->host->data + start;
-    char *target = c->host->is_read_only ? malloc(bytes + 1) : home;
-    EXPECT_OK(tbe_buffer_read(m->layout, c->device, c->skew + start, target, bytes, &m->plain));
-    if (target != home) {
-        EXPECT_THAT(target && memcmp(target, home, bytes) == 0, "an input was written to");
-        free(target);
+    if (c->host->is_read_only) {
+        EXPECT_THAT(memcmp(fetched, home, bytes) == 0, "an input was written to");
+    } else {
+        memcpy(home, fetched, bytes);
     }
+}
+
+static void download(const mirror *m, const copy *c, size_t start, size_t bytes) {
+    char *fetched = malloc(bytes + 1);
+    EXPECT(fetched);
+    EXPECT_OK(tbe_buffer_read(m->layout, c->device, c->skew + start, fetched, bytes, &m->plain));
+    take_back(c, start, fetched, bytes);
+    free(fetched);
 }
 
 static void move(const mirror *m, const copy *c, move_fn how) {
@@ -54,6 +64,21 @@ static void move(const mirror *m, const copy *c, move_fn how) {
     } else {
         how(m, c, 0, SPARSE_END_BYTES);
         how(m, c, bytes - SPARSE_END_BYTES, SPARSE_END_BYTES);
+    }
+}
+
+static void add_copy(mirror *m, const guarded_range *host) {
+    EXPECT(m->count < MOST_COPIES);
+    copy *c = &m->copies[m->count++];
+    *c = (copy){host, .skew = (uintptr_t)host->data % DEVICE_ALIGNMENT};
+    m->has_arena = m->has_arena || borrow_arena(m->layout);
+    if (m->has_arena) {
+        c->slot = add_to_arena(host->data, (size_t)host->bytes);
+    }
+    if (!c->slot.device) {
+        EXPECT_OK(tbe_buffer_alloc(m->layout, c->skew + (size_t)(host->bytes > 0 ? host->bytes : 1),
+                                   &c->device));
+        move(m, c, upload);
     }
 }
 
@@ -68,13 +93,10 @@ static void *on_device(mirror *m, const void *pointer) {
         c++;
     }
     if (c == m->copies + m->count) {
-        EXPECT(m->count++ < MOST_COPIES);
-        *c = (copy){host, .skew = (uintptr_t)host->data % DEVICE_ALIGNMENT};
-        EXPECT_OK(tbe_buffer_alloc(m->layout, c->skew + (size_t)(host->bytes > 0 ? host->bytes : 1),
-                                   &c->device));
-        move(m, c, upload);
+        add_copy(m, host);
     }
-    return (char *)c->device.data + c->skew + ((const char *)pointer - host->data);
+    char *start = c->slot.device ? c->slot.device : (char *)c->device.data + c->skew;
+    return start + ((const char *)pointer - host->data);
 }
 
 static tbe_buffer buffer_on_device(mirror *m, tbe_buffer buffer) {
@@ -93,10 +115,27 @@ static const tbe_context *begin(mirror *m, const tbe_layout *layout, const tbe_c
     return &m->context;
 }
 
+/* After the last argument has its place, and before the call. */
+static void finish_upload(const mirror *m) {
+    if (m->has_arena) {
+        upload_arena(m->layout, &m->plain);
+    }
+}
+
 static tbe_status end(mirror *m, tbe_status status) {
+    if (m->has_arena) {
+        download_arena(m->layout, &m->plain);
+    }
     for (copy *c = m->copies; c < m->copies + m->count; c++) {
-        move(m, c, download);
-        tbe_buffer_free(&c->device);
+        if (c->slot.device) {
+            take_back(c, 0, c->slot.image, (size_t)c->host->bytes);
+        } else {
+            move(m, c, download);
+            tbe_buffer_free(&c->device);
+        }
+    }
+    if (m->has_arena) {
+        return_arena();
     }
     return status;
 }
@@ -139,8 +178,10 @@ tbe_status __wrap_tbe_forward(const tbe_layout *layout, tbe_buffer weights, cons
     context = begin(&m, layout, context);
     tbe_matrix moved = *output;
     moved.data = on_device(&m, output->data);
-    return end(&m, __real_tbe_forward(layout, buffer_on_device(&m, weights),
-                                      batch_on_device(&m, batch), &moved, context));
+    weights = buffer_on_device(&m, weights);
+    batch = batch_on_device(&m, batch);
+    finish_upload(&m);
+    return end(&m, __real_tbe_forward(layout, weights, batch, &moved, context));
 }
 
 tbe_status __wrap_tbe_backward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
@@ -150,9 +191,11 @@ tbe_status __wrap_tbe_backward(const tbe_layout *layout, tbe_buffer weights, con
     context = begin(&m, layout, context);
     tbe_const_matrix moved = *upstream;
     moved.data = on_device(&m, upstream->data);
-    return end(&m, __real_tbe_backward(layout, buffer_on_device(&m, weights),
-                                       batch_on_device(&m, batch), &moved,
-                                       gradients_on_device(&m, gradients), context));
+    weights = buffer_on_device(&m, weights);
+    batch = batch_on_device(&m, batch);
+    gradients = gradients_on_device(&m, gradients);
+    finish_upload(&m);
+    return end(&m, __real_tbe_backward(layout, weights, batch, &moved, gradients, context));
 }
 
 tbe_status __wrap_tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *batch,
@@ -160,8 +203,10 @@ tbe_status __wrap_tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_bat
                                          const tbe_context *context) {
     mirror m;
     context = begin(&m, layout, context);
-    return end(&m, __real_tbe_zero_gradient_rows(layout, batch_on_device(&m, batch),
-                                                 gradients_on_device(&m, gradients), context));
+    batch = batch_on_device(&m, batch);
+    gradients = gradients_on_device(&m, gradients);
+    finish_upload(&m);
+    return end(&m, __real_tbe_zero_gradient_rows(layout, batch, gradients, context));
 }
 
 __typeof__(tbe_step) __real_tbe_step, __wrap_tbe_step;
@@ -176,8 +221,10 @@ tbe_status __wrap_tbe_step(const tbe_layout *layout, tbe_buffer weights,
     moved.steps = buffer_on_device(&m, moved.steps);
     moved.momentum = buffer_on_device(&m, moved.momentum);
     moved.squares = buffer_on_device(&m, moved.squares);
-    return end(&m, __real_tbe_step(layout, buffer_on_device(&m, weights),
-                                   gradients_on_device(&m, gradients), &moved, context));
+    weights = buffer_on_device(&m, weights);
+    gradients = gradients_on_device(&m, gradients);
+    finish_upload(&m);
+    return end(&m, __real_tbe_step(layout, weights, gradients, &moved, context));
 }
 
 /* The calls whose one device argument is the weights: their own parameters, then their names. */
@@ -187,8 +234,9 @@ tbe_status __wrap_tbe_step(const tbe_layout *layout, tbe_buffer weights,
                              UNPARENTHESISED parameters, const tbe_context *context) {             \
         mirror m;                                                                                  \
         context = begin(&m, layout, context);                                                      \
-        return end(&m, __real_##name(layout, buffer_on_device(&m, weights), table, __VA_ARGS__,    \
-                                     context));                                                    \
+        weights = buffer_on_device(&m, weights);                                                   \
+        finish_upload(&m);                                                                         \
+        return end(&m, __real_##name(layout, weights, table, __VA_ARGS__, context));               \
     }
 #define UNPARENTHESISED(...) __VA_ARGS__
 

@@ -10,7 +10,8 @@
 
 #include "support/guarded.h"
 
-static char folder[] = "/tmp/tbe-test-XXXXXX";
+static const char pattern[] = "/tmp/tbe-test-XXXXXX";
+static char folder[sizeof pattern];
 
 static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place) {
     (void)about, (void)kind, (void)place;
@@ -20,7 +21,13 @@ static int remove_entry(const char *path, const struct stat *about, int kind, st
 static void remove_folder(void) { (void)nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
 
 void enter_scratch_folder(void) {
-    EXPECT(mkdtemp(folder) && chdir(folder) == 0 && atexit(remove_folder) == 0);
+    if (folder[0]) { /* an earlier case's, in the same process */
+        remove_folder();
+    } else {
+        EXPECT(atexit(remove_folder) == 0);
+    }
+    memcpy(folder, pattern, sizeof pattern);
+    EXPECT(mkdtemp(folder) && chdir(folder) == 0);
 }
 
 int64_t files_in_folder(void) {

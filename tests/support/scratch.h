@@ -9,7 +9,7 @@ typedef struct contents {
     size_t bytes;
 } contents;
 
-/* Makes an empty folder the current one. It is removed when this process exits. */
+/* Makes an empty folder the current one. It is removed by the next call, or at exit. */
 void enter_scratch_folder(void);
 
 int64_t files_in_folder(void);

@@ -34,7 +34,7 @@ extern const test_suite test_suites[];
 /* Where the cases' layouts go: CUDA if TBE_TEST_DEVICE is "cuda", and otherwise the CPU. */
 tbe_device device_under_test(void);
 
-/* Ends the case, which has a process to itself. */
+/* Ends the case, and the process that runs it. */
 _Noreturn void test_abort(const char *message);
 
 __attribute__((format(printf, 3, 4))) _Noreturn void test_fail(const char *file, int line,

@@ -3,21 +3,16 @@ set(TBE_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO where 
 set(TBE_CUDA_TUNING "" CACHE STRING "Definitions that override src/cuda/tuning.cuh")
 set(oldest_toolkit 12.0)
 
-# Listed by hand, as all-major names some that nvcc 13 has dropped. 80 also runs on 86 and 89, and
-# newer cards compile the PTX that 90 carries.
-if(NOT CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS}) # which CMake itself reads on the first run alone
-endif()
-if(NOT CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
-endif()
-
 string(TOUPPER "${TBE_CUDA}" wanted)
 set(TBE_HAS_CUDA OFF)
 if(wanted OR (TBE_BUILD_TESTS AND TBE_EMULATOR)) # which needs the headers alone
   find_package(CUDAToolkit ${oldest_toolkit} QUIET)
 endif()
-if(wanted AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND NOT CMAKE_CROSSCOMPILING)
+if(CUDAToolkit_FOUND)
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda_headers.cmake)
+endif()
+if(wanted AND CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE AND NOT TBE_CUDA_HEADERS_LACK
+   AND NOT CMAKE_CROSSCOMPILING)
   if(NOT DEFINED CMAKE_CUDA_COMPILER)
     # The toolkit may lie outside PATH. The check fails where nvcc rejects the host compiler.
     if(NOT DEFINED ENV{CUDACXX})
@@ -35,12 +30,25 @@ endif()
 
 if(NOT TBE_HAS_CUDA)
   set(cause "no working nvcc ${oldest_toolkit} or later was found")
+  set(level STATUS)
+  if(TBE_CUDA_HEADERS_LACK)
+    set(cause "${TBE_CUDA_HEADERS_LACK}")
+    set(level WARNING) # whoever has a toolkit expects a build with CUDA
+  endif()
   if(wanted STREQUAL AUTO)
-    message(STATUS "Building for the CPU alone: ${cause}")
+    message(${level} "Building for the CPU alone: ${cause}")
   elseif(wanted)
     message(FATAL_ERROR "TBE_CUDA is ${TBE_CUDA}, and ${cause}")
   endif()
   return()
+endif()
+
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS}) # which CMake itself reads on the first run alone
+endif()
+if(NOT CMAKE_CUDA_ARCHITECTURES)
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
+  tbe_default_architectures(${CMAKE_CUDA_COMPILER} CMAKE_CUDA_ARCHITECTURES)
 endif()
 
 set(CMAKE_CUDA_STANDARD 17)

@@ -130,6 +130,8 @@ endif()
 if(TBE_HAS_CUDA)
   add_test(NAME compiled_kernels COMMAND bash ${programs}/compiled_kernels.sh ${PROJECT_SOURCE_DIR}
            ${CMAKE_CUDA_COMPILER} ${TBE_NVCC_FLAGS})
+  add_test(NAME toolkits COMMAND bash ${programs}/toolkits.sh ${PROJECT_SOURCE_DIR} ${CMAKE_CUDA_COMPILER})
+  set_tests_properties(toolkits PROPERTIES SKIP_RETURN_CODE 77)
 else()
   add_skipped(compiled_kernels "this build has no nvcc")
 endif()

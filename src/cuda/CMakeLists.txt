@@ -27,5 +27,6 @@ else()
   add_library(tbe_cuda_objects OBJECT absent.c)
 endif()
 target_include_directories(tbe_cuda_objects PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(tbe_cuda_objects SYSTEM PRIVATE ${TBE_BORROWED_HEADERS})
 set_target_properties(tbe_cuda_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)

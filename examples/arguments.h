@@ -7,6 +7,7 @@
 typedef struct arguments {
     const char *ratings_path; /* or NULL */
     tbe_device device;
+    int epochs;
 } arguments;
 
 /* Exits with 0 after --help, and with 2 on a bad argument. */

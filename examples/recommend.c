@@ -14,7 +14,7 @@
 #include "ratings/dataset.h"
 #include "ratings/support.h"
 
-enum { WIDTH = 16, BATCH = 256, EPOCHS = 12, MAX_LIKED = 64, TOP_MOVIES = 10 };
+enum { WIDTH = 16, BATCH = 256, MAX_LIKED = 64, TOP_MOVIES = 10 };
 static const float learning_rate = 0.15F, initial_scale = 0.05F, decay = 0.1F, bias_decay = 0.01F;
 
 enum { USER_TABLE, MOVIE_TABLE, USER_BIAS_TABLE, MOVIE_BIAS_TABLE, NUM_TABLES };
@@ -165,7 +165,7 @@ static void shuffle_training_examples(const dataset *data, example *order, uint6
     }
 }
 
-static void train(const model *m, const dataset *data) {
+static void train(const model *m, const dataset *data, int epochs) {
     size_t gradient_bytes = 0;
     size_t workspace_bytes = 0;
     require(tbe_gradient_bytes(m->layout, TBE_FP32, &gradient_bytes));
@@ -192,7 +192,7 @@ static void train(const model *m, const dataset *data) {
     example *order = allocate(count, sizeof *order);
     bag_list bags = create_bag_list(m, BATCH);
     uint64_t state = 1;
-    for (int epoch = 0; epoch < EPOCHS; epoch++) {
+    for (int epoch = 0; epoch < epochs; epoch++) {
         shuffle_training_examples(data, order, &state);
         for (int64_t first = 0; first < count; first += BATCH) {
             const int64_t samples = count - first < BATCH ? count - first : BATCH;
@@ -334,11 +334,11 @@ int main(int argc, char **argv) {
         printf("Using the CPU. %s.\n", tbe_fallback_reason(trained.layout));
     }
     printf("%" PRId64 " ratings of %" PRId64 " movies by %" PRId64 " users; %" PRId64
-           " held out.\nTraining for %d epochs on the %s path.\n",
-           data.num_examples, data.num_movies, data.num_users, data.num_held_out, EPOCHS,
-           tbe_backend_name(trained.layout));
+           " held out.\nTraining for %d epoch%s on the %s path.\n",
+           data.num_examples, data.num_movies, data.num_users, data.num_held_out, chosen.epochs,
+           chosen.epochs == 1 ? "" : "s", tbe_backend_name(trained.layout));
     (void)fflush(stdout);
-    train(&trained, &data);
+    train(&trained, &data, chosen.epochs);
     model half = convert_to_fp16(&trained, &data);
 
     print_top_movies(&half, &data, path);

@@ -26,6 +26,12 @@ CUDA_VISIBLE_DEVICES='' "$recommend" --device auto plain.csv >auto.txt
 grep -q '^Using the CPU. CUDA is unavailable' auto.txt || fail "no reason in: $(cat auto.txt)"
 CUDA_VISIBLE_DEVICES='' expect_refusal 1 'CUDA is unavailable' "$recommend" plain.csv --device cuda
 expect_refusal 2 '--device cannot be "tpu"' "$recommend" --device tpu
+for epochs in 0 1x ''; do
+    expect_refusal 2 "--epochs is \"$epochs\"" "$recommend" --epochs "$epochs"
+done
+"$recommend" --epochs 1 plain.csv >brief.txt
+grep -q 'for 1 epoch on' brief.txt || fail "in $(cat brief.txt)"
+! cmp -s <(tail -n +3 brief.txt) <(tail -n +3 expected.txt) || fail "--epochs changes no result"
 
 # same NAME COMMAND...: the command rewrites the file, and the results must not change.
 same() {

@@ -175,6 +175,10 @@ elseif(TBE_BUILD_PROGRAMS)
     endforeach()
     add_gpu_programs(emulated emulated_)
   endif()
+  include(variants.cmake)
+  # The GPU check compiles this before it has a build. The target is for clang-tidy.
+  add_library(read_ratings OBJECT programs/read_ratings.c)
+  target_include_directories(read_ratings PRIVATE ${PROJECT_SOURCE_DIR}/examples)
   if(NOT TBE_SANITIZE)
     add_test(NAME installed COMMAND bash ${programs}/installed.sh ${PROJECT_SOURCE_DIR}
              ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})

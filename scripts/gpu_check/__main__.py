@@ -1,103 +1,135 @@
-"""Builds, tests, measures and tunes on this host's GPU 0, with no network, and writes a report."""
+"""Builds, tests, measures and tunes on this host's GPU 0, with no network, and writes a report.
+
+A second call goes on from where the first one stopped.
+"""
 
 import argparse
-import hashlib
+import fcntl
 import os
-import subprocess
 import sys
 from pathlib import Path
 
-from report import Report
-from steps import SOURCE, Steps
+import host
+from builds import Build
+from correctness import Tests
+from journal import Journal
+from logs import Logs
+from options import REHEARSAL_SLOWDOWN, SECONDS, make_parser
+from outcomes import Unfinished
+from processes import Budget
+from report import UNFINISHED, Report
+from schedule import Step, take_steps
+from timings import Timings
+from work import Work
 
-# Just under eight minutes. A rehearsal builds twice as much, often on few cores.
-SECONDS = 470
-REHEARSAL_SLOWDOWN = 8
+# The most valuable first. Each but the build is a method of Tests or of Timings.
+STEPS = [
+    "build",
+    "quick",
+    "timing",
+    "cases",
+    "graphs",
+    "benchmark",
+    "cuembed",
+    "recommender",
+    "sanitizer",
+    "python",
+    "sweep",
+    "pytorch",
+    "footprint",
+    "training",
+    "slow_cases",
+]
 
 
-def ask(*command: str) -> str:
-    """The command's output, or nothing where it is missing or fails."""
+class Refused(Exception):
+    """The arguments cannot be used."""
+
+
+def claim(folder: Path) -> None:
+    """Until this process ends. Two checks would spoil each other's build, journal and timings."""
+    folder.mkdir(parents=True, exist_ok=True)
     try:
-        done = subprocess.run(
-            command, cwd=SOURCE, capture_output=True, text=True, check=True, timeout=20
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout.strip()
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Refused(f"another check is using {folder}") from None
 
 
-def describe_source(commit: str) -> str:
-    """With a digest, which tells reports apart even where the tree came without its history."""
-    digest = hashlib.sha256()
-    for path in sorted([*SOURCE.glob("src/**/*.*"), *SOURCE.glob("include/**/*.h")]):
-        digest.update(path.read_bytes())
-    commit = commit or ask("git", "describe", "--always", "--dirty") or "unknown"
-    return f"{commit} (digest of the sources: {digest.hexdigest()[:12]})"
+def prepare_reports(chosen: argparse.Namespace, folder: Path) -> list[Path]:
+    paths = [chosen.report] if chosen.report else []
+    if chosen.out or not paths:
+        paths.append((chosen.out or folder) / "report.md")
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
+    return paths
 
 
-def find_card() -> tuple[str, str]:
-    """GPU 0's description, and its architecture for CMake."""
-    os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # the order that nvidia-smi has
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    card = ask(
-        "nvidia-smi",
-        f"--id={first}",
-        "--query-gpu=compute_cap,name,driver_version",
-        "--format=csv,noheader",
+def open_journal(chosen: argparse.Namespace, build: Build, digest: str) -> Journal:
+    path = build.folder.with_name("journal.json")
+    if chosen.fresh or not (build.folder / "CMakeCache.txt").exists():
+        path.unlink(missing_ok=True)
+    journal = Journal(path, digest)
+    if chosen.retry:
+        journal.drop_failures()
+    return journal
+
+
+def check(chosen: argparse.Namespace) -> int:
+    slowdown = REHEARSAL_SLOWDOWN if chosen.emulated else 1
+    budget = Budget(chosen.seconds or SECONDS * slowdown)
+    budget.stop_at_signals()
+    if chosen.ratings and (fault := host.fault_in_ratings(budget, chosen.ratings)):
+        raise Refused(f"argument --ratings: {fault}")
+    folder = chosen.build or host.SOURCE / "build" / (
+        "gpu-rehearsal" if chosen.emulated else "gpu-check"
     )
-    if card.count(", ") != 2:
-        return "unknown, as nvidia-smi gave no answer", "native"
-    capability, name, driver = card.split(", ")
-    return f"{name}, driver {driver}", capability.replace(".", "") + "-real"
+    try:
+        claim(folder)
+        reports = prepare_reports(chosen, folder)
+    except OSError as error:
+        raise Refused(f"cannot write {error.filename}: {error.strerror}") from error
+
+    card = host.EMULATOR if chosen.emulated else host.find_card(budget)
+    nvcc = host.describe_nvcc(budget)
+    sources = host.digest_of_sources()
+    commit = chosen.commit or host.ask(
+        budget, "git", "-C", host.SOURCE, "describe", "--always", "--dirty"
+    )
+    build = Build(folder / "main", card, chosen.emulated)
+    journal = open_journal(chosen, build, repr((sources, card, nvcc, host.settings())))
+    logs = Logs(folder, chosen.out or folder, journal.is_resumed)
+    heading = [
+        "# GPU check\n",
+        f"- Commit: {commit or 'unknown'} (digest of the sources: {sources})",
+        f"- Card: {card.description}",
+        f"- nvcc: {nvcc}",
+        f"- Python: {host.describe_python()}",
+    ]
+    if journal.is_resumed:
+        heading.append("- Resumed: it includes the results of earlier calls. --fresh drops them.")
+
+    tests, timings = Tests(build, chosen.ratings), Timings(build, chosen.cuembed)
+    steps = []
+    for name in chosen.only:
+        owner, log = (timings, "timings") if hasattr(Timings, name) else (tests, "tests")
+        run = build.first_programs if name == "build" else getattr(owner, name)
+        steps.append(Step(run, Work(name, log, journal, logs, budget, slowdown)))
+    report = Report(reports, "\n".join(heading), chosen.only, chosen.emulated)
+    take_steps(steps, report)
+    print(f"{report.summary()}\n\nThe report is in {reports[0]}\n{report.verdict()}")
+    return report.status()
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="gpu_check", description=__doc__)
-    parser.add_argument("--emulated", action="store_true", help="rehearse against the emulator")
-    parser.add_argument("--report", type=Path, help="default: report.md in the build folder")
-    parser.add_argument("--commit", default="", help="for a tree that has no .git")
-    parser.add_argument("--only", default="", help="steps to run after the build, with commas")
-    chosen = parser.parse_args()
-
-    folder = SOURCE / "build" / ("gpu-rehearsal" if chosen.emulated else "gpu-check")
-    path = chosen.report or folder / "report.md"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    card, architecture = (
-        ("none: the figures are the emulator's", "90-real") if chosen.emulated else find_card()
-    )
-    nvcc = ask("nvcc", "--version").splitlines() or ["not on PATH"]
-    source = describe_source(chosen.commit)
-    heading = f"# GPU check\n\n- Commit: {source}\n- Card: {card}\n- nvcc: {nvcc[-1]}"
-    slowdown = REHEARSAL_SLOWDOWN if chosen.emulated else 1
-    report = Report(path, heading, SECONDS * slowdown)
-    steps = Steps(report, folder, architecture, chosen.emulated)
-
-    # Each step with the most seconds that it may take.
-    plan = [
-        (steps.build, 180),
-        (steps.cases, 150),
-        (steps.graphs, 30),
-        (steps.python, 120),
-        (steps.sanitizer, 60),
-        (steps.benchmark, 90),
-        (steps.pytorch, 80),
-        (steps.sweep, 150),
-        (steps.footprint, 30),
-        (steps.training, 40),
-        (steps.slow_cases, 180),
-    ]
-    # These may run out of time.
-    optional = (steps.sweep, steps.footprint, steps.training, steps.slow_cases)
-    names = [work.__name__ for work, _ in plan]
-    wanted = {"build", *chosen.only.split(",")} if chosen.only else set(names)
-    if not wanted <= set(names):
-        parser.error("--only takes some of " + ",".join(names))
-    steps.builds_ahead = "sweep" in wanted
-    for work, seconds in plan:
-        if work.__name__ in wanted:
-            report.step(work, seconds * slowdown, is_optional=work in optional)
-    print(f"{heading}\n\n{report.summary()}\n\nThe report is in {path}")
-    return int(report.has_failed())
+    parser = make_parser(__doc__, STEPS)
+    try:
+        return check(parser.parse_args())
+    except Refused as refusal:
+        parser.error(str(refusal))
+    except Unfinished as cause:
+        print(f"UNFINISHED: no step has begun. {cause}")
+        return UNFINISHED
 
 
 if __name__ == "__main__":

@@ -1,0 +1,60 @@
+"""Which cases, shapes and constants the check tries. Update this when the kernels change.
+
+A case is "SUITE CASE", as `plain_runner --list` prints it.
+"""
+
+# The first comparison with the CPU: every kernel once, in a few seconds.
+QUICK_CASES = [
+    "known_values case_05_weighted_sum",
+    "known_values case_13_no_pooling_gives_a_row_per_id",
+    "known_values case_14_narrow_and_odd_widths",
+    "gpu_thresholds case_20_loads_in_flight",
+    "gpu_thresholds case_20_rows_against_tiles_and_slots",
+    "optimizers every_path_and_thread_count_gives_the_same_bits",
+    "transfers chosen_rows_move_and_the_last_repeat_wins",
+    "initialisation normal_values_do_not_depend_on_path_or_threads",
+]
+
+# Between them, these run every kernel and every use of shared memory.
+SANITIZED_CASES = [
+    "gpu_thresholds case_20_rows_against_tiles_and_slots",
+    "addressing tables_lie_at_any_byte_in_any_order",
+    "addressing rows_on_both_sides_of_2_to_the_32_stay_apart",
+    "bad_batches lowest_fault_is_named_across_many_blocks",
+    "known_values case_13_no_pooling_gives_a_row_per_id",
+    "optimizers every_path_and_thread_count_gives_the_same_bits",
+    "failed_steps a_bad_sparse_gradient_is_refused",
+    "transfers chosen_rows_move_and_the_last_repeat_wins",
+    "initialisation normal_values_do_not_depend_on_path_or_threads",
+]
+
+# Departures from src/cuda/tuning.cuh, without the prefix TBE_. The forward's and the backward's
+# constants do not meet, so one build tries both. A rehearsal builds the first alone.
+VARIANTS = [
+    "FORWARD_LOADS=4 FORWARD_REGISTERS=96 BACKWARD_LOADS=4 BACKWARD_REGISTERS=72",
+    "FORWARD_LOADS=4 FORWARD_REGISTERS=80 BACKWARD_REGISTERS=80",
+    "FORWARD_LOADS=12 FORWARD_REGISTERS=168 BACKWARD_LOADS=16 BACKWARD_REGISTERS=168",
+    "BLOCK_THREADS=64",
+    "BLOCK_THREADS=256",
+]
+
+# A variant is timed only if it passes these.
+SWEEP_CASES = [
+    "gpu_thresholds case_20_loads_in_flight",
+    "gpu_thresholds case_20_rows_against_tiles_and_slots",
+]
+
+# The flags of the shapes that the benchmarks have no name for.
+OWN_SHAPES = {
+    "long bags": "--tables 2 --lengths 5000 --batch 32",
+    # As many ids and rows as uniform has at this batch, in one table. A skew of 16 leaves 2^-16 of
+    # the ids off the one row.
+    "spread": "--tables 1 --rows 3200000 --batch 16384",
+    "one row": "--tables 1 --rows 3200000 --batch 16384 --alpha 16",
+}
+
+USUAL_SHAPES = ["uniform", "dcn", "serve", "criteo", "mixed", "hot"]
+FIRST_SHAPES = ["large", "dcn"]
+CUEMBED_SHAPES = ["large", *USUAL_SHAPES]
+BENCHMARK_SHAPES = ["large", *USUAL_SHAPES, *OWN_SHAPES]
+SWEEP_SHAPES = ["large", *USUAL_SHAPES, "long bags"]

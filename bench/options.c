@@ -13,7 +13,7 @@ static const char *const device_names[] = {"cpu", "cuda", NULL};
 static const char *const pooling_names[] = {"sum", "mean", NULL};
 
 static const char common_help[] =
-    "  --shape NAME,...    uniform, dcn, serve, criteo, mixed, hot (default: all)\n"
+    "  --shape NAME,...    uniform, dcn, serve, criteo, mixed, hot, large (default: all but large)\n"
     "  --device D          cpu (default) or cuda\n"
     "  --output-dtype T    fp32 (default), fp16 or bf16\n"
     "  --pooling P         sum (default) or mean\n"
@@ -200,7 +200,7 @@ void read_options(benchmark which, int argc, char **argv, options *chosen) {
     const bool is_named = chosen->num_workloads > 0;
     if (!is_named) {
         memcpy(chosen->workloads, built_in_workloads, sizeof chosen->workloads);
-        chosen->num_workloads = is_changed ? 1 : NUM_WORKLOADS;
+        chosen->num_workloads = is_changed ? 1 : NUM_DEFAULT_WORKLOADS;
     }
     for (int w = 0; w < chosen->num_workloads && is_changed; w++) {
         char *name = chosen->workloads[w].name;

@@ -32,5 +32,9 @@ const workload built_in_workloads[NUM_WORKLOADS] = {
     /* Small tables that stay in cache, the kind that data-parallel training replicates. */
     {"hot", .tables = 8, .rows = NUMBERS(1000), .dims = NUMBERS(64), .lengths = NUMBERS(40),
      .batch = 512, .alpha = 1.15},
+    /* For judging a GPU's bandwidth, which its cache must not add to. In FP16 each table is 20
+     * times an L2 cache of 50 MB, and 96% of a batch's ids are the first to name their row. */
+    {"large", .tables = 8, .rows = NUMBERS(4000000), .dims = NUMBERS(128), .lengths = NUMBERS(20),
+     .batch = 16384},
 };
 /* clang-format on */

@@ -5,7 +5,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { MAX_LIST = 128, NUM_WORKLOADS = 6 };
+enum { MAX_LIST = 128, NUM_WORKLOADS = 7 };
+
+/* The first few. The others run only when they are named. */
+enum { NUM_DEFAULT_WORKLOADS = 6 };
 
 typedef struct number_list {
     int count;

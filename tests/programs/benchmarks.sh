@@ -30,6 +30,11 @@ expect_json training.json 6 x4_rows '[0-9.]+'
 expect_json shapes.json 20 length 100
 expect_json shapes.json 20 rows 1000000
 
+"$speed" --shape large --describe >large.json
+expect_json large.json 7 rows 4000000
+"$speed" --describe | cut -s -d '"' -f 4 | uniq | xargs >defaults.txt
+[ "$(cat defaults.txt)" = 'uniform dcn serve criteo mixed hot' ] || fail "in $(cat defaults.txt)"
+
 for program in "$speed" "$footprint"; do
     CUDA_VISIBLE_DEVICES='' expect_refusal 1 'CUDA is unavailable' "$program" --device cuda --shape hot
 done

@@ -13,7 +13,8 @@ static const char *const device_names[] = {"cpu", "cuda", NULL};
 static const char *const pooling_names[] = {"sum", "mean", NULL};
 
 static const char common_help[] =
-    "  --shape NAME,...    uniform, dcn, serve, criteo, mixed, hot, large (default: all but large)\n"
+    "  --shape NAME,...    uniform, dcn, serve, criteo, mixed, hot, large (default: all but "
+    "large)\n"
     "  --device D          cpu (default) or cuda\n"
     "  --output-dtype T    fp32 (default), fp16 or bf16\n"
     "  --pooling P         sum (default) or mean\n"

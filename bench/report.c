@@ -20,10 +20,11 @@ static void print_object(const cell *cells) {
 
 static void print_line(const cell *cells, bool names) {
     for (const cell *c = cells; c->name; c++) {
-        const int width = (int)fmax((double)strlen(c->name), c->text ? 9 : 7) + (c > cells ? 2 : 0);
+        const int width = (int)fmax((double)strlen(c->name), c->text ? 9 : 7);
         if (c->json_only) {
             continue;
         }
+        printf("%s", c > cells ? "  " : "");
         if (names || c->text || !isfinite(c->number)) {
             printf("%*s", width, names ? c->name : c->text ? c->text : "-");
         } else {

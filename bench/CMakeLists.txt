@@ -22,3 +22,5 @@ endforeach()
 if(TBE_TARGET_IS_X86_64)
   set_source_files_properties(ceiling.c PROPERTIES COMPILE_OPTIONS "${TBE_AVX2_FLAGS}")
 endif()
+
+include(peer/cuembed.cmake)

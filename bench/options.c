@@ -12,13 +12,15 @@ static const char *const dtype_names[] = {"fp32", "fp16", "bf16", NULL};
 static const char *const device_names[] = {"cpu", "cuda", NULL};
 static const char *const pooling_names[] = {"sum", "mean", NULL};
 
-static const char common_help[] =
-    "  --shape NAME,...    uniform, dcn, serve, criteo, mixed, hot, large (default: all but "
-    "large)\n"
+static const char setting_help[] =
     "  --device D          cpu (default) or cuda\n"
     "  --output-dtype T    fp32 (default), fp16 or bf16\n"
     "  --pooling P         sum (default) or mean\n"
-    "  --fp32-gradient     in place of a gradient in the tables' type\n"
+    "  --fp32-gradient     in place of a gradient in the tables' type\n";
+
+static const char common_help[] =
+    "  --shape NAME,...    uniform, dcn, serve, criteo, mixed, hot, large (default: all but "
+    "large)\n"
     "  --json              JSON in place of a table\n"
     "These change the chosen shapes, marked * then, or else a copy of uniform.\n"
     "A list is used in turn, table by table.\n"
@@ -47,9 +49,12 @@ static const char training_help[] =
     "  --dtype T           of the tables: fp16 (default), fp32 or bf16\n"
     "  --no-scaling        leave out the run on four times the rows\n";
 
+static const char cuembed_help[] =
+    "Times both passes beside NVIDIA's cuEmbed on GPU 0, all in FP16, and compares the results.\n"
+    "  --rounds N          timed rounds (default: 21)\n";
+
 /* clang-format off */
 static const struct option flags[] = {
-    /* The speed benchmark's own flag, and then those that it shares with the training one. */
     {"describe", 0, 0, 'e'},
     {"threads", 1, 0, 'j'}, {"rounds", 1, 0, 'n'}, {"dtype", 1, 0, 't'}, {"no-scaling", 0, 0, 'x'},
     {"device", 1, 0, 'd'}, {"shape", 1, 0, 's'}, {"output-dtype", 1, 0, 'o'}, {"pooling", 1, 0, 'p'},
@@ -62,9 +67,13 @@ static const struct option flags[] = {
 /* clang-format on */
 enum { NUM_FLAGS = sizeof flags / sizeof *flags - 1 };
 
-static const int first_flags[] = {[SPEED] = 0, [TRAINING] = 1, [FOOTPRINT] = 5};
-static const char *const helps[] = {
-    [SPEED] = speed_help, [TRAINING] = training_help, [FOOTPRINT] = footprint_help};
+/* The letters of the flags that each benchmark does not take. */
+static const char *const foreign_flags[] = {
+    [SPEED] = "", [TRAINING] = "e", [FOOTPRINT] = "ejntx", [CUEMBED] = "ejtxdopg"};
+static const char *const helps[] = {[SPEED] = speed_help,
+                                    [TRAINING] = training_help,
+                                    [FOOTPRINT] = footprint_help,
+                                    [CUEMBED] = cuembed_help};
 
 const char *pooling_name(tbe_pooling pooling) { return pooling_names[pooling]; }
 const char *dtype_name(tbe_dtype dtype) { return dtype_names[dtype]; }
@@ -176,9 +185,18 @@ static void set_option(argument given, options *chosen) {
 }
 /* clang-format on */
 
+static void list_flags(benchmark which, struct option *known) {
+    for (int i = 0; i < NUM_FLAGS; i++) {
+        if (!strchr(foreign_flags[which], flags[i].val)) {
+            *known++ = flags[i];
+        }
+    }
+}
+
 void read_options(benchmark which, int argc, char **argv, options *chosen) {
     *chosen = (options){.threads = {2, {1, 2}}, .rounds = 21, .dtype = TBE_FP16};
-    const struct option *known = flags + first_flags[which];
+    struct option known[NUM_FLAGS + 1] = {0};
+    list_flags(which, known);
     argument changes[NUM_FLAGS] = {0}; /* applied last, wherever --shape stands */
     bool is_changed = false;
     for (int index = 0, code = 0; (code = getopt_long(argc, argv, "", known, &index)) != -1;) {
@@ -186,7 +204,8 @@ void read_options(benchmark which, int argc, char **argv, options *chosen) {
         if (code == '?') {
             refuse("%s", "bad option");
         } else if (code == 'h') {
-            printf("Usage: %s [OPTION]...\n%s%s", argv[0], helps[which], common_help);
+            printf("Usage: %s [OPTION]...\n%s%s%s", argv[0], helps[which],
+                   which == CUEMBED ? "" : setting_help, common_help);
             exit(0);
         } else if (code < 'a') {
             changes[index] = given;

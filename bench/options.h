@@ -7,7 +7,7 @@
 
 enum { MAX_THREAD_COUNTS = 8, MAX_ROUNDS = 1000 };
 
-typedef enum benchmark { SPEED, FOOTPRINT, TRAINING } benchmark;
+typedef enum benchmark { SPEED, FOOTPRINT, TRAINING, CUEMBED } benchmark;
 
 typedef struct options {
     int num_workloads;

@@ -81,9 +81,7 @@ def check(chosen: argparse.Namespace) -> int:
     budget.stop_at_signals()
     if chosen.ratings and (fault := host.fault_in_ratings(budget, chosen.ratings)):
         raise Refused(f"argument --ratings: {fault}")
-    folder = chosen.build or host.SOURCE / "build" / (
-        "gpu-rehearsal" if chosen.emulated else "gpu-check"
-    )
+    folder = host.SOURCE / "build" / ("gpu-rehearsal" if chosen.emulated else "gpu-check")
     try:
         claim(folder)
         reports = prepare_reports(chosen, folder)

@@ -121,4 +121,5 @@ def fault_in_ratings(budget: Budget, path: Path) -> str:
             ending = ending if ending.status else _run(budget, reader, path)
         except Failed as failure:
             return str(failure)
-    return (ending.tail or f"the reader {ending.how}") if ending.status else ""
+    fault = ending.tail.removeprefix("error: ") or f"the reader {ending.how}"
+    return fault if ending.status else ""

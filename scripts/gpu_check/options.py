@@ -52,5 +52,4 @@ def make_parser(description: str | None, steps: Sequence[str]) -> argparse.Argum
     add("--retry", action="store_true", help="run again what failed in earlier calls")
     add("--emulated", action="store_true", help="rehearse against the emulator")
     add("--commit", default="", help="for a tree that has no .git")
-    add("--build", type=_absolute, metavar="DIR", help="default: in the source tree's build")
     return parser

@@ -78,6 +78,12 @@ def _marked_processes(mark: str) -> list[int]:
     return found
 
 
+def _wait_while(condition: Callable[[], bool], seconds: float) -> None:
+    limit = time.monotonic() + seconds
+    while condition() and time.monotonic() < limit:
+        time.sleep(POLL_SECONDS)
+
+
 def _end_all(process: "subprocess.Popen[str]", mark: str) -> None:
     def send(number: int) -> None:
         process.send_signal(number)
@@ -89,10 +95,9 @@ def _end_all(process: "subprocess.Popen[str]", mark: str) -> None:
         return process.poll() is None or bool(_marked_processes(mark))
 
     for number, seconds in (signal.SIGTERM, GRACE_SECONDS), (signal.SIGKILL, GRACE_SECONDS / 4):
-        send(number)
-        limit = time.monotonic() + seconds
-        while is_alive() and time.monotonic() < limit:
-            time.sleep(POLL_SECONDS)
+        if is_alive():
+            send(number)
+            _wait_while(is_alive, seconds)
 
 
 class _Listener:
@@ -120,10 +125,8 @@ class _Listener:
                 self.tail.append(line)
                 self._on_line(line.rstrip("\n"))
 
-    def finish(self, seconds: float) -> None:
-        limit = time.monotonic() + seconds
-        for thread in self._threads:
-            thread.join(limit - time.monotonic())
+    def is_reading(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
 
 
 def _start(command: Command, mark: str, merges_streams: bool) -> "subprocess.Popen[str]":
@@ -153,16 +156,16 @@ def run(
     process = _start(command, mark, merges_streams)
     listener = _Listener(process, on_line)
     is_hung = False
-    patience_for_output = GRACE_SECONDS / 4
     try:
-        while process.poll() is None and not is_hung:
+        while (process.poll() is None or listener.is_reading()) and not is_hung:
             budget.check()
             time.sleep(POLL_SECONDS)
+            if process.poll() is not None:
+                _end_all(process, mark)  # what it left behind would keep its pipes open
             is_hung = time.monotonic() - listener.last_heard > command.patience
-        patience_for_output = 30  # it ended by itself, so all of its output counts
     finally:
         _end_all(process, mark)
-        listener.finish(patience_for_output)
+        _wait_while(listener.is_reading, GRACE_SECONDS / 4)
     status = 1 if is_hung else process.returncode
     if status != 0:
         # Ctrl-C reaches the command too, and may do so first. That is no failure of the command.

@@ -2,7 +2,8 @@
 #
 #   make              the libraries, the tbe command, examples and benchmarks, in build/release
 #   make demo         the recommender; RATINGS=path/to/ratings.csv for real data; ARGS="--device cuda"
-#   make test         the tests: test-c, test-python and test-docs; test-full adds the slow ones and all below
+#   make test         the tests: test-c, test-python, test-docs and test-gpu-check
+#   make test-full    those, the slow ones, and all below
 #   make test-peers   the Python package against FBGEMM and TorchRec; test-package, as pip installs it
 #   make test-asan    the C tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
 #   make test-abi     the headers and the package against their record, which make record-abi rewrites
@@ -44,6 +45,10 @@ pytest = PYTHONPATH="$(CURDIR)/build/test/$(2)" build/tools/$(1)/bin/python -m p
 
 # Warnings are errors in CI alone, so that a newer compiler's new warning never stops a user.
 TESTING = -DTBE_BUILD_TESTS=ON -DTBE_EMULATOR=$(CUDA) -DTBE_WERROR=$(if $(CI),ON,OFF)
+# The tests compile the kernels for this machine's GPU alone, or for an H100 where it has none. CI
+# compiles the whole default list, as `make` does.
+CARD = $(shell nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p')
+TEST_ARCHITECTURES = $(or $(CUDAARCHS),$(if $(CI),,$(or $(CARD),90)))
 # Sanitizers see the kernels through the emulator, so these builds need no nvcc.
 SANITIZED = $(TESTING) -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SANITIZE=
 # What they leave to FULL=1. On AVX2, verify() already sends each problem of the two longest suites
@@ -92,13 +97,13 @@ gpu-check:
 install: all
 	cmake --install build/release
 
-test: test-c test-python test-docs
+test: test-c test-python test-docs test-gpu-check
 
 .PHONY: test-build
 test-build:
 	@$(setup) test
 	@rm -rf build/test/emulated_package # this build may have no emulator
-	@$(call build,test,$(TESTING) -DTBE_CUDA=$(CUDA))
+	@$(call build,test,$(TESTING) -DTBE_CUDA=$(CUDA) -DCMAKE_CUDA_ARCHITECTURES="$(TEST_ARCHITECTURES)")
 
 test-c: test-build
 	@$(call run_tests,test,-E slow)
@@ -112,6 +117,11 @@ test-python: test-build
 test-docs: test-build
 	@scripts/setup python
 	@$(call pytest,python,package) -rsfE tests/docs --build=build/test $(if $(FULL),--slow)
+
+.PHONY: test-gpu-check
+test-gpu-check:
+	@scripts/setup build python
+	@build/tools/python/bin/python -m pytest -q tests/gpu_check
 
 test-peers: test-build
 	@scripts/setup peers
@@ -174,7 +184,7 @@ fuzz: fuzz-build
 test-full: FULL = 1
 test-full: test test-abi test-peers test-package test-asan test-tsan test-clang test-aarch64 test-fuzz lint
 	@$(call run_tests,test,-R slow)
-	@$(MAKE) gpu-check ARGS=--emulated PYTHON=build/tools/python/bin/python
+	@$(MAKE) gpu-check ARGS="--emulated --fresh" PYTHON=build/tools/python/bin/python
 
 lint:
 	@$(setup) test lint python

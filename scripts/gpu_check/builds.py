@@ -48,6 +48,13 @@ class Build:
             flags.append("-GNinja")
         return Command(["cmake", "-S", SOURCE, "-B", self.folder, *flags])
 
+    def _log_cmakes_trials(self, work: Work) -> None:
+        """Why a compiler does not work is said only there. Newer CMakes write the second file."""
+        for name in ("CMakeError.log", "CMakeConfigureLog.yaml"):
+            path = self.folder / "CMakeFiles" / name
+            for line in path.read_text(errors="replace").splitlines() if path.exists() else ():
+                work.logs.write("build", name, line)
+
     def make(self, work: Work, targets: list[str], cuembed: Path | None = None) -> None:
         """The journal keeps no failure of a build, as the cure often lies outside the sources."""
         name = "build " + " ".join(targets)
@@ -58,6 +65,8 @@ class Build:
         for command in self._configure(cuembed), building:
             ending = replace(work, log="build").launch(name, command)
             if ending.status:
+                if command is not building:
+                    self._log_cmakes_trials(work)
                 raise Failed(quote(f"`{command}` {ending.how}", ending.tail))
         work.record(name, Result("ok", ""))
 

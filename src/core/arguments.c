@@ -153,9 +153,9 @@ static tbe_status read_threads(const tbe_context *context, tbe_threads *threads)
     return TBE_OK;
 }
 
-static tbe_status read_fault_record(const tbe_layout *layout, tbe_buffer buffer, tbe_call *call) {
+static tbe_status read_fault_record(tbe_buffer buffer, tbe_call *call) {
     if (buffer.data || buffer.bytes != 0) {
-        TBE_TRY(tbe_check_typed_buffer(layout, buffer, TBE_FAULT_RECORD_BYTES, sizeof(int64_t),
+        TBE_TRY(tbe_check_typed_buffer(call, buffer, TBE_FAULT_RECORD_BYTES, sizeof(int64_t),
                                        TBE_WRITE, "context.fault_record"));
         call->record = buffer.data;
     }
@@ -180,9 +180,9 @@ tbe_status tbe_read_context(const tbe_layout *layout, const tbe_context *source,
                            "; use TBE_REFUSE_BAD_IDS or TBE_SKIP_BAD_IDS",
                            context.on_bad_id);
     }
-    TBE_TRY(read_fault_record(layout, context.fault_record, call));
     call->workspace = context.workspace;
     call->stream = context.stream;
+    TBE_TRY(read_fault_record(context.fault_record, call));
     call->skip_bad_ids = context.on_bad_id == TBE_SKIP_BAD_IDS;
     return read_threads(&context, &call->threads);
 }

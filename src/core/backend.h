@@ -44,7 +44,7 @@ typedef struct tbe_backend {
      * and `detach` follows it whether it failed or not. */
     tbe_status (*attach)(tbe_layout *layout);
     void (*detach)(tbe_layout *layout);
-    tbe_status (*check_reach)(const tbe_layout *layout, const void *data, tbe_reader reader,
+    tbe_status (*check_reach)(const tbe_call *call, const void *data, tbe_reader reader,
                               const char *name);
 
     tbe_status (*allocate)(tbe_memory *memory); /* sets `data` to zeroed memory */

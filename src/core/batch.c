@@ -41,8 +41,9 @@ static tbe_status check_bag_starts(const int64_t *starts, int64_t num_blocks, in
     return TBE_OK;
 }
 
-static tbe_status read_variable_batch(const tbe_layout *layout, const tbe_batch *batch,
+static tbe_status read_variable_batch(const tbe_call *call, const tbe_batch *batch,
                                       tbe_lookup *lookup) {
+    const tbe_layout *layout = call->layout;
     const int64_t count = batch->num_blocks;
     if (!layout->is_pooled) {
         return TBE_INVALID("a variable batch needs sum or mean pooling");
@@ -59,8 +60,8 @@ static tbe_status read_variable_batch(const tbe_layout *layout, const tbe_batch 
     TBE_TRY(tbe_check_array(batch->block_output_starts, count, sizeof(int64_t),
                             "batch.block_output_starts"));
     TBE_TRY(
-        tbe_check_reach(layout, batch->block_bag_starts, TBE_HOST_READS, "batch.block_bag_starts"));
-    TBE_TRY(tbe_check_reach(layout, batch->block_output_starts, TBE_HOST_READS,
+        tbe_check_reach(call, batch->block_bag_starts, TBE_HOST_READS, "batch.block_bag_starts"));
+    TBE_TRY(tbe_check_reach(call, batch->block_output_starts, TBE_HOST_READS,
                             "batch.block_output_starts"));
     lookup->num_blocks = count;
     lookup->blocks_per_feature = count / layout->num_features;
@@ -69,16 +70,17 @@ static tbe_status read_variable_batch(const tbe_layout *layout, const tbe_batch 
     return check_bag_starts(batch->block_bag_starts, count, lookup->num_bags);
 }
 
-static tbe_status check_arrays_in_reach(const tbe_layout *layout, const tbe_lookup *lookup) {
+static tbe_status check_arrays_in_reach(const tbe_call *call, const tbe_lookup *lookup) {
     if (lookup->num_ids > 0) {
-        TBE_TRY(tbe_check_reach(layout, lookup->ids.data, TBE_DEVICE_READS, "batch.ids"));
-        TBE_TRY(tbe_check_reach(layout, lookup->sample_weights, TBE_DEVICE_READS,
+        TBE_TRY(tbe_check_reach(call, lookup->ids.data, TBE_DEVICE_READS, "batch.ids"));
+        TBE_TRY(tbe_check_reach(call, lookup->sample_weights, TBE_DEVICE_READS,
                                 "batch.sample_weights"));
     }
-    return tbe_check_reach(layout, lookup->offsets.data, TBE_DEVICE_READS, "batch.offsets");
+    return tbe_check_reach(call, lookup->offsets.data, TBE_DEVICE_READS, "batch.offsets");
 }
 
-tbe_status tbe_read_batch(const tbe_layout *layout, const tbe_batch *source, tbe_lookup *lookup) {
+tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup) {
+    const tbe_layout *layout = call->layout;
     tbe_batch batch;
     TBE_TRY(TBE_READ_STRUCT(&batch, source, block_output_starts, "batch"));
     TBE_TRY(tbe_check_reserved(batch.reserved, "batch"));
@@ -96,9 +98,9 @@ tbe_status tbe_read_batch(const tbe_layout *layout, const tbe_batch *source, tbe
         TBE_TRY(tbe_check_array(batch.sample_weights, batch.num_ids, sizeof(float),
                                 "batch.sample_weights"));
     }
-    TBE_TRY(check_arrays_in_reach(layout, lookup));
+    TBE_TRY(check_arrays_in_reach(call, lookup));
     if (batch.num_blocks != 0 || batch.block_bag_starts || batch.block_output_starts) {
-        return read_variable_batch(layout, &batch, lookup);
+        return read_variable_batch(call, &batch, lookup);
     }
     return read_fixed_batch(layout, lookup);
 }
@@ -180,10 +182,11 @@ static tbe_status fit_flat_output(const tbe_lookup *lookup, tbe_matrix *matrix, 
     return check_outputs_apart(lookup);
 }
 
-tbe_status tbe_fit_output(const tbe_layout *layout, tbe_lookup *lookup, tbe_matrix *matrix,
+tbe_status tbe_fit_output(const tbe_call *call, tbe_lookup *lookup, tbe_matrix *matrix,
                           const char *name) {
+    const tbe_layout *layout = call->layout;
     if (matrix->bytes > 0) {
-        TBE_TRY(tbe_check_reach(layout, matrix->data, TBE_DEVICE_READS, name));
+        TBE_TRY(tbe_check_reach(call, matrix->data, TBE_DEVICE_READS, name));
     }
     if (lookup->block_bag_starts) {
         return fit_flat_output(lookup, matrix, name);

@@ -4,10 +4,10 @@
 
 #include "core/layout.h"
 
-tbe_status tbe_read_batch(const tbe_layout *layout, const tbe_batch *source, tbe_lookup *lookup);
+tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup);
 
 /* Checks that `matrix` has the shape of this batch's output, and sets lookup->row_stride. */
-tbe_status tbe_fit_output(const tbe_layout *layout, tbe_lookup *lookup, tbe_matrix *matrix,
+tbe_status tbe_fit_output(const tbe_call *call, tbe_lookup *lookup, tbe_matrix *matrix,
                           const char *name);
 
 #endif

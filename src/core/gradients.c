@@ -25,11 +25,11 @@ tbe_status tbe_read_gradients(const tbe_gradients *source, tbe_gradients *gradie
     return tbe_check_reserved(sparse->reserved, "gradients.sparse");
 }
 
-tbe_status tbe_check_dense_gradient(const tbe_layout *layout, const tbe_gradients *gradients,
+tbe_status tbe_check_dense_gradient(const tbe_call *call, const tbe_gradients *gradients,
                                     tbe_access access) {
     size_t bytes = 0;
-    TBE_TRY(tbe_gradient_bytes(layout, gradients->dtype, &bytes));
-    return tbe_check_buffer(layout, gradients->tables, (int64_t)bytes, access, "gradients.tables");
+    TBE_TRY(tbe_gradient_bytes(call->layout, gradients->dtype, &bytes));
+    return tbe_check_buffer(call, gradients->tables, (int64_t)bytes, access, "gradients.tables");
 }
 
 /* Sets the three sizes. No table gives more rows than it has, or than there are ids. */
@@ -53,28 +53,27 @@ tbe_status tbe_size_sparse_gradient(const tbe_layout *layout, int64_t num_ids,
 }
 
 /* Whatever its size, as a step may read all of it. */
-static tbe_status check_part(const tbe_layout *layout, tbe_buffer part, size_t needed,
-                             size_t alignment, tbe_access access, const char *name) {
+static tbe_status check_part(const tbe_call *call, tbe_buffer part, size_t needed, size_t alignment,
+                             tbe_access access, const char *name) {
     const size_t bytes = part.bytes > needed ? part.bytes : needed;
-    return tbe_check_typed_buffer(layout, part, tbe_checked_size((int64_t)bytes, 1, 0), alignment,
+    return tbe_check_typed_buffer(call, part, tbe_checked_size((int64_t)bytes, 1, 0), alignment,
                                   access, name);
 }
 
-tbe_status tbe_check_sparse_gradient(const tbe_layout *layout, const tbe_sparse_gradient *sparse,
+tbe_status tbe_check_sparse_gradient(const tbe_call *call, const tbe_sparse_gradient *sparse,
                                      int64_t num_ids, tbe_access access) {
     tbe_sparse_gradient needed;
-    size_sparse(layout, num_ids, &needed);
-    TBE_TRY(check_part(layout, sparse->starts, needed.starts.bytes, sizeof(int64_t), access,
+    size_sparse(call->layout, num_ids, &needed);
+    TBE_TRY(check_part(call, sparse->starts, needed.starts.bytes, sizeof(int64_t), access,
                        "gradients.sparse.starts"));
-    TBE_TRY(check_part(layout, sparse->rows, needed.rows.bytes, sizeof(int64_t), access,
+    TBE_TRY(check_part(call, sparse->rows, needed.rows.bytes, sizeof(int64_t), access,
                        "gradients.sparse.rows"));
-    return check_part(layout, sparse->values, needed.values.bytes, sizeof(float), access,
+    return check_part(call, sparse->values, needed.values.bytes, sizeof(float), access,
                       "gradients.sparse.values");
 }
 
 tbe_status tbe_check_workspace(const tbe_call *call, int64_t num_ids, int64_t num_bags) {
     size_t bytes = 0;
     TBE_TRY(tbe_workspace_bytes(call->layout, num_ids, num_bags, &bytes));
-    return tbe_check_buffer(call->layout, call->workspace, (int64_t)bytes, TBE_WRITE,
-                            "context.workspace");
+    return tbe_check_buffer(call, call->workspace, (int64_t)bytes, TBE_WRITE, "context.workspace");
 }

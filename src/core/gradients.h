@@ -9,11 +9,11 @@
 tbe_status tbe_read_gradients(const tbe_gradients *source, tbe_gradients *gradients,
                               tbe_sparse_gradient *sparse);
 
-tbe_status tbe_check_dense_gradient(const tbe_layout *layout, const tbe_gradients *gradients,
+tbe_status tbe_check_dense_gradient(const tbe_call *call, const tbe_gradients *gradients,
                                     tbe_access access);
 
 /* That it has room for a batch of this many ids. */
-tbe_status tbe_check_sparse_gradient(const tbe_layout *layout, const tbe_sparse_gradient *sparse,
+tbe_status tbe_check_sparse_gradient(const tbe_call *call, const tbe_sparse_gradient *sparse,
                                      int64_t num_ids, tbe_access access);
 
 tbe_status tbe_check_workspace(const tbe_call *call, int64_t num_ids, int64_t num_bags);

@@ -30,33 +30,34 @@ bool tbe_adopt_read_only_mapping(void *data, size_t bytes, tbe_buffer *buffer) {
     return owner;
 }
 
-tbe_status tbe_check_reach(const tbe_layout *layout, const void *data, tbe_reader reader,
+tbe_status tbe_check_reach(const tbe_call *call, const void *data, tbe_reader reader,
                            const char *name) {
-    const tbe_backend *backend = layout->backend;
-    return data && backend->check_reach ? backend->check_reach(layout, data, reader, name) : TBE_OK;
+    const tbe_backend *backend = call->layout->backend;
+    return data && backend->check_reach ? backend->check_reach(call, data, reader, name) : TBE_OK;
 }
 
-tbe_status tbe_check_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
+tbe_status tbe_check_buffer(const tbe_call *call, tbe_buffer buffer, int64_t needed,
                             tbe_access access, const char *name) {
     if (access == TBE_WRITE && buffer.owner && buffer.owner->is_read_only) {
         return TBE_INVALID("%s is read-only, and this call writes to it", name);
     }
     const tbe_backend *maker = buffer.owner ? buffer.owner->backend : NULL;
-    if (maker && maker->device != TBE_DEVICE_CPU && layout->backend->device == TBE_DEVICE_CPU) {
+    if (maker && maker->device != TBE_DEVICE_CPU &&
+        call->layout->backend->device == TBE_DEVICE_CPU) {
         return TBE_INVALID("%s is GPU memory, and the layout is on the CPU", name);
     }
     TBE_TRY(tbe_check_memory(buffer.data, buffer.bytes, needed, name));
-    return needed > 0 ? tbe_check_reach(layout, buffer.data, TBE_DEVICE_READS, name) : TBE_OK;
+    return needed > 0 ? tbe_check_reach(call, buffer.data, TBE_DEVICE_READS, name) : TBE_OK;
 }
 
-tbe_status tbe_check_typed_buffer(const tbe_layout *layout, tbe_buffer buffer, int64_t needed,
+tbe_status tbe_check_typed_buffer(const tbe_call *call, tbe_buffer buffer, int64_t needed,
                                   size_t element_bytes, tbe_access access, const char *name) {
-    TBE_TRY(tbe_check_buffer(layout, buffer, needed, access, name));
+    TBE_TRY(tbe_check_buffer(call, buffer, needed, access, name));
     return tbe_check_array(buffer.data, needed, element_bytes, name);
 }
 
-tbe_status tbe_check_weights(const tbe_layout *layout, tbe_buffer weights, tbe_access access) {
-    return tbe_check_buffer(layout, weights, layout->weights_bytes, access, "weights");
+tbe_status tbe_check_weights(const tbe_call *call, tbe_buffer weights, tbe_access access) {
+    return tbe_check_buffer(call, weights, call->layout->weights_bytes, access, "weights");
 }
 
 size_t tbe_weights_bytes(const tbe_layout *layout) {
@@ -130,7 +131,7 @@ static tbe_status copy_range(const tbe_layout *layout, tbe_buffer buffer, size_t
     tbe_call call;
     TBE_TRY(tbe_read_context(layout, context, &call));
     const int64_t end = tbe_checked_size((int64_t)start, 1, (int64_t)bytes);
-    TBE_TRY(tbe_check_buffer(layout, buffer, end, access, "buffer"));
+    TBE_TRY(tbe_check_buffer(&call, buffer, end, access, "buffer"));
     if (bytes == 0) {
         return TBE_OK;
     }

@@ -72,21 +72,21 @@ tbe_status tbe_size_optimizer(const tbe_layout *layout, tbe_optimizer *optimizer
     return TBE_OK;
 }
 
-static tbe_status check_state(const tbe_layout *layout, const tbe_optimizer *optimizer) {
+static tbe_status check_state(const tbe_call *call, const tbe_optimizer *optimizer) {
     tbe_optimizer needed = *optimizer;
-    size_state(layout, &needed);
-    TBE_TRY(tbe_check_typed_buffer(layout, optimizer->steps, (int64_t)needed.steps.bytes,
+    size_state(call->layout, &needed);
+    TBE_TRY(tbe_check_typed_buffer(call, optimizer->steps, (int64_t)needed.steps.bytes,
                                    sizeof(int64_t), TBE_WRITE, "optimizer.steps"));
-    TBE_TRY(tbe_check_typed_buffer(layout, optimizer->momentum, (int64_t)needed.momentum.bytes,
+    TBE_TRY(tbe_check_typed_buffer(call, optimizer->momentum, (int64_t)needed.momentum.bytes,
                                    sizeof(float), TBE_WRITE, "optimizer.momentum"));
-    TBE_TRY(tbe_check_typed_buffer(layout, optimizer->squares, (int64_t)needed.squares.bytes,
+    TBE_TRY(tbe_check_typed_buffer(call, optimizer->squares, (int64_t)needed.squares.bytes,
                                    sizeof(float), TBE_WRITE, "optimizer.squares"));
     const float *scale = optimizer->gradient_scale;
     TBE_TRY(tbe_check_array(scale, scale != NULL, sizeof *scale, "optimizer.gradient_scale"));
-    return tbe_check_reach(layout, scale, TBE_DEVICE_READS, "optimizer.gradient_scale");
+    return tbe_check_reach(call, scale, TBE_DEVICE_READS, "optimizer.gradient_scale");
 }
 
-static tbe_status take_gradient(const tbe_layout *layout, const tbe_gradients *source,
+static tbe_status take_gradient(const tbe_call *call, const tbe_gradients *source,
                                 tbe_update *update) {
     tbe_gradients gradients;
     tbe_sparse_gradient sparse;
@@ -94,15 +94,15 @@ static tbe_status take_gradient(const tbe_layout *layout, const tbe_gradients *s
     update->gradient_dtype = gradients.dtype;
     if (!gradients.sparse) {
         update->gradient = gradients.tables.data;
-        update->most_items = layout->total_rows;
-        return tbe_check_dense_gradient(layout, &gradients, TBE_READ);
+        update->most_items = call->layout->total_rows;
+        return tbe_check_dense_gradient(call, &gradients, TBE_READ);
     }
     update->starts = sparse.starts.data;
     update->rows = sparse.rows.data;
     update->gradient = sparse.values.data;
     update->most_items = (int64_t)(sparse.rows.bytes / sizeof(int64_t));
     update->most_values = (int64_t)(sparse.values.bytes / sizeof(float));
-    return tbe_check_sparse_gradient(layout, &sparse, 0, TBE_READ);
+    return tbe_check_sparse_gradient(call, &sparse, 0, TBE_READ);
 }
 
 static tbe_status check_step(const tbe_call *call, tbe_buffer weights,
@@ -120,9 +120,9 @@ static tbe_status check_step(const tbe_call *call, tbe_buffer weights,
                            .squares = optimizer.squares.data,
                            .dtype = layout->dtype};
     TBE_TRY(read_settings(&optimizer, &update->settings));
-    TBE_TRY(tbe_check_weights(layout, weights, TBE_WRITE));
-    TBE_TRY(take_gradient(layout, gradients, update));
-    TBE_TRY(check_state(layout, &optimizer));
+    TBE_TRY(tbe_check_weights(call, weights, TBE_WRITE));
+    TBE_TRY(take_gradient(call, gradients, update));
+    TBE_TRY(check_state(call, &optimizer));
     return tbe_check_workspace(call, 0, 0);
 }
 

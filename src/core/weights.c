@@ -43,7 +43,7 @@ static tbe_status initialise(const tbe_layout *layout, tbe_buffer weights, int64
                              const tbe_context *context) {
     tbe_call call;
     TBE_TRY(tbe_read_context(layout, context, &call));
-    TBE_TRY(tbe_check_weights(layout, weights, TBE_WRITE));
+    TBE_TRY(tbe_check_weights(&call, weights, TBE_WRITE));
     const bool all = table == TBE_ALL_TABLES;
     if (!all) {
         TBE_TRY(tbe_check_index(table, layout->num_tables, "table"));
@@ -89,7 +89,7 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
                             row_choice choice, tbe_transfer *transfer, const tbe_context *context) {
     tbe_call call;
     TBE_TRY(tbe_read_context(layout, context, &call));
-    TBE_TRY(tbe_check_weights(layout, weights, transfer->is_import ? TBE_WRITE : TBE_READ));
+    TBE_TRY(tbe_check_weights(&call, weights, transfer->is_import ? TBE_WRITE : TBE_READ));
     TBE_TRY(tbe_check_index(table, layout->num_tables, "table"));
     transfer->weights = weights.data;
     transfer->table = &layout->tables[table];
@@ -98,7 +98,7 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
     if (choice == WHOLE_TABLE) {
         transfer->num_rows = transfer->table->rows;
     } else {
-        TBE_TRY(tbe_check_reach(layout, transfer->rows, TBE_HOST_READS, "rows"));
+        TBE_TRY(tbe_check_reach(&call, transfer->rows, TBE_HOST_READS, "rows"));
         TBE_TRY(check_listed_rows(transfer, table));
     }
     TBE_TRY(tbe_fit_matrix(&transfer->matrix, transfer->num_rows, transfer->table->width,

@@ -112,7 +112,7 @@ tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe_buffer 
     TBE_TRY(tbe_check_pointer(path, "path"));
     tbe_call call;
     TBE_TRY(tbe_read_context(layout, context, &call));
-    TBE_TRY(tbe_check_weights(layout, weights, TBE_READ));
+    TBE_TRY(tbe_check_weights(&call, weights, TBE_READ));
     return save(path, (tbe_stream){layout, weights, context, .target_dtype = dtype}, options);
 }
 

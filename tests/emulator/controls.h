@@ -3,6 +3,7 @@
 #define TESTS_EMULATOR_CONTROLS_H
 
 #include <cuda_runtime_api.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -20,6 +21,12 @@ int64_t emulator_live_allocations(void);
 
 /* Over all streams: what is queued and has not run. */
 int64_t emulator_queued_work(void);
+
+/* The thread blocks of the latest launch. */
+int64_t emulator_latest_blocks(void);
+
+/* Whether kernels can use ordinary host memory, as on Grace Hopper. */
+void emulator_reach_host_memory(bool is_reachable);
 
 /* From now on all host memory counts as managed, and work runs as it is queued. That lets CPU
  * tensors stand in for CUDA ones. The prefix exports it from the shared library. */

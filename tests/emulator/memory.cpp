@@ -30,6 +30,7 @@ struct allocation {
     char *data;
     size_t bytes;
     int device; /* or pinned */
+    bool belongs_to_graph = false;
 
     size_t span() const { return round_up(bytes, page); }
     char *pages() const { return data + round_up(bytes, alignment) - span(); }
@@ -38,6 +39,7 @@ struct allocation {
 std::map<const char *, allocation> allocations;
 size_t bytes_used[EMULATED_GPUS];
 bool is_host_memory_shared = false;
+bool is_host_memory_reachable = false;
 
 /* The allocation that holds the whole range, or null. */
 const allocation *holder(const void *start, size_t bytes) {
@@ -66,10 +68,7 @@ void mark_slack(const allocation &memory, void (*mark)(const volatile void *, si
     }
 }
 
-cudaError_t allocate(void **data, size_t bytes, int device) {
-    if (const cudaError_t error = refuse_during_capture()) {
-        return error;
-    }
+cudaError_t map_memory(void **data, size_t bytes, int device) {
     if (bytes > capacity - (device == pinned ? 0 : bytes_used[device])) {
         return cudaErrorMemoryAllocation;
     }
@@ -91,6 +90,11 @@ cudaError_t allocate(void **data, size_t bytes, int device) {
     allocations[memory.data] = memory;
     *data = memory.data;
     return cudaSuccess;
+}
+
+cudaError_t allocate(void **data, size_t bytes, int device) {
+    const cudaError_t error = refuse_during_capture();
+    return error != cudaSuccess ? error : map_memory(data, bytes, device);
 }
 
 cudaError_t deallocate(void *data, bool is_pinned) {
@@ -141,6 +145,9 @@ void open_device_memory(int device, bool is_open) {
 }
 
 void check_no_host_pointers(const void *parameters, size_t bytes) {
+    if (is_host_memory_shared || is_host_memory_reachable) {
+        return;
+    }
     /* Linux puts a position-independent program, its heap and its stacks here. */
     constexpr uintptr_t lowest = 0x550000000000;
     constexpr uintptr_t highest = 0x7fffffffffff;
@@ -160,10 +167,29 @@ using namespace emulator;
 
 void tbe_emulator_share_host_memory(void) { is_host_memory_shared = true; }
 
+void emulator_reach_host_memory(bool is_reachable) { is_host_memory_reachable = is_reachable; }
+
 int64_t emulator_live_allocations(void) { return static_cast<int64_t>(allocations.size()); }
 
 cudaError_t cudaMalloc(void **devPtr, size_t size) {
     return runtime_call([&] { return allocate(devPtr, size, current_device()); });
+}
+
+/* These two are emulated in a capture alone. The graph keeps the memory for good. */
+cudaError_t cudaMallocAsync(void **devPtr, size_t size, cudaStream_t hStream) {
+    return runtime_call([&] {
+        const cudaError_t error = is_capturing(hStream) ? map_memory(devPtr, size, current_device())
+                                                        : cudaErrorNotSupported;
+        if (error == cudaSuccess) {
+            allocations.at(static_cast<char *>(*devPtr)).belongs_to_graph = true;
+        }
+        return error;
+    });
+}
+
+cudaError_t cudaFreeAsync(void * /*devPtr*/, cudaStream_t hStream) {
+    return runtime_call(
+        [&] { return is_capturing(hStream) ? cudaSuccess : cudaErrorNotSupported; });
 }
 
 cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned /*flags*/) {
@@ -189,7 +215,12 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *ptr) {
     return runtime_call([&] {
         const allocation *memory = holder(ptr, 0);
+        /* The worst that the real runtime may say of memory that a graph has yet to allocate. */
+        memory = memory && memory->belongs_to_graph ? nullptr : memory;
         *attributes = {};
+        if (memory || is_host_memory_shared || is_host_memory_reachable) {
+            attributes->devicePointer = const_cast<void *>(ptr);
+        }
         attributes->type = !memory                    ? cudaMemoryTypeUnregistered
                            : memory->device == pinned ? cudaMemoryTypeHost
                                                       : cudaMemoryTypeDevice;

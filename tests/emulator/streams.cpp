@@ -34,6 +34,7 @@ namespace emulator {
 namespace {
 
 std::list<CUstream_st> streams;
+unsigned latest_blocks = 0;
 
 cudaStream_t add_stream() {
     streams.emplace_back().device = current_device();
@@ -115,9 +116,8 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *parameter
         if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > most_block_threads) {
             return cudaErrorInvalidConfiguration;
         }
-        if (!shares_host_memory()) {
-            check_no_host_pointers(parameters, bytes);
-        }
+        check_no_host_pointers(parameters, bytes);
+        latest_blocks = grid.x;
         return queue(config.stream, [grid, block, body = std::move(thread_body)] {
             run_grid(
                 grid.x, block.x,
@@ -130,6 +130,8 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *parameter
 } // namespace emulator
 
 using namespace emulator;
+
+int64_t emulator_latest_blocks(void) { return latest_blocks; }
 
 int64_t emulator_queued_work(void) {
     size_t count = 0;

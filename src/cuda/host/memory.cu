@@ -27,6 +27,12 @@ tbe_status describe(const void *data, cudaPointerAttributes *attributes) {
     return check(cudaPointerGetAttributes(attributes, data), "look up a pointer");
 }
 
+tbe_status call_is_captured(const tbe_call &call, bool *answer) {
+    const call_scope scope(call.layout->device_index, "tbe_check_pointer");
+    TBE_TRY(scope.status());
+    return is_capturing(stream_of(call), answer);
+}
+
 } // namespace
 
 tbe_status allocate(tbe_memory *memory) {
@@ -61,8 +67,9 @@ tbe_status copy(const tbe_call *call, void *target, const void *source, size_t b
 }
 
 /* A kernel that touched the wrong memory would end the CUDA context for the whole process. */
-tbe_status check_reach(const tbe_layout *layout, const void *data, tbe_reader reader,
+tbe_status check_reach(const tbe_call *call, const void *data, tbe_reader reader,
                        const char *name) {
+    const tbe_layout *layout = call->layout;
     cudaPointerAttributes memory = {};
     TBE_TRY(describe(data, &memory));
     const bool is_on_a_gpu = memory.type == cudaMemoryTypeDevice;
@@ -70,9 +77,15 @@ tbe_status check_reach(const tbe_layout *layout, const void *data, tbe_reader re
         return is_on_a_gpu ? TBE_INVALID("%s is GPU memory, and must be host memory", name)
                            : TBE_OK;
     }
-    if (memory.type == cudaMemoryTypeUnregistered) {
-        return TBE_INVALID("%s is host memory, and the layout is on GPU %" PRId32, name,
-                           layout->device_index);
+    /* Ordinary memory has a device pointer where the GPU can use it, as on Grace Hopper. */
+    if (memory.type == cudaMemoryTypeUnregistered && !memory.devicePointer) {
+        /* What cudaMallocAsync gives during a capture exists only once the graph runs. */
+        bool may_be_the_graphs = false;
+        TBE_TRY(call_is_captured(*call, &may_be_the_graphs));
+        return may_be_the_graphs
+                   ? TBE_OK
+                   : TBE_INVALID("%s is host memory, and the layout is on GPU %" PRId32, name,
+                                 layout->device_index);
     }
     if (is_on_a_gpu && memory.device != layout->device_index) {
         return TBE_INVALID("%s is on GPU %d, and the layout is on GPU %" PRId32, name,

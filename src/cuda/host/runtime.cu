@@ -13,10 +13,17 @@ tbe_status check(cudaError_t error, const char *action) {
                     "CUDA failed to %s: %s", action, cudaGetErrorString(error));
 }
 
-tbe_status check_can_wait(cudaStream_t stream, const char *who_waits) {
+tbe_status is_capturing(cudaStream_t stream, bool *answer) {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
     TBE_TRY(check(cudaStreamIsCapturing(stream, &capture), "query the stream"));
-    if (capture != cudaStreamCaptureStatusNone) {
+    *answer = capture != cudaStreamCaptureStatusNone;
+    return TBE_OK;
+}
+
+tbe_status check_can_wait(cudaStream_t stream, const char *who_waits) {
+    bool captures = false;
+    TBE_TRY(is_capturing(stream, &captures));
+    if (captures) {
         return TBE_INVALID("the stream is capturing a graph, and %s has to wait for it", who_waits);
     }
     return TBE_OK;

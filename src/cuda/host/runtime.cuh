@@ -13,6 +13,8 @@ inline cudaStream_t stream_of(const tbe_call &call) {
     return static_cast<cudaStream_t>(call.stream);
 }
 
+tbe_status is_capturing(cudaStream_t stream, bool *answer);
+
 /* A wait would ruin a capture, so a call that is going to wait asks this before it does anything.
  */
 tbe_status check_can_wait(cudaStream_t stream, const char *who_waits);

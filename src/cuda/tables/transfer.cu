@@ -187,7 +187,7 @@ tbe_status transfer_alone(const tbe_call &call, const tbe_transfer &transfer,
     bool is_on_device = false;
     TBE_TRY(is_device_memory(transfer.matrix.data, &is_on_device));
     if (is_on_device) {
-        TBE_TRY(check_reach(call.layout, transfer.matrix.data, TBE_DEVICE_READS,
+        TBE_TRY(check_reach(&call, transfer.matrix.data, TBE_DEVICE_READS,
                             transfer.is_import ? "source" : "target"));
     }
     if (!call.layout->resident->staging) {

@@ -7,7 +7,8 @@ if(TBE_HAS_FILES)
 endif()
 set(cpu_suites ${common_suites} forward_routes threads memory dispatch slow_thresholds
                slow_random_shapes)
-set(gpu_suites ${common_suites} gpu_thresholds gpu_streams gpu_memory slow_thresholds slow_random_shapes)
+set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_streams gpu_memory slow_thresholds
+               slow_random_shapes)
 set(emulated_suites ${gpu_suites} gpu_runtime)
 
 add_library(tbe_test_support OBJECT
@@ -117,7 +118,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
   add_suites(emulated emulated_${framework}_runner TBE_TEST_DEVICE=cuda ${emulated_suites})
   # The quicker suites once more, in the way that a GPU runs them.
   set(arena_suites ${gpu_suites})
-  list(FILTER arena_suites EXCLUDE REGEX "thresholds|random_shapes|optimizers|bad_batches|numerics")
+  list(FILTER arena_suites EXCLUDE REGEX "thresholds|gpu_.*ward|random_shapes|optimizers|bad_batches|numerics")
   add_suites(arena "emulated_plain_runner;--together" "${in_the_arena}" ${arena_suites})
   add_runner(planted_runner plain tbe_emulated planted_failures)
   add_test(NAME planted_failures COMMAND bash ${programs}/planted_failures.sh $<TARGET_FILE:planted_runner>)
@@ -130,6 +131,16 @@ endif()
 if(TBE_HAS_CUDA)
   add_test(NAME compiled_kernels COMMAND bash ${programs}/compiled_kernels.sh ${PROJECT_SOURCE_DIR}
            ${CMAKE_CUDA_COMPILER} ${TBE_NVCC_FLAGS})
+  add_executable(cub_sort programs/cub_sort.cu)
+  target_include_directories(cub_sort PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(cub_sort PRIVATE tbe_static)
+  set(mocked cudaGetLastError cudaPeekAtLastError cudaGetDevice cudaGetDeviceCount cudaDeviceGetAttribute
+      cudaFuncGetAttributes cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags cudaMemsetAsync
+      __cudaPushCallConfiguration __cudaPopCallConfiguration __cudaGetKernel __cudaLaunchKernel
+      cudaLaunchKernel)
+  list(TRANSFORM mocked PREPEND LINKER:--wrap=)
+  target_link_options(cub_sort PRIVATE ${mocked})
+  add_test(NAME cub_sort COMMAND cub_sort)
   add_test(NAME toolkits COMMAND bash ${programs}/toolkits.sh ${PROJECT_SOURCE_DIR} ${CMAKE_CUDA_COMPILER})
   set_tests_properties(toolkits PROPERTIES SKIP_RETURN_CODE 77)
 else()

@@ -8,8 +8,8 @@ QUICK_CASES = [
     "known_values case_05_weighted_sum",
     "known_values case_13_no_pooling_gives_a_row_per_id",
     "known_values case_14_narrow_and_odd_widths",
-    "gpu_thresholds case_20_loads_in_flight",
-    "gpu_thresholds case_20_rows_against_tiles_and_slots",
+    "gpu_forward loads_in_flight",
+    "gpu_backward rows_against_tiles_and_slots",
     "optimizers every_path_and_thread_count_gives_the_same_bits",
     "transfers chosen_rows_move_and_the_last_repeat_wins",
     "initialisation normal_values_do_not_depend_on_path_or_threads",
@@ -17,7 +17,7 @@ QUICK_CASES = [
 
 # Between them, these run every kernel and every use of shared memory.
 SANITIZED_CASES = [
-    "gpu_thresholds case_20_rows_against_tiles_and_slots",
+    "gpu_backward rows_against_tiles_and_slots",
     "addressing tables_lie_at_any_byte_in_any_order",
     "addressing rows_on_both_sides_of_2_to_the_32_stay_apart",
     "bad_batches lowest_fault_is_named_across_many_blocks",
@@ -40,8 +40,8 @@ VARIANTS = [
 
 # A variant is timed only if it passes these.
 SWEEP_CASES = [
-    "gpu_thresholds case_20_loads_in_flight",
-    "gpu_thresholds case_20_rows_against_tiles_and_slots",
+    "gpu_forward loads_in_flight",
+    "gpu_backward rows_against_tiles_and_slots",
 ]
 
 # The flags of the shapes that the benchmarks have no name for.

@@ -69,7 +69,7 @@ static void row_and_output_indices_pass_2_to_the_32(void) {
 
 /* Rows that agree in their low 32 bits, with each other and with the count of all rows. */
 static void rows_on_both_sides_of_2_to_the_32_stay_apart(void) {
-    static const int64_t extras[] = {-1, 0, 1, (INT64_C(1) << 32) + 1};
+    static const int64_t extras[] = {-2, -1, 0, 1, (INT64_C(1) << 32) + 1};
     for (int64_t e = 0; e < COUNT(extras); e++) {
         const int64_t rows = (INT64_C(1) << 32) + extras[e];
         problem p = {.dtype = TBE_FP16,

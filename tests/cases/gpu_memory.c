@@ -45,11 +45,7 @@ static void out_of_memory_gives_the_bytes_and_harms_nothing(void) {
 #define EXPECT_MISPLACED(run, change, text)                                                        \
     EXPECT_CALL_ERROR(device, run, change, TBE_INVALID_ARGUMENT, text)
 
-static void memory_on_the_wrong_side_is_refused(void) {
-    static int64_t plain[4096]; /* not guarded, so the mirror leaves it on the host */
-    void *host = plain;
-    const fixture *expected = weighted_host_fixture(TBE_FP16);
-    fixture *device = move_to_device(expected, expected->layout);
+static void expect_host_memory_refused(const fixture *device, void *host) {
     EXPECT_MISPLACED(run_forward, f.weights.data = host,
                      "weights is host memory, and the layout is on GPU 0");
     EXPECT_MISPLACED(run_forward, f.batch.ids64 = host, "batch.ids is host");
@@ -62,6 +58,21 @@ static void memory_on_the_wrong_side_is_refused(void) {
                      "gradients.sample_weights is host");
     EXPECT_MISPLACED(run_zeroing, f.gradients.tables.data = host, "gradients.tables is host");
     EXPECT_MISPLACED(run_zeroing, f.context.workspace.data = host, "workspace is host");
+}
+
+static void memory_on_the_wrong_side_is_refused(void) {
+    static int64_t plain[4096]; /* not guarded, so the mirror leaves it on the host */
+    void *host = plain;
+    const fixture *expected = weighted_host_fixture(TBE_FP16);
+    fixture *device = move_to_device(expected, expected->layout);
+    struct cudaPointerAttributes ordinary;
+    EXPECT_CUDA(cudaPointerGetAttributes(&ordinary, host));
+    if (ordinary.devicePointer) { /* this GPU can use it, so there is no wrong side */
+        device->batch.ids64 =
+            memcpy(plain, expected->batch.ids64, (size_t)expected->batch.num_ids * 8);
+    } else {
+        expect_host_memory_refused(device, host);
+    }
 
     const int64_t *on_gpu = device->batch.offsets64;
     device->batch.num_blocks = 1;

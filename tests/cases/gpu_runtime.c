@@ -6,6 +6,7 @@
 
 #include "emulator/controls.h"
 #include "support/on_device.h"
+#include "support/sparse.h"
 
 static fixture *hot_rows(void) {
     problem p = {.dtype = TBE_FP16};
@@ -25,6 +26,64 @@ static void hot_calls_with_a_record_only_queue_work(void) {
     EXPECT_EQUAL(emulator_live_allocations(), allocations);
     EXPECT_OK(read_faults(f));
     EXPECT_EQUAL(emulator_queued_work(), 0);
+}
+
+/* CUB's sort alone would take up to 12: programs/cub_sort.cu counts them. */
+static void small_backward_takes_few_stream_operations(void) {
+    static const struct {
+        int64_t ids, dense, sparse;
+    } sizes[] = {{256, 4, 7}, {1024, 5, 8}, {1025, 6, 9}, {65536, 6, 9}};
+    for (int64_t i = 0; i < COUNT(sizes); i++) {
+        problem p = {.dtype = TBE_FP16};
+        add_table(&p, 5000, 1, TBE_POOL_SUM);
+        fill_batch(&p, sizes[i].ids, 1);
+        fixture *f = move_to_device(open_fixture(&p), open_layout(&p));
+        tbe_sparse_gradient sparse = *new_sparse_gradient(f->layout, p.ids.count);
+        sparse.starts = open_buffer(f->layout, sparse.starts.bytes);
+        sparse.rows = open_buffer(f->layout, sparse.rows.bytes);
+        sparse.values = open_buffer(f->layout, sparse.values.bytes);
+        const tbe_gradients kinds[] = {
+            {sizeof kinds[0], .tables = f->gradients.tables},
+            {sizeof kinds[0], .tables = f->gradients.tables, .mode = TBE_ACCUMULATE},
+            {sizeof kinds[0], .sparse = &sparse}};
+        for (int64_t k = 0; k < COUNT(kinds); k++) {
+            f->gradients = kinds[k];
+            EXPECT_OK(run_backward(f));
+            EXPECT_EQUAL(emulator_queued_work(),
+                         kinds[k].sparse ? sizes[i].sparse : sizes[i].dense);
+            EXPECT_OK(read_faults(f));
+        }
+        release_fixtures();
+    }
+}
+
+/* Rows of 16 lanes, so 8 groups to a block. The emulated GPU is full at 128 such bags. */
+static void forward_spreads_long_bags_and_packs_short_ones(void) {
+    static const struct {
+        int64_t batch, length, blocks;
+    } sizes[] = {{8, 256, 1},  {8, 257, 2},    {8, 2048, 8},   {8, 2049, 16},
+                 {2, 9000, 8}, {127, 257, 32}, {128, 257, 16}, {255, 1, 32},
+                 {256, 1, 16}, {256, 5, 32},   {1024, 1, 16}};
+    for (int64_t i = 0; i < COUNT(sizes); i++) {
+        test_note("%" PRId64 " bags of %" PRId64, sizes[i].batch, sizes[i].length);
+        problem p = {.dtype = TBE_FP16};
+        add_table(&p, 9, 128, TBE_POOL_SUM);
+        fill_batch(&p, sizes[i].batch, sizes[i].length);
+        EXPECT_OK(run_forward(open_forward_fixture(&p)));
+        EXPECT_EQUAL(emulator_latest_blocks(), sizes[i].blocks);
+    }
+}
+
+static void ordinary_memory_serves_a_gpu_that_reaches_it(void) {
+    static int64_t ids[600]; /* not guarded, so the mirror leaves it on the host */
+    const fixture *host = hot_rows();
+    fixture *f = move_to_device(host, host->layout);
+    f->batch.ids64 = memcpy(ids, host->batch.ids64, sizeof ids);
+    EXPECT_ERROR(run_forward(f), TBE_INVALID_ARGUMENT, "batch.ids is host memory");
+    emulator_reach_host_memory(true);
+    run_both(f);
+    emulator_reach_host_memory(false);
+    expect_same_results(fetch_results(f, host), host);
 }
 
 static void second_gpu_is_used_and_the_current_one_restored(void) {
@@ -167,6 +226,9 @@ static void profiler_sees_a_range_round_each_call(void) {
 
 const test_case gpu_runtime_cases[] = {
     CASE(hot_calls_with_a_record_only_queue_work),
+    CASE(small_backward_takes_few_stream_operations),
+    CASE(forward_spreads_long_bags_and_packs_short_ones),
+    CASE(ordinary_memory_serves_a_gpu_that_reaches_it),
     CASE(second_gpu_is_used_and_the_current_one_restored),
     CASE(each_failure_of_the_runtime_is_reported_and_leaks_nothing),
     CASE(failed_call_without_a_record_leaves_nothing_queued),

@@ -6,8 +6,9 @@
 #include "support/on_device.h"
 #include "support/training.h"
 
-/* More ids than CUB sorts in one block, and a table of hot rows. */
-enum { BATCH = 500, CAPACITY = 3 * BATCH * 8 };
+/* Several of the small sort's tiles, and a table of hot rows. The larger capacity takes CUB's sort.
+ */
+enum { BATCH = 500, CAPACITY = 3 * BATCH * 8, LARGE_CAPACITY = 65537 };
 
 /* Ragged bags, padded to a fixed number of ids. The seed changes the batch alone. */
 static problem padded_batch(uint64_t seed, tbe_pooling pooling) {
@@ -88,6 +89,45 @@ static void graph_replays_with_new_ids_and_after_bad_ones(void) {
         }
         EXPECT_CUDA(cudaGraphExecDestroy(graph));
     }
+}
+
+static problem large_batch(void) {
+    problem p = padded_batch(0, TBE_POOL_SUM);
+    fill_ids(&p, LARGE_CAPACITY);
+    fill_sample_weights(&p);
+    return p;
+}
+
+/* In a process of its own or after the case above, this is also the first use of CUB's kernels,
+ * which CUDA then has to load during the capture. */
+static void graph_holds_cubs_sort_and_memory_of_its_own(void) {
+    const problem p = large_batch();
+    const fixture *expected = portable_results(&p);
+    fixture *f = on_new_stream(expected, open_layout(&p));
+    size_t nodes = 0;
+    begin_capture(f);
+    void *workspace = NULL;
+    EXPECT_CUDA(cudaMallocAsync(&workspace, f->context.workspace.bytes, f->context.stream));
+    f->context.workspace = (tbe_buffer){workspace, f->context.workspace.bytes, NULL};
+    run_both(f);
+    EXPECT_CUDA(cudaFreeAsync(workspace, f->context.stream));
+    cudaGraphExec_t graph = end_capture(f, &nodes);
+    replay(f, graph, expected);
+    EXPECT_OK(read_faults(f));
+    expect_same_results(fetch_results(f, expected), expected);
+    EXPECT_CUDA(cudaGraphExecDestroy(graph));
+}
+
+/* A program that links the library statically shares the runtime's last error with it. */
+static void callers_pending_error_stays_and_fails_no_call(void) {
+    const problem p = large_batch();
+    const fixture *expected = portable_results(&p);
+    fixture *f = on_new_stream(expected, open_layout(&p));
+    EXPECT_EQUAL(cudaSetDevice(1000), cudaErrorInvalidDevice);
+    run_both(f);
+    EXPECT_OK(read_faults(f));
+    EXPECT_EQUAL(cudaGetLastError(), cudaErrorInvalidDevice);
+    expect_same_results(fetch_results(f, expected), expected);
 }
 
 static void expect_same_buffer(const fixture *f, tbe_buffer device, tbe_buffer host) {
@@ -238,6 +278,8 @@ static void threads_share_a_layout_without_records(void) {
 
 const test_case gpu_streams_cases[] = {
     CASE(graph_replays_with_new_ids_and_after_bad_ones),
+    CASE(graph_holds_cubs_sort_and_memory_of_its_own),
+    CASE(callers_pending_error_stays_and_fails_no_call),
     CASE(forward_is_one_launch_and_keeps_no_host_pointer),
     CASE(graph_of_a_training_step_counts_steps_and_skips_bad_batches),
     CASE(calls_that_would_wait_leave_a_capture_whole),

@@ -22,6 +22,13 @@ has_wide_loads() {
         END { for (name in loads) good += loads[name] >= 4; exit good != wanted }' all.ptx
 }
 
+# pools_in_64_registers: all six pooled kernels do, so that 1,024 threads fit on a multiprocessor.
+pools_in_64_registers() {
+    awk '/Compiling entry/ { pools = /pool_bags/ }
+         pools && /Used [0-9]+ registers/ { sub(/.*Used /, ""); lean += $1 <= 64 }
+         END { exit lean != 6 }' usage.txt
+}
+
 mapfile -t files < <(grep -rl --include='*.cu' -e __global__ -e '<cub/' "$source/src/cuda")
 for architecture in 80 90; do
     rm -f all.ptx usage.txt
@@ -30,9 +37,10 @@ for architecture in 80 90; do
     done
     [ "$(grep -c ' 0 bytes spill stores' usage.txt)" -gt 0 ] || fail "no report in $(cat usage.txt)"
     ! spills || fail "a kernel spills registers on sm_$architecture"
+    pools_in_64_registers || fail "the pooled forward passes 64 registers on sm_$architecture"
 
     # In a mangled name, ILi1E and ILi2E are the template arguments TBE_FP16 and TBE_BF16.
-    for kernels in 'pool_bagsILi[12]E 4' 'gather_rowsILi[12]E 2' 'sum_tileILi[12]E 2' 'dot_rows 1'; do
+    for kernels in 'pool_bags 6' 'gather_rowsILi[12]E 2' 'sum_tileILi[12]E 2' 'dot_rows 1'; do
         has_wide_loads "${kernels% *}" "${kernels#* }" ||
             fail "${kernels% *} lacks 128-bit loads on sm_$architecture"
     done
@@ -42,7 +50,10 @@ for architecture in 80 90; do
         fail "inexact or unordered arithmetic on sm_$architecture"
 done
 
-# The first two checks can fail.
+# The first three checks can fail.
 ! has_wide_loads fill_table 1 || fail "a kernel that loads nothing passes for one with wide loads"
 compile "$source/src/cuda/backward/chunk_sums.cu" 90 -DTBE_BACKWARD_REGISTERS=32
 spills >/dev/null || fail "a kernel that is starved of registers shows no spill"
+rm usage.txt
+compile "$source/src/cuda/forward/pooled.cu" 90 -DTBE_FORWARD_REGISTERS=128
+! pools_in_64_registers || fail "a kernel with twice the registers passes for a lean one"

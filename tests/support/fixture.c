@@ -226,15 +226,19 @@ static void expect_same_bits(const char *what, const void *a, const void *b, siz
     }
 }
 
+void expect_same_output(const fixture *a, const fixture *b) {
+    expect_same_bits("output", a->output.data, b->output.data, a->output.bytes, a->output.dtype);
+    EXPECT_EQUAL(a->report.skipped_ids, b->report.skipped_ids);
+}
+
 void expect_same_results(const fixture *a, const fixture *b) {
     const tbe_gradients *left = &a->gradients;
     const tbe_gradients *right = &b->gradients;
-    expect_same_bits("output", a->output.data, b->output.data, a->output.bytes, a->output.dtype);
+    expect_same_output(a, b);
     expect_same_bits("gradient", left->tables.data, right->tables.data, left->tables.bytes,
                      left->dtype);
     expect_same_bits("weight gradient", left->sample_weights, right->sample_weights,
                      (size_t)left->num_sample_weights * sizeof(float), TBE_FP32);
-    EXPECT_EQUAL(a->report.skipped_ids, b->report.skipped_ids);
 }
 
 fixture *verify(const problem *p) {

@@ -60,7 +60,8 @@ void run_both(fixture *f);
         EXPECT_ERROR(run(&f), status, text);                                                       \
     } while (0)
 
-/* Output and both gradients are bit-identical, NaN payloads aside. */
+/* Bit-identical, NaN payloads aside: the output alone, or both gradients too. */
+void expect_same_output(const fixture *a, const fixture *b);
 void expect_same_results(const fixture *a, const fixture *b);
 
 /* Runs both passes, holds them against the reference, and expects the same bits from the portable

@@ -32,12 +32,19 @@
 #define TBE_SMALL_SORT_IDS 65536
 #endif
 
+/* A longer chunk of a row's gradient would keep one lane group busy while the others idle, so they
+ * all load for it. At 256 they never do. */
+#ifndef TBE_UNSHARED_TERMS
+#define TBE_UNSHARED_TERMS 64
+#endif
+
 namespace tbe_cuda {
 
 constexpr int block_threads = TBE_BLOCK_THREADS;
 constexpr int forward_loads = TBE_FORWARD_LOADS;
 constexpr int backward_loads = TBE_BACKWARD_LOADS;
 constexpr int small_sort_ids = TBE_SMALL_SORT_IDS;
+constexpr int most_unshared_terms = TBE_UNSHARED_TERMS;
 
 /* A budget of registers as __launch_bounds__ takes it: blocks in a multiprocessor's 65,536. */
 constexpr int resident_blocks(int registers) { return 65536 / registers / block_threads; }

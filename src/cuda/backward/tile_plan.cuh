@@ -27,8 +27,6 @@ struct chunk {
 /* The tile's last entry can start a whole chunk. */
 constexpr int most_terms = block_threads + TBE_CHUNK_TERMS - 1;
 
-/* A longer chunk would keep one lane group busy while the others idle, so they all load for it. */
-constexpr int most_unshared_terms = 64;
 constexpr int most_shared_chunks = (block_threads - 1) / (most_unshared_terms + 1) + 1;
 
 struct tile_plan {

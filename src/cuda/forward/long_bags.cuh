@@ -60,15 +60,14 @@ TBE_DEVICE bool meets_bad_offset(const tbe_lookup &lookup, const chunk_cursor &c
 }
 
 template <tbe_dtype Type>
-TBE_DEVICE void sum_own_chunk(const tbe_lookup &lookup, bag_tile &tile, const chunk_cursor &chunk,
-                              unsigned &bad_ids) {
+TBE_DEVICE void sum_own_chunk(const tbe_lookup &lookup, bag_tile &tile, const chunk_cursor &chunk) {
     unsigned first = 0;
     unsigned end = 0;
     if (chunk.is_inside()) {
         first = tile.starts[chunk.bag] + chunk.index * TBE_CHUNK_TERMS;
         end = min(first + TBE_CHUNK_TERMS, tile.starts[chunk.bag + 1]);
     }
-    const running_sum<Type> sum = sum_rows<Type>(lookup, tile, first, end, bad_ids);
+    const running_sum<Type> sum = sum_rows<Type>(lookup, tile, first, end);
     TBE_UNROLL
     for (int i = 0; i < lane_columns(Type); i++) {
         tile.chunks.sums[threadIdx.x].at[i] = sum.values.at[i];
@@ -103,13 +102,12 @@ TBE_DEVICE void fold_round(const bag_tile &tile, chunk_cursor chunk, unfinished_
 }
 
 /* Returns false at a bad offset. */
-template <tbe_dtype Type>
-TBE_DEVICE bool pool_chunks(const tbe_lookup &lookup, bag_tile &tile, unsigned &bad_ids) {
+template <tbe_dtype Type> TBE_DEVICE bool pool_chunks(const tbe_lookup &lookup, bag_tile &tile) {
     unfinished_bag<Type> unfinished;
     chunk_cursor chunk = {tile};
     chunk.advance(tile.own_group());
     do {
-        sum_own_chunk<Type>(lookup, tile, chunk, bad_ids);
+        sum_own_chunk<Type>(lookup, tile, chunk);
         if (__syncthreads_or(chunk.is_inside() && meets_bad_offset(lookup, chunk))) {
             return false;
         }

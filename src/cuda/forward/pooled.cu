@@ -20,11 +20,10 @@ template <class Grid> struct pooling_job {
 };
 
 /* For a tile whose bags are one chunk each, and no more than its groups. */
-template <tbe_dtype Type>
-TBE_DEVICE void pool_one_each(const tbe_lookup &lookup, bag_tile &tile, unsigned &bad_ids) {
+template <tbe_dtype Type> TBE_DEVICE void pool_one_each(const tbe_lookup &lookup, bag_tile &tile) {
     const running_sum<Type> sum =
         sum_rows<Type>(lookup, tile, tile.starts[min(tile.own_group(), tile.bags)],
-                       tile.starts[min(tile.own_group() + 1, tile.bags)], bad_ids);
+                       tile.starts[min(tile.own_group() + 1, tile.bags)]);
     if (tile.own_group() < tile.bags && tile.own_columns(Type) > 0) {
         write_bag(tile, tile.own_group(), sum);
     }
@@ -32,8 +31,7 @@ TBE_DEVICE void pool_one_each(const tbe_lookup &lookup, bag_tile &tile, unsigned
 
 /* For a tile of many short bags. A group's loads go on across the ends of its bags. */
 template <tbe_dtype Type>
-TBE_DEVICE void pool_runs(const tbe_lookup &lookup, bag_tile &tile, int bags_per_run,
-                          unsigned &bad_ids) {
+TBE_DEVICE void pool_runs(const tbe_lookup &lookup, bag_tile &tile, int bags_per_run) {
     const auto run_start = [&](int group) { return min(group * bags_per_run, tile.bags); };
     int bag = run_start(tile.own_group());
     running_sum<Type> sum;
@@ -51,7 +49,7 @@ TBE_DEVICE void pool_runs(const tbe_lookup &lookup, bag_tile &tile, int bags_per
         }
     };
     stream_rows<Type, fewer_loads>(lookup, tile, tile.starts[bag],
-                                   tile.starts[run_start(tile.own_group() + 1)], bad_ids, take);
+                                   tile.starts[run_start(tile.own_group() + 1)], take);
     /* The run's last bag with any ids, and the empty ones after it. */
     while (bag < run_start(tile.own_group() + 1) && tile.own_columns(Type) > 0) {
         finish_bag();
@@ -100,6 +98,7 @@ TBE_DEVICE void describe_tile(const pooling_job<Grid> &job, const tile_place &pl
     tile.group_bits = place.group_bits;
     tile.first_bag = place.first_bag;
     tile.bags = place.bags;
+    tile.bad_ids = 0;
     tile.is_first_slice = place.slice == 0;
     tile.counts_ignored_ids =
         block.pooling == TBE_POOL_MEAN && (table.has_padding || job.policy.skip_bad_ids);
@@ -142,17 +141,17 @@ template <tbe_dtype Type, class Grid> TBE_DEVICE findings pool_tile(const poolin
         describe_tile<Type>(job, place, tile);
     }
     const offset_findings offsets = stage_offsets(job.lookup, place, tile);
-    unsigned bad_ids = 0;
     if (__syncthreads_or(offsets.has_bad || offsets.has_long_bag)) {
-        if (__syncthreads_or(offsets.has_bad) || !pool_chunks<Type>(job.lookup, tile, bad_ids)) {
+        if (__syncthreads_or(offsets.has_bad) || !pool_chunks<Type>(job.lookup, tile)) {
             return {0, true};
         }
     } else if (job.cut.bags_per_run == 1) {
-        pool_one_each<Type>(job.lookup, tile, bad_ids);
+        pool_one_each<Type>(job.lookup, tile);
     } else {
-        pool_runs<Type>(job.lookup, tile, job.cut.bags_per_run, bad_ids);
+        pool_runs<Type>(job.lookup, tile, job.cut.bags_per_run);
     }
-    return {tile.is_first_slice ? bad_ids : 0, false}; /* every slice has met the same ids */
+    /* Every slice has met the same ids. */
+    return {threadIdx.x == 0 && tile.is_first_slice ? tile.bad_ids : 0, false};
 }
 
 template <tbe_dtype Type, class Grid>

@@ -81,12 +81,11 @@ TBE_DEVICE void load_indices(tbe_indices indices, const unsigned (&positions)[2]
     }
 }
 
-/* The group stages the ids in [first, stop). Returns how many of this thread's are bad. */
-TBE_DEVICE unsigned stage_ids(const tbe_lookup &lookup, bag_tile &tile, int first_slot,
-                              unsigned first, unsigned stop) {
+/* The group stages the ids in [first, stop). */
+TBE_DEVICE void stage_ids(const tbe_lookup &lookup, bag_tile &tile, int first_slot, unsigned first,
+                          unsigned stop) {
     constexpr int at_once = 2;
     const unsigned lanes = tile.lanes();
-    unsigned bad_ids = 0;
     TBE_KEEP_LOOP
     for (unsigned own = first + tile.own_lane(); own < stop; own += at_once * lanes) {
         const unsigned positions[at_once] = {own, own + lanes < stop ? own + lanes : own};
@@ -106,11 +105,12 @@ TBE_DEVICE unsigned stage_ids(const tbe_lookup &lookup, bag_tile &tile, int firs
             } else {
                 tile.terms.rows[slot] = ignored_row();
                 tile.terms.weights[slot] = ignored_weight;
-                bad_ids += tbe_classify_id(&tile.table, ids[i]) == TBE_ID_BAD;
+                if (tbe_classify_id(&tile.table, ids[i]) == TBE_ID_BAD) {
+                    atomicAdd(&tile.bad_ids, 1U);
+                }
             }
         }
     }
-    return bad_ids;
 }
 
 /* With rows that come in pieces, or bags to finish between the loads and their use, the registers
@@ -121,14 +121,14 @@ constexpr int fewer_loads = forward_loads < 4 ? forward_loads : 4;
  * position of its first id. The tile's staged terms are free again when it returns. */
 template <tbe_dtype Type, int AlignedLoads, class Take>
 TBE_DEVICE void stream_rows(const tbe_lookup &lookup, bag_tile &tile, unsigned first, unsigned end,
-                            unsigned &bad_ids, Take take) {
+                            Take take) {
     do {
         const unsigned round_ids = tile.lanes() * ids_per_thread;
         const unsigned stop = min(first + round_ids, end);
         int slot = tile.own_group() * static_cast<int>(round_ids + 1);
         const unsigned lane_byte = tile.own_lane() * vector_bytes;
         const int bytes = bytes_of(tile.own_columns(Type), Type);
-        bad_ids += stage_ids(lookup, tile, slot, first, stop);
+        stage_ids(lookup, tile, slot, first, stop);
         __syncthreads();
 
         const auto take_round = [&](auto loads, load_shape shape) {
@@ -151,9 +151,9 @@ TBE_DEVICE void stream_rows(const tbe_lookup &lookup, bag_tile &tile, unsigned f
 /* The sum of the ids in [first, end), which are one chunk at most. */
 template <tbe_dtype Type>
 TBE_DEVICE running_sum<Type> sum_rows(const tbe_lookup &lookup, bag_tile &tile, unsigned first,
-                                      unsigned end, unsigned &bad_ids) {
+                                      unsigned end) {
     running_sum<Type> sum;
-    stream_rows<Type, forward_loads>(lookup, tile, first, end, bad_ids,
+    stream_rows<Type, forward_loads>(lookup, tile, first, end,
                                      [&](const auto &rows, unsigned) { rows.add_all(sum); });
     return sum;
 }

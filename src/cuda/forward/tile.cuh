@@ -37,6 +37,7 @@ struct bag_tile {
     int group_bits;
     int first_bag;
     int bags;
+    unsigned bad_ids; /* so far */
     bool is_first_slice;
     bool counts_ignored_ids; /* only where they can change a mean */
 

@@ -54,7 +54,7 @@ SANITIZED = $(TESTING) -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SA
 # What they leave to FULL=1. On AVX2, verify() already sends each problem of the two longest suites
 # through the portable kernels too. The suites in UNTHREADED start no thread, or none that AVX2's do not.
 REPEATED = $(shell grep -qsw avx2 /proc/cpuinfo && echo '|^portable.(thresholds|random_shapes)')
-UNTHREADED = |^avx512|^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
+UNTHREADED = |^arena|^avx512|^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
 
 all:
 	@$(setup)

@@ -1,4 +1,4 @@
-/* The speed benchmark on a GPU. docs/cuda.md gives the method. */
+/* The speed benchmark on a GPU. docs/gpu-check.md gives the method. */
 #include "gpu.h"
 
 #include <math.h>

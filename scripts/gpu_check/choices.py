@@ -9,7 +9,10 @@ QUICK_CASES = [
     "known_values case_13_no_pooling_gives_a_row_per_id",
     "known_values case_14_narrow_and_odd_widths",
     "gpu_forward loads_in_flight",
+    "gpu_forward long_bags_among_short_ones",
+    "gpu_backward tables_against_the_sorts_tiles",
     "gpu_backward rows_against_tiles_and_slots",
+    "gpu_backward levels_of_hot_rows",
     "optimizers every_path_and_thread_count_gives_the_same_bits",
     "transfers chosen_rows_move_and_the_last_repeat_wins",
     "initialisation normal_values_do_not_depend_on_path_or_threads",
@@ -17,6 +20,10 @@ QUICK_CASES = [
 
 # Between them, these run every kernel and every use of shared memory.
 SANITIZED_CASES = [
+    "gpu_forward rounds_of_staged_ids",
+    "gpu_forward long_bags_among_short_ones",
+    "gpu_backward tables_against_the_sorts_tiles",
+    "gpu_backward chunks_that_a_block_shares",
     "gpu_backward rows_against_tiles_and_slots",
     "addressing tables_lie_at_any_byte_in_any_order",
     "addressing rows_on_both_sides_of_2_to_the_32_stay_apart",
@@ -31,15 +38,18 @@ SANITIZED_CASES = [
 # Departures from src/cuda/tuning.cuh, without the prefix TBE_. The forward's and the backward's
 # constants do not meet, so one build tries both. A rehearsal builds the first alone.
 VARIANTS = [
-    "FORWARD_LOADS=4 FORWARD_REGISTERS=96 BACKWARD_LOADS=4 BACKWARD_REGISTERS=72",
-    "FORWARD_LOADS=4 FORWARD_REGISTERS=80 BACKWARD_REGISTERS=80",
-    "FORWARD_LOADS=12 FORWARD_REGISTERS=168 BACKWARD_LOADS=16 BACKWARD_REGISTERS=168",
+    "FORWARD_LOADS=4 SMALL_SORT_IDS=0",  # CUB sorts every batch
+    "FORWARD_REGISTERS=80 SMALL_SORT_IDS=524288",  # and here none of the usual shapes
+    "FORWARD_LOADS=2 FORWARD_REGISTERS=48 UNSHARED_TERMS=256",
+    "BACKWARD_LOADS=4 BACKWARD_REGISTERS=72",
     "BLOCK_THREADS=64",
     "BLOCK_THREADS=256",
 ]
 
 # A variant is timed only if it passes these.
 SWEEP_CASES = [
+    "gpu_forward long_bags_among_short_ones",
+    "gpu_backward tables_against_the_sorts_tiles",
     "gpu_forward loads_in_flight",
     "gpu_backward rows_against_tiles_and_slots",
 ]

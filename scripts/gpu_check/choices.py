@@ -21,6 +21,7 @@ QUICK_CASES = [
 # Between them, these run every kernel and every use of shared memory.
 SANITIZED_CASES = [
     "gpu_forward rounds_of_staged_ids",
+    "gpu_forward runs_of_short_bags",
     "gpu_forward long_bags_among_short_ones",
     "gpu_backward tables_against_the_sorts_tiles",
     "gpu_backward chunks_that_a_block_shares",
@@ -57,6 +58,7 @@ SWEEP_CASES = [
 # The flags of the shapes that the benchmarks have no name for.
 OWN_SHAPES = {
     "long bags": "--tables 2 --lengths 5000 --batch 32",
+    "narrow": "--dims 16 --lengths 100 --batch 256",
     # As many ids and rows as uniform has at this batch, in one table. A skew of 16 leaves 2^-16 of
     # the ids off the one row.
     "spread": "--tables 1 --rows 3200000 --batch 16384",
@@ -67,4 +69,4 @@ USUAL_SHAPES = ["uniform", "dcn", "serve", "criteo", "mixed", "hot"]
 FIRST_SHAPES = ["large", "dcn"]
 CUEMBED_SHAPES = ["large", *USUAL_SHAPES]
 BENCHMARK_SHAPES = ["large", *USUAL_SHAPES, *OWN_SHAPES]
-SWEEP_SHAPES = ["large", *USUAL_SHAPES, "long bags"]
+SWEEP_SHAPES = ["large", *USUAL_SHAPES, "long bags", "narrow"]

@@ -27,7 +27,7 @@
 #endif
 
 /* Up to this many ids, backward sorts in two launches of its own, and not in CUB's 6 to 12 stream
- * operations. That sort's work grows with the square of the ids in one table. */
+ * operations. Its own sort's work grows with the square of the ids in one table. */
 #ifndef TBE_SMALL_SORT_IDS
 #define TBE_SMALL_SORT_IDS 65536
 #endif

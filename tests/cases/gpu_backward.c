@@ -143,6 +143,19 @@ static void spans_of_sparse_rows(void) {
     verify_around(shapes, COUNT(shapes), (shape){.batch = 1});
 }
 
+/* One block finds where the tables start in a sparse gradient, 128 at a time. */
+static void tables_of_a_sparse_gradient(void) {
+    for (int64_t tables = 127; tables <= 129; tables++) {
+        problem p = {.dtype = TBE_FP16};
+        for (int64_t t = 0; t < tables; t++) {
+            add_table(&p, 5, 1 + t % 3, TBE_POOL_SUM);
+        }
+        fill_batch(&p, 1, 3);
+        verify(&p);
+        release_fixtures();
+    }
+}
+
 const test_case gpu_backward_cases[] = {
     CASE(rows_against_tiles_and_slots),
     CASE(lane_groups),
@@ -153,5 +166,6 @@ const test_case gpu_backward_cases[] = {
     CASE(tables_against_the_sorts_tiles),
     CASE(chunks_that_a_block_shares),
     CASE(spans_of_sparse_rows),
+    CASE(tables_of_a_sparse_gradient),
     {0},
 };

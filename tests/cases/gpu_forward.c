@@ -92,7 +92,7 @@ static void expect_portable_forward(const problem *p) {
     release_fixtures();
 }
 
-/* A group's lanes stage one id each, or two at once, and four in a round. Bad ids are skipped, and
+/* A group's lanes stage one to four ids each in a round. Bad ids are skipped, and
  * counted once however many blocks share the columns. */
 static void rounds_of_staged_ids(void) {
     for (int64_t lanes = 1; lanes <= 64; lanes *= 2) {
@@ -207,6 +207,47 @@ static void ignored_id_keeps_a_negative_zero(void) {
     EXPECT(same_number(get_element(verify(&p)->output.data, TBE_FP32, 0), -0.0));
 }
 
+/* Within one chunk -0 lasts. The sum of two such chunks starts from +0 again. */
+static void chunks_of_negative_zero_give_positive_zero(void) {
+    static float weights[257];
+    for (int64_t length = 256; length <= 257; length++) {
+        problem p = {.value = tiny_value, .sample_weights = weights};
+        add_table(&p, 1, 4, TBE_POOL_SUM);
+        fill_batch(&p, 1, length);
+        for (int64_t i = 0; i < length; i++) {
+            weights[i] = 0x1p-100F;
+        }
+        const double sum = get_element(verify(&p)->output.data, TBE_FP32, 0);
+        EXPECT(same_number(sum, length == 256 ? -0.0 : 0.0));
+    }
+}
+
+/* The buffer and the rows' size are aligned, and the table's offset is or is not. */
+static void table_starts_off_its_alignment(void) {
+    for (int64_t offset = 1; offset <= 16; offset *= 2) {
+        problem p = {.dtype = TBE_FP16, .starts_at_page = true};
+        add_table(&p, 9, 16, TBE_POOL_SUM);
+        p.tables[0].flags = TBE_HAS_BYTE_OFFSET;
+        p.tables[0].byte_offset = offset;
+        fill_bags(&p, 3, LIST(9));
+        expect_portable_forward(&p);
+    }
+}
+
+/* Every other tile looks valid by itself, and ends in a bag of all the ids. Its block must give up
+ * long before it has summed them, and so never writes that bag. */
+static void offsets_that_jump_between_tiles_end_a_long_bag(void) {
+    enum { BAGS = 256, TILE = 64 };
+    problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    fill_batch(&p, BAGS, 200);
+    for (int64_t i = 0; i <= BAGS; i++) {
+        ((int64_t *)p.offsets.at)[i] = i / TILE % 2 * p.ids.count;
+    }
+    fixture *f = open_forward_fixture(&p);
+    EXPECT_ERROR(run_forward(f), TBE_BAD_OFFSETS, "position 128");
+    EXPECT_EQUAL(((const unsigned char *)f->output.data)[sizeof(float[TILE - 1][4])], GUARDED_FILL);
+}
+
 const test_case gpu_forward_cases[] = {
     CASE(loads_in_flight),
     CASE(runs_of_short_bags),
@@ -217,5 +258,8 @@ const test_case gpu_forward_cases[] = {
     CASE(chunks_of_long_bags),
     CASE(long_bags_among_short_ones),
     CASE(ignored_id_keeps_a_negative_zero),
+    CASE(chunks_of_negative_zero_give_positive_zero),
+    CASE(table_starts_off_its_alignment),
+    CASE(offsets_that_jump_between_tiles_end_a_long_bag),
     {0},
 };

@@ -61,9 +61,9 @@ static void small_backward_takes_few_stream_operations(void) {
 static void forward_spreads_long_bags_and_packs_short_ones(void) {
     static const struct {
         int64_t batch, length, blocks;
-    } sizes[] = {{8, 256, 1},  {8, 257, 2},    {8, 2048, 8},   {8, 2049, 16},
-                 {2, 9000, 8}, {127, 257, 32}, {128, 257, 16}, {255, 1, 32},
-                 {256, 1, 16}, {256, 5, 32},   {1024, 1, 16}};
+    } sizes[] = {{8, 256, 1},  {8, 257, 2},   {8, 2048, 8}, {8, 2049, 16},
+                 {2, 9000, 8}, {64, 257, 16}, {65, 257, 9}, {128, 257, 16},
+                 {255, 1, 32}, {256, 1, 16},  {256, 5, 32}, {1024, 1, 16}};
     for (int64_t i = 0; i < COUNT(sizes); i++) {
         test_note("%" PRId64 " bags of %" PRId64, sizes[i].batch, sizes[i].length);
         problem p = {.dtype = TBE_FP16};

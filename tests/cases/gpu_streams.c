@@ -176,28 +176,29 @@ static void graph_of_a_training_step_counts_steps_and_skips_bad_batches(void) {
 }
 
 static void forward_is_one_launch_and_keeps_no_host_pointer(void) {
+    enum { TABLES = 128 }; /* the most blocks of a variable batch that one launch holds */
     for (int is_variable = 0; is_variable < 2; is_variable++) {
         problem p = {.dtype = TBE_FP16};
-        int64_t *starts = guarded_alloc((int64_t)(MAX_TABLES + 1) * 8);
-        for (int64_t t = 0; t < MAX_TABLES; t++) {
+        int64_t *starts = guarded_alloc((int64_t)(TABLES + 1) * 8);
+        for (int64_t t = 0; t < TABLES; t++) {
             add_table(&p, 5, 1 + t, TBE_POOL_SUM);
-            starts[t] = t * MAX_TABLES;
+            starts[t] = t * TABLES;
         }
         fill_batch(&p, 1, 1);
         if (is_variable) {
             p.block_bag_starts = p.offsets;
-            p.block_output_starts = (int_list){starts, MAX_TABLES};
+            p.block_output_starts = (int_list){starts, TABLES};
         }
         const fixture *expected = portable_results(&p);
         fixture *f = on_new_stream(expected, open_layout(&p));
-        starts = guarded_copy(starts, (int64_t)MAX_TABLES * 8);
+        starts = guarded_copy(starts, (int64_t)TABLES * 8);
         f->batch.block_output_starts = is_variable ? starts : NULL;
         size_t nodes = 0;
         begin_capture(f);
         EXPECT_OK(run_forward(f));
         cudaGraphExec_t graph = end_capture(f, &nodes);
         EXPECT_EQUAL(nodes, 1);
-        memset(starts, 0, (size_t)MAX_TABLES * 8);
+        memset(starts, 0, (size_t)TABLES * 8);
         replay(f, graph, expected);
         EXPECT(memcmp(fetch_results(f, expected)->output.data, expected->output.data,
                       f->output.bytes) == 0);

@@ -5,7 +5,7 @@
 
 #include "support/numbers.h"
 
-enum { MAX_TABLES = 72 };
+enum { MAX_TABLES = 129 };
 
 typedef struct int_list {
     const int64_t *at;

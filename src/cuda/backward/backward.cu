@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
-/* In that order, or the sort's results would be pushed out of the cache. */
+/* Clearing after the sort would push the sort's results out of the cache. */
 tbe_status clear_and_sort(const tbe_call &call, const tbe_lookup &lookup, workspace &space,
                           const clearing &gradient) {
     if (is_small_batch(lookup.num_ids, space.ignored_key)) {

@@ -59,6 +59,7 @@ template <tbe_dtype Type> class lane {
      * that, from shared memory, while all the groups load the next round. */
     TBE_DEVICE void sum_shared_chunk(const chunk &own, lane_groups groups) const {
         __shared__ uint4 staged[backward_loads * block_threads];
+        const auto thread = static_cast<int>(threadIdx.x);
         const bool loads = groups.own < groups.count && columns_ > 0;
         const bool adds = groups.own == 0 && columns_ > 0;
         const int round = groups.count * backward_loads;
@@ -78,14 +79,13 @@ template <tbe_dtype Type> class lane {
             const int ready =
                 adds && first >= own.first_term ? min(own.end_term - first, round) : 0;
             for (int i = 0; i < ready; i++) {
-                add_term<Type>(sum, plan_.weights[first + i],
-                               staged[i * groups.lanes + threadIdx.x]);
+                add_term<Type>(sum, plan_.weights[first + i], staged[i * groups.lanes + thread]);
             }
             __syncthreads();
             TBE_UNROLL
             for (int i = 0; i < backward_loads; i++) {
                 if (has_bit(wanted, i)) {
-                    staged[i * groups.count * groups.lanes + threadIdx.x] = rows[i];
+                    staged[i * groups.count * groups.lanes + thread] = rows[i];
                 }
             }
             __syncthreads();
@@ -174,8 +174,12 @@ __global__ void __launch_bounds__(block_threads, backward_blocks)
     for (int k = 0; k < plan.num_shared; k++) {
         const chunk &own = plan.shared_chunks[k];
         for (int64_t column = slice_column; column < own.width; column += step) {
-            lane<Type>(job, plan, own.width, column + lane_column)
-                .sum_shared_chunk(own, {lanes, groups, group});
+            const lane<Type> part(job, plan, own.width, column + lane_column);
+            if (groups > 1) {
+                part.sum_shared_chunk(own, {lanes, groups, group});
+            } else if (group == 0 && column + lane_column < own.width) {
+                part.sum_chunk(own); /* there is no other group to help */
+            }
         }
     }
     if (group == groups) {

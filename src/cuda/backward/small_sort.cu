@@ -52,7 +52,9 @@ struct sorting_job {
     TBE_DEVICE int tile_size(int tile) const { return min(num_ids - tile * tile_ids, tile_ids); }
 };
 
-/* A merge sort in which a thread keeps its entries, and only works out where they move. */
+/* A merge sort in which a thread keeps its entries, and only works out where they move. Each
+ * level merges pairs of sorted runs. An entry's new place is the pair's start, plus its index in
+ * its own run, plus the keys below it in the partner run. */
 TBE_DEVICE void sort_tile(const sorting_job &job, int tile) {
     constexpr int count = tile_ids / block_threads;
     __shared__ unsigned merged[tile_ids];
@@ -71,7 +73,7 @@ TBE_DEVICE void sort_tile(const sorting_job &job, int tile) {
         search partners[count];
         TBE_UNROLL
         for (int i = 0; i < count; i++) {
-            const int partner = (places[i] ^ run) & -run;
+            const int partner = (places[i] ^ run) & -run; /* where that run starts */
             merged[places[i]] = keys[i];
             partners[i] = {merged + partner, origin(i) < size ? min(size - partner, run) : 0,
                            bound_for(keys[i], partner < places[i])};
@@ -104,7 +106,7 @@ __global__ void __launch_bounds__(block_threads)
     if (blockIdx.x < static_cast<unsigned>(job.tiles)) {
         sort_tile(job, static_cast<int>(blockIdx.x));
     } else {
-        job.gradient.clear_part(blockIdx.x - job.tiles);
+        job.gradient.clear_part(blockIdx.x - static_cast<unsigned>(job.tiles));
     }
 }
 
@@ -169,7 +171,7 @@ __global__ void __launch_bounds__(block_threads)
     if (space.header->has_failed) {
         return;
     }
-    const unsigned lowest_key = space.keys.current[entry - threadIdx.x];
+    const unsigned lowest_key = space.keys.current[entry - static_cast<int>(threadIdx.x)];
     if (lowest_key == space.ignored_key) {
         return;
     }
@@ -201,6 +203,7 @@ tbe_status clear_and_sort_small_batch(const tbe_call &call, const tbe_lookup &lo
     if (job.tiles <= 1) {
         return TBE_OK;
     }
+    /* For the later steps. The job keeps its own copy, and so merges from the tiles into these. */
     std::swap(space.keys.current, space.keys.spare);
     std::swap(space.positions.current, space.positions.spare);
     return launch(merge_tiles, lookup.num_ids, call, job);

@@ -25,6 +25,11 @@ static void note_callers_error() {
     callers_error = cudaPeekAtLastError();
 }
 
+/* CUB includes this. Its code is in no namespace of ours, so a program may come to share it. */
+#if __has_include(<cuda/std/__cuda/ensure_current_device.h>)
+#include <cuda/std/__cuda/ensure_current_device.h>
+#endif
+
 #define cudaGetLastError error_of_the_sort
 #define cudaPeekAtLastError error_of_the_sort
 

@@ -30,7 +30,7 @@ TBE_DEVICE block_sum sum_over_block(int64_t value) {
     TBE_UNROLL
     for (int apart = 1; apart < warp_lanes; apart *= 2) {
         const int64_t other = __shfl_xor_sync(whole_warp, sum.total, apart);
-        sum.before += (threadIdx.x & apart) != 0 ? other : 0;
+        sum.before += (static_cast<int>(threadIdx.x) & apart) != 0 ? other : 0;
         sum.total += other;
     }
     const unsigned own_warp = threadIdx.x / warp_lanes;

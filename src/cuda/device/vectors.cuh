@@ -58,7 +58,8 @@ TBE_DEVICE unsigned low_bits(const void *address) {
     return static_cast<unsigned>(reinterpret_cast<uintptr_t>(address));
 }
 
-/* Of a pointer that was kept in memory, the compiler cannot tell that, and picks slower accesses.
+/* The compiler cannot tell where a pointer read from shared memory points, and picks slower
+ * accesses.
  */
 template <class Element> TBE_DEVICE Element *in_global_memory(Element *address) {
     __builtin_assume(__isGlobal(address));

@@ -45,7 +45,7 @@ struct chunk_cursor {
     }
 
     TBE_DEVICE void advance(int steps) {
-        for (index += steps; is_inside() && index >= bag_chunks(); bag++) {
+        for (index += static_cast<unsigned>(steps); is_inside() && index >= bag_chunks(); bag++) {
             index -= bag_chunks();
         }
     }
@@ -68,6 +68,9 @@ TBE_DEVICE void sum_own_chunk(const tbe_lookup &lookup, bag_tile &tile, const ch
         end = min(first + TBE_CHUNK_TERMS, tile.starts[chunk.bag + 1]);
     }
     const running_sum<Type> sum = sum_rows<Type>(lookup, tile, first, end);
+    if (chunk.is_inside() && chunk.bag_chunks() == 1 && tile.own_columns(Type) > 0) {
+        write_bag(tile, chunk.bag, sum);
+    }
     TBE_UNROLL
     for (int i = 0; i < lane_columns(Type); i++) {
         tile.chunks.sums[threadIdx.x].at[i] = sum.values.at[i];
@@ -80,17 +83,23 @@ TBE_DEVICE void sum_own_chunk(const tbe_lookup &lookup, bag_tile &tile, const ch
 /* What the first group keeps of a bag that goes on in the next round. */
 template <tbe_dtype Type> struct unfinished_bag {
     floats<lane_columns(Type)> levels[upper_levels];
-    int used_ids = 0;
+    unsigned used_ids = 0;
 };
 
 template <tbe_dtype Type>
 TBE_DEVICE void fold_round(const bag_tile &tile, chunk_cursor chunk, unfinished_bag<Type> &bag) {
     TBE_KEEP_LOOP
     for (int group = 0; group < tile.groups() && chunk.is_inside(); group++, chunk.advance(1)) {
+        if (chunk.bag_chunks() == 1) { /* its own group has written it */
+            continue;
+        }
         floats<lane_columns(Type)> sum;
         TBE_UNROLL
         for (int i = 0; i < lane_columns(Type); i++) {
-            sum.at[i] = tile.chunks.sums[group * tile.lanes() + tile.own_lane()].at[i];
+            sum.at[i] =
+                tile.chunks
+                    .sums[(static_cast<unsigned>(group) << tile.group_bits) + tile.own_lane()]
+                    .at[i];
         }
         bag.used_ids += tile.chunks.used_ids[group];
         fold_chunk(sum, bag.levels, chunk.index, chunk.bag_chunks());

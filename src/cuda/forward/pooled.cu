@@ -72,7 +72,7 @@ template <class Grid> TBE_DEVICE tile_place place_tile(const pooling_job<Grid> &
     const tbe_block block = job.grid.blocks.at(job.lookup, place.block);
     const int tile_bags = job.cut.tile_bags(place.lanes);
     const auto block_bags = static_cast<unsigned>(block.end_bag - block.first_bag);
-    const auto earlier = static_cast<int>(min(tile * tile_bags, block_bags));
+    const auto earlier = static_cast<int>(min(tile * static_cast<unsigned>(tile_bags), block_bags));
     return {place.block, job.cut.group_bits(place.lanes), place.index - tile * slices,
             static_cast<int>(block.first_bag) + earlier,
             min(static_cast<int>(block_bags) - earlier, tile_bags)};
@@ -136,7 +136,7 @@ template <tbe_dtype Type, class Grid> TBE_DEVICE findings pool_tile(const poolin
     if (place.bags == 0) {
         return {};
     }
-    /* The first warp has the offsets, so the last one's loads go beside them. */
+    /* The last thread, so that its loads overlap those of the offsets, which start at the first. */
     if (threadIdx.x == block_threads - 1) {
         describe_tile<Type>(job, place, tile);
     }

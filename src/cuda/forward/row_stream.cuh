@@ -20,11 +20,12 @@ TBE_DEVICE const char *ignored_row() { return reinterpret_cast<const char *>(zer
 /* One lane's loads in flight, from 1 to `Count` staged terms. */
 template <tbe_dtype Type, int Count> class loaded_rows {
   public:
-    TBE_DEVICE loaded_rows(const bag_tile &tile, int slot, int terms, unsigned lane_byte,
+    TBE_DEVICE loaded_rows(const bag_tile &tile, unsigned slot, unsigned terms, unsigned lane_byte,
                            load_shape shape)
         : tile_(tile), slot_(slot), terms_(terms) {
-        load_vectors([&](int i) { return in_global_memory(tile.terms.rows[slot + i]) + lane_byte; },
-                     first_bits(terms, Count), shape, vectors_);
+        load_vectors(
+            [&](int i) { return in_global_memory((tile.terms.rows + slot)[i]) + lane_byte; },
+            first_bits(terms, Count), shape, vectors_);
     }
 
     TBE_DEVICE bool is_empty() const { return terms_ == 0; }
@@ -32,8 +33,8 @@ template <tbe_dtype Type, int Count> class loaded_rows {
     TBE_DEVICE void add_all(running_sum<Type> &sum) const {
         count_used(terms_, sum);
         TBE_UNROLL
-        for (int i = 0; i < Count; i++) {
-            add_term<Type>(sum.values, tile_.terms.weights[slot_ + i], vectors_[i]);
+        for (unsigned i = 0; i < Count; i++) {
+            add_term<Type>(sum.values, (tile_.terms.weights + slot_)[i], vectors_[i]);
             if (terms_ == i + 1) {
                 break;
             }
@@ -53,26 +54,29 @@ template <tbe_dtype Type, int Count> class loaded_rows {
     }
 
   private:
-    TBE_DEVICE void count_used(int terms, running_sum<Type> &sum) const {
+    TBE_DEVICE void count_used(unsigned terms, running_sum<Type> &sum) const {
         sum.used_ids += terms;
         TBE_KEEP_LOOP
-        for (int i = 0; tile_.counts_ignored_ids && i < terms; i++) {
+        for (unsigned i = 0; tile_.counts_ignored_ids && i < terms; i++) {
             sum.used_ids -= tile_.terms.rows[slot_ + i] == ignored_row();
         }
     }
 
     const bag_tile &tile_;
-    int slot_;
-    int terms_;
+    unsigned slot_;
+    unsigned terms_;
     uint4 vectors_[Count] = {};
 };
 
-/* Two ids or offsets, with both loads in flight at once whatever their type. */
-TBE_DEVICE void load_indices(tbe_indices indices, const unsigned (&positions)[2],
-                             int64_t (&values)[2]) {
+/* Ids or offsets, with all the loads in flight at once whatever their type. */
+template <int Count>
+TBE_DEVICE void load_indices(tbe_indices indices, const unsigned (&positions)[Count],
+                             int64_t (&values)[Count]) {
     const auto load = [&](const auto *array) {
-        values[0] = array[positions[0]];
-        values[1] = array[positions[1]];
+        TBE_UNROLL
+        for (int i = 0; i < Count; i++) {
+            values[i] = array[positions[i]];
+        }
     };
     if (indices.is_64bit) {
         load(static_cast<const int64_t *>(indices.data));
@@ -81,35 +85,43 @@ TBE_DEVICE void load_indices(tbe_indices indices, const unsigned (&positions)[2]
     }
 }
 
-/* The group stages the ids in [first, stop). */
-TBE_DEVICE void stage_ids(const tbe_lookup &lookup, bag_tile &tile, int first_slot, unsigned first,
-                          unsigned stop) {
-    constexpr int at_once = 2;
+TBE_DEVICE void stage_term(bag_tile &tile, unsigned slot, int64_t id, float weight) {
+    if (tbe_is_used(&tile.table, id)) {
+        tile.terms.rows[slot] = tile.weights + tbe_row_byte(&tile.table, id);
+        tile.terms.weights[slot] = weight;
+        return;
+    }
+    tile.terms.rows[slot] = ignored_row();
+    tile.terms.weights[slot] = ignored_weight;
+    if (tbe_classify_id(&tile.table, id) == TBE_ID_BAD) {
+        atomicAdd(&tile.bad_ids, 1U);
+    }
+}
+
+/* The group stages the ids in [first, stop). A lane with fewer than its share loads the last one
+ * again, which costs less than a test before each load. */
+TBE_DEVICE void stage_ids(const tbe_lookup &lookup, bag_tile &tile, unsigned first_slot,
+                          unsigned first, unsigned stop) {
     const unsigned lanes = tile.lanes();
-    TBE_KEEP_LOOP
-    for (unsigned own = first + tile.own_lane(); own < stop; own += at_once * lanes) {
-        const unsigned positions[at_once] = {own, own + lanes < stop ? own + lanes : own};
-        const float weights[at_once] = {tbe_sample_weight(&lookup, positions[0]),
-                                        tbe_sample_weight(&lookup, positions[1])};
-        int64_t ids[at_once];
-        load_indices(lookup.ids, positions, ids);
-        TBE_UNROLL
-        for (int i = 0; i < at_once; i++) {
-            const unsigned slot = first_slot + (positions[i] - first);
-            if (i > 0 && positions[i] == own) {
-                break;
-            }
-            if (tbe_is_used(&tile.table, ids[i])) {
-                tile.terms.rows[slot] = tile.weights + tbe_row_byte(&tile.table, ids[i]);
-                tile.terms.weights[slot] = weights[i];
-            } else {
-                tile.terms.rows[slot] = ignored_row();
-                tile.terms.weights[slot] = ignored_weight;
-                if (tbe_classify_id(&tile.table, ids[i]) == TBE_ID_BAD) {
-                    atomicAdd(&tile.bad_ids, 1U);
-                }
-            }
+    const unsigned own = first + tile.own_lane();
+    if (own >= stop) {
+        return;
+    }
+    unsigned positions[ids_per_thread];
+    float weights[ids_per_thread];
+    TBE_UNROLL
+    for (unsigned i = 0; i < ids_per_thread; i++) {
+        positions[i] = min(own + i * lanes, stop - 1);
+        weights[i] = tbe_sample_weight(&lookup, positions[i]);
+    }
+    int64_t ids[ids_per_thread];
+    load_indices(lookup.ids, positions, ids);
+    TBE_UNROLL
+    for (unsigned i = 0; i < ids_per_thread; i++) {
+        if (own + i * lanes >= stop) {
+            break;
         }
+        stage_term(tile, first_slot + (positions[i] - first), ids[i], weights[i]);
     }
 }
 
@@ -125,7 +137,7 @@ TBE_DEVICE void stream_rows(const tbe_lookup &lookup, bag_tile &tile, unsigned f
     do {
         const unsigned round_ids = tile.lanes() * ids_per_thread;
         const unsigned stop = min(first + round_ids, end);
-        int slot = tile.own_group() * static_cast<int>(round_ids + 1);
+        unsigned slot = static_cast<unsigned>(tile.own_group()) * (round_ids + 1);
         const unsigned lane_byte = tile.own_lane() * vector_bytes;
         const int bytes = bytes_of(tile.own_columns(Type), Type);
         stage_ids(lookup, tile, slot, first, stop);

@@ -22,7 +22,7 @@ struct staged_terms {
 /* What each lane group hands on after one round of a tile with long bags. */
 struct chunk_sums {
     floats<lane_columns(TBE_FP16)> sums[block_threads];
-    int used_ids[most_groups];
+    unsigned used_ids[most_groups];
 };
 
 struct bag_tile {
@@ -62,7 +62,7 @@ struct bag_tile {
 /* A lane's part of a bag's sum so far. */
 template <tbe_dtype Type> struct running_sum {
     floats<lane_columns(Type)> values = {};
-    int used_ids = 0; /* right for a mean alone */
+    unsigned used_ids = 0; /* right for a mean alone */
 };
 
 /* `bag` counts from the tile's first. */

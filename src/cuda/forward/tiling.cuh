@@ -13,7 +13,7 @@ constexpr int most_groups = block_threads / fewest_padded_lanes;
 constexpr int longest_run = 8;
 constexpr int most_tile_bags = most_groups * longest_run;
 
-/* That leaves a group 4 lanes, whose 64 adjacent bytes still make good use of a memory access. */
+/* With more, a group would have under 4 lanes, and load under 64 adjacent bytes of a row. */
 constexpr int most_groups_per_bag = block_threads / 4;
 
 /* The log2 of a group's lanes. Groups are powers of two, since a GPU divides slowly. */
@@ -25,8 +25,10 @@ __host__ __device__ constexpr int lane_bits(int64_t padded_lanes) {
 /* The same for all of a call's features. `lanes` is a feature's padded_lanes(). */
 struct tiling {
     int bags_per_run; /* a lane group's share of its tile */
-    int spare_bits;   /* a tile has one bag in 2^spare_bits groups, and the rest for their chunks */
-    int widest_bits;
+    /* A tile has 2^spare_bits groups for each bag. At 2, say, a block of 8 groups gets 2 bags, and
+     * can sum 4 chunks of each at once. */
+    int spare_bits;
+    int widest_bits; /* the most that group_bits() gives */
 
     __host__ TBE_DEVICE int group_bits(int lanes) const {
         return lane_bits(lanes) < widest_bits ? lane_bits(lanes) : widest_bits;
@@ -51,11 +53,12 @@ inline tiling choose_tiling(const tbe_layout &layout, const tbe_lookup &lookup) 
     const int64_t run =
         tbe_min(tbe_min(to_fill_loads, threads / resident.filling_threads), longest_run);
 
-    /* While the GPU has room, a group for each chunk that a sample's ids would make in one bag. */
+    /* A group for each chunk that a sample's ids would make if they were all in one bag, as long as
+     * all the blocks still fit on the GPU at once. */
     const int64_t sample_ids = lookup.num_ids * layout.num_features / tbe_max(lookup.num_bags, 1);
     int spare_bits = 0;
     while (1 << spare_bits < most_groups_per_bag && TBE_CHUNK_TERMS << spare_bits < sample_ids &&
-           threads << spare_bits < resident.filling_threads) {
+           threads << (spare_bits + 1) <= resident.filling_threads) {
         spare_bits++;
     }
     return {static_cast<int>(tbe_max(run, 1)), spare_bits, lane_bits(block_threads >> spare_bits)};

@@ -10,7 +10,6 @@ namespace {
 /* A thread keeps each load's id, weight and address too, so it needs more registers than pooling.
  */
 constexpr int gather_loads = 8;
-constexpr int gather_blocks = resident_blocks(128);
 
 struct gather_job {
     tbe_lookup lookup;
@@ -111,7 +110,7 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
 }
 
 template <tbe_dtype Type>
-__global__ void __launch_bounds__(block_threads, gather_blocks)
+__global__ void __launch_bounds__(block_threads, resident_blocks(128))
     gather_rows(const __grid_constant__ gather_job job) {
     const int64_t lanes = row_lanes(job.width, Type);
     const int64_t first = thread_index() / lanes * gather_loads;

@@ -40,7 +40,7 @@ SANITIZED_CASES = [
 # constants do not meet, so one build tries both. A rehearsal builds the first alone.
 VARIANTS = [
     "FORWARD_LOADS=4 SMALL_SORT_IDS=0",  # CUB sorts every batch
-    "FORWARD_REGISTERS=80 SMALL_SORT_IDS=524288",  # and here none of the usual shapes
+    "SMALL_SORT_IDS=524288",  # CUB sorts none of the usual shapes
     "FORWARD_LOADS=2 FORWARD_REGISTERS=48 UNSHARED_TERMS=256",
     "BACKWARD_LOADS=4 BACKWARD_REGISTERS=72",
     "BLOCK_THREADS=64",

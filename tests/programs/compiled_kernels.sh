@@ -22,11 +22,12 @@ has_wide_loads() {
         END { for (name in loads) good += loads[name] >= 4; exit good != wanted }' all.ptx
 }
 
-# pools_in_64_registers: all six pooled kernels do, so that 1,024 threads fit on a multiprocessor.
-pools_in_64_registers() {
-    awk '/Compiling entry/ { pools = /pool_bags/ }
-         pools && /Used [0-9]+ registers/ { sub(/.*Used /, ""); lean += $1 <= 64 }
-         END { exit lean != 6 }' usage.txt
+# fits_registers PATTERN KERNELS REGISTERS: so many kernels match, and none uses more.
+fits_registers() {
+    awk -v pattern="$1" -v wanted="$2" -v most="$3" '
+        /Compiling entry/ { matches = $0 ~ pattern }
+        matches && sub(/.*Used /, "") { good += $1 + 0 <= most }
+        END { exit good != wanted }' usage.txt
 }
 
 mapfile -t files < <(grep -rl --include='*.cu' -e __global__ -e '<cub/' "$source/src/cuda")
@@ -37,7 +38,8 @@ for architecture in 80 90; do
     done
     [ "$(grep -c ' 0 bytes spill stores' usage.txt)" -gt 0 ] || fail "no report in $(cat usage.txt)"
     ! spills || fail "a kernel spills registers on sm_$architecture"
-    pools_in_64_registers || fail "the pooled forward passes 64 registers on sm_$architecture"
+    # At 64, a multiprocessor holds 1,024 threads.
+    fits_registers pool_bags 6 64 || fail "the pooled forward passes 64 registers on sm_$architecture"
 
     # In a mangled name, ILi1E and ILi2E are the template arguments TBE_FP16 and TBE_BF16.
     for kernels in 'pool_bags 6' 'gather_rowsILi[12]E 2' 'sum_tileILi[12]E 2' 'dot_rows 1'; do
@@ -51,9 +53,8 @@ for architecture in 80 90; do
 done
 
 # The first three checks can fail.
+fits_registers gather_rows 3 128 || fail "the unpooled forward passes 128 registers"
+! fits_registers gather_rows 3 32 || fail "a kernel with 8 vectors in flight passes for one of 32 registers"
 ! has_wide_loads fill_table 1 || fail "a kernel that loads nothing passes for one with wide loads"
 compile "$source/src/cuda/backward/chunk_sums.cu" 90 -DTBE_BACKWARD_REGISTERS=32
 spills >/dev/null || fail "a kernel that is starved of registers shows no spill"
-rm usage.txt
-compile "$source/src/cuda/forward/pooled.cu" 90 -DTBE_FORWARD_REGISTERS=128
-! pools_in_64_registers || fail "a kernel with twice the registers passes for a lean one"

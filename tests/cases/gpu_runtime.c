@@ -28,11 +28,16 @@ static void hot_calls_with_a_record_only_queue_work(void) {
     EXPECT_EQUAL(emulator_queued_work(), 0);
 }
 
-/* CUB's sort alone would take up to 12: programs/cub_sort.cu counts them. */
+/* In the last size the emulator queues CUB's sort as one. programs/cub_sort.cu counts its 6 to 12.
+ */
 static void small_backward_takes_few_stream_operations(void) {
     static const struct {
-        int64_t ids, dense, sparse;
-    } sizes[] = {{256, 4, 7}, {1024, 5, 8}, {1025, 6, 9}, {65536, 6, 9}};
+        int64_t ids, operations[3]; /* for each of the kinds below */
+    } sizes[] = {{256, {4, 4, 7}},
+                 {1024, {5, 5, 8}},
+                 {1025, {6, 6, 9}},
+                 {65536, {6, 6, 9}},
+                 {65537, {7, 6, 9}}};
     for (int64_t i = 0; i < COUNT(sizes); i++) {
         problem p = {.dtype = TBE_FP16};
         add_table(&p, 5000, 1, TBE_POOL_SUM);
@@ -49,8 +54,7 @@ static void small_backward_takes_few_stream_operations(void) {
         for (int64_t k = 0; k < COUNT(kinds); k++) {
             f->gradients = kinds[k];
             EXPECT_OK(run_backward(f));
-            EXPECT_EQUAL(emulator_queued_work(),
-                         kinds[k].sparse ? sizes[i].sparse : sizes[i].dense);
+            EXPECT_EQUAL(emulator_queued_work(), sizes[i].operations[k]);
             EXPECT_OK(read_faults(f));
         }
         release_fixtures();

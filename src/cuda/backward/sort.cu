@@ -7,8 +7,8 @@
 
 __host__ __device__ static cudaError_t error_of_the_sort() {
 #ifdef __CUDA_ARCH__
-    return cudaSuccess; /* CUB's launching code also compiles for the device, and never runs there
-                         */
+    /* CUB's launching code also compiles for the device, and never runs there. */
+    return cudaSuccess;
 #else
     const cudaError_t latest = cudaPeekAtLastError();
     return latest == callers_error ? cudaSuccess : latest;

@@ -1,5 +1,6 @@
-/* Sum and mean. A thread block checks its tile's offsets, and its lane groups then take a run of
- * the bags each. A lane owns 16 bytes of every row that its group's bags name. */
+/* Sum and mean. A thread block checks its tile's offsets. Its lane groups then take a bag each, a
+ * run of short ones, or the chunks of long ones. A lane owns 16 bytes of every row that its group
+ * sums. */
 #include "cuda/device/faults.cuh"
 #include "cuda/forward/grids.cuh"
 #include "cuda/forward/long_bags.cuh"

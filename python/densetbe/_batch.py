@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any, Protocol
 
 from . import _library as c
+from ._limits import check_count
 from ._spec import Spec
 
 
@@ -18,6 +19,12 @@ class Array(Protocol):
     def itemsize(self) -> int: ...
 
 
+def check_batch_limits(num_ids: int, num_offsets: int) -> None:
+    """Call it before converting the arrays, which could take many gigabytes."""
+    check_count(num_ids, c.MAX_IDS, "indices")
+    check_count(num_offsets, c.MAX_BAGS + 1, "offsets")
+
+
 def flatten_batch_sizes(sizes: Sequence[Sequence[int]], num_features: int) -> list[int]:
     """FBGEMM's [feature][rank] as one list, which is the order of the blocks in C."""
     if len(sizes) != num_features or not all(
@@ -27,6 +34,7 @@ def flatten_batch_sizes(sizes: Sequence[Sequence[int]], num_features: int) -> li
             f"batch_size_per_feature_per_rank needs a list for each of the {num_features} "
             "features, all with a size for each rank"
         )
+    check_count(num_features * len(sizes[0]), c.MAX_BLOCKS, "batch_size_per_feature_per_rank")
     return [size for ranks in sizes for size in ranks]
 
 

@@ -26,7 +26,9 @@ HAS_PADDING_ID = 1
 HAS_BETAS = 1
 OVERWRITE, ACCUMULATE = range(2)
 ALL_TABLES = -1
-MAX_IDS = 2**31 - 1
+MAX_TABLES = MAX_FEATURES = 2**20
+MAX_IDS = MAX_BAGS = 2**31 - 1
+MAX_BLOCKS = 2**24
 MAX_THREADS = 1024
 FAULT_RECORD_BYTES = 128
 GRADIENT_LIMIT = 2.0**48  # from here up, a step that squares the gradient refuses it

@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from ._library import MEAN, NONE, SUM
+from ._library import MAX_FEATURES, MAX_TABLES, MEAN, NONE, SUM
+from ._limits import list_within
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ def skips_bad_ids(on_bad_index: str) -> bool:
 def read_names(names: Iterable[str], argument: str) -> list[str]:
     if isinstance(names, str | set | frozenset):
         raise TypeError(f"{argument} is a {type(names).__name__}; give a list, whose order counts")
-    names = list(names)
+    names = list_within(names, MAX_TABLES, argument)
     if not all(type(name) is str for name in names):
         raise TypeError(f"{argument} must hold strings, and is {names}")
     return names
@@ -65,7 +66,7 @@ def read_table_names(names: Iterable[str] | None, count: int) -> list[str]:
 def _one_each(value: T | Iterable[T], count: int, name: str, of_what: str) -> list[Any]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [value] * count
-    values = list(value)
+    values = list_within(value, MAX_FEATURES, name)
     if len(values) != count:
         raise ValueError(f"{name} has {len(values)} entries for {count} {of_what}")
     return values
@@ -105,12 +106,13 @@ class Spec:
         pooling: object,
         padding_idx: object,
     ) -> "Spec":
-        shapes = list(shapes)
+        shapes = list_within(shapes, MAX_TABLES, "the list of tables")
+        read = range(len(shapes)) if feature_table_map is None else feature_table_map
+        read = list_within(read, MAX_FEATURES, "feature_table_map")
+        if not shapes or not read:
+            raise ValueError("there must be at least one table and one feature")
         paddings = _one_each(padding_idx, len(shapes), "padding_idx", "tables")
         tables = tuple(map(_read_table, range(len(shapes)), shapes, paddings))
-        read = list(range(len(tables)) if feature_table_map is None else feature_table_map)
-        if not tables or not read:
-            raise ValueError("there must be at least one table and one feature")
         poolings = _one_each(pooling, len(read), "the pooling", "features")
         features = tuple(
             Feature(

@@ -9,6 +9,7 @@ add_library(tbe_objects OBJECT
   core/optimizer.c
   core/passes.c
   core/pool.c
+  core/processors.c
   core/reports.c
   core/version.c
   core/weights.c
@@ -63,6 +64,7 @@ if(TBE_HAS_FILES)
     io/load.c
     io/metadata.c
     io/other_formats.c
+    io/permissions.c
     io/replacement.c
     io/safetensors.c
     io/save.c

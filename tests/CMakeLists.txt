@@ -31,6 +31,7 @@ add_library(tbe_test_support OBJECT
 target_include_directories(tbe_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tbe_test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 set(wrapped malloc calloc mmap madvise pthread_create open fallocate pread write fsync close rename
+    linkat sync_file_range
     tbe_forward tbe_backward tbe_zero_gradient_rows tbe_step
     tbe_init_uniform tbe_init_normal tbe_import_table tbe_export_table tbe_import_rows tbe_export_rows)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)

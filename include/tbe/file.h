@@ -65,7 +65,8 @@ TBE_API tbe_status tbe_file_load(const tbe_file *file, const tbe_layout_spec *sp
 
 /* ---- Saving. `path` names the old file or the whole new one at every moment ------------------ */
 
-/* Hears how many bytes of the tables are written. A result other than 0 cancels the save. */
+/* Hears how many bytes of the tables are written. A result other than 0 cancels the save. It hears
+ * `total` once they are safe on the disk, just before the new file takes the old one's place. */
 typedef int32_t (*tbe_progress_fn)(void *user, int64_t done, int64_t total);
 
 typedef struct tbe_save_options {

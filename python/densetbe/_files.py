@@ -1,13 +1,15 @@
 """Safetensors files, through the library. NumPy and PyTorch both come through here."""
 
+import contextlib
 import ctypes
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ctypes import byref, c_char_p
 from typing import Any
 
 from . import _library as c
+from ._interrupts import cancel_on_signal
 from ._layout import Layout, Memory, own
 from ._library import check, library
 from ._spec import Feature, Spec, Table, read_names
@@ -27,12 +29,15 @@ def _strings(names: Iterable[str]) -> Any:
     return (c_char_p * len(encoded))(*encoded)
 
 
+@contextlib.contextmanager
 def save_arguments(
     path: Path, layout: Layout, weights: c.Buffer, dtype: int, names: Sequence[str]
-) -> tuple[Any, ...]:
-    """For tbe_file_save, up to its context."""
+) -> Iterator[tuple[Any, ...]]:
+    """For tbe_file_save, up to its context. Ctrl-C cancels a save made inside the `with`."""
+    encoded = _whole(os.fsencode(path), "the path")
     options = c.SaveOptions(names=_strings(names), num_tables=len(names))
-    return _whole(os.fsencode(path), "the path"), layout.handle, weights, dtype, byref(options)
+    with cancel_on_signal() as options.progress:
+        yield encoded, layout.handle, weights, dtype, byref(options)
 
 
 class File:

@@ -153,8 +153,8 @@ class Tables:
     def save(self, path: Path, dtype: DTypeLike | None = None) -> None:
         """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
         code = _DTYPES[self._dtype if dtype is None else _dtype_name(dtype, "dtype")]
-        arguments = save_arguments(path, self._layout, self._buffer, code, self._names)
-        check(library.tbe_file_save(*arguments, None))
+        with save_arguments(path, self._layout, self._buffer, code, self._names) as arguments:
+            check(library.tbe_file_save(*arguments, None))
 
     @property
     def table_names(self) -> list[str]:

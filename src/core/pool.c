@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "core/arguments.h"
+#include "core/processors.h"
 
 /* About what waking a sleeping thread costs. It bridges the steps of one backward. */
 enum { SPIN_NANOSECONDS = 100 * 1000 };
@@ -115,16 +116,6 @@ void tbe_pool_run(tbe_pool *pool, int64_t count, tbe_task_fn task, void *arg) {
     pool->busy = false;
 }
 
-static int64_t usable_processors(void) {
-#ifdef CPU_COUNT
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-        return CPU_COUNT(&allowed);
-    }
-#endif
-    return tbe_max(1, sysconf(_SC_NPROCESSORS_ONLN));
-}
-
 /* Returns 0 or pthread_create's error. The workers inherit a mask that leaves the program's
  * signals to its own threads; a fault has to stay with the thread that caused it. */
 static int start_workers(tbe_pool *pool, int64_t count) {
@@ -148,7 +139,7 @@ tbe_status tbe_pool_create(int64_t num_threads, tbe_pool **pool) {
     *pool = NULL;
     TBE_TRY(tbe_check_count(num_threads, 0, TBE_MAX_THREADS, "num_threads"));
     if (num_threads == 0) {
-        num_threads = tbe_min(usable_processors(), TBE_MAX_THREADS);
+        num_threads = tbe_min(tbe_usable_processors(), TBE_MAX_THREADS);
     }
     tbe_pool *created = calloc(1, sizeof *created + (size_t)num_threads * sizeof(pthread_t));
     if (!created) {

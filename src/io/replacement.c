@@ -7,7 +7,9 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { MOST_LINKS = 40, MOST_NAME_TRIES = 10000 };
+#include "io/permissions.h"
+
+enum { MOST_LINKS = 40, MOST_NAME_TRIES = 10000, FLUSH_BYTES = 16 << 20 };
 
 static tbe_status beside(const char *path, const char *name, char target[PATH_MAX]) {
     if (!tbe_path_beside(path, name, target)) {
@@ -30,16 +32,48 @@ static tbe_status follow_links(const char *path, char target[PATH_MAX]) {
     return TBE_OK;
 }
 
+/* The path by which a file with no name can be given one. */
+typedef struct open_file_path {
+    char text[48];
+} open_file_path;
+
+static open_file_path path_of(int descriptor) {
+    open_file_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/thread-self/fd/%d", descriptor);
+    return path;
+}
+
+/* Leaves no descriptor where the file system has no such files, or /proc is not mounted. */
+static void create_nameless(tbe_replacement *r, mode_t mode) {
+    char folder[PATH_MAX];
+    if (tbe_path_beside(r->path, ".", folder)) {
+        r->descriptor = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
+    }
+    struct stat about;
+    if (r->descriptor >= 0 && stat(path_of(r->descriptor).text, &about) != 0) {
+        (void)close(r->descriptor);
+        r->descriptor = -1;
+    }
+}
+
+/* Links the nameless file to `path` or, if there is none, creates a file there with `mode`. */
+static bool claim(tbe_replacement *r, const char *path, mode_t mode) {
+    if (r->descriptor >= 0) {
+        return !linkat(AT_FDCWD, path_of(r->descriptor).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
+    }
+    r->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return r->descriptor >= 0;
+}
+
 /* mkstemp would ignore the umask. A name that is taken is another save's, or a dead one's. */
-static tbe_status create_temporary(tbe_replacement *r, mode_t mode) {
+static tbe_status claim_temporary_name(tbe_replacement *r, mode_t mode) {
     static atomic_uint count;
     for (int tries = 0; tries < MOST_NAME_TRIES; tries++) {
         char name[48];
         char path[PATH_MAX];
         (void)snprintf(name, sizeof name, ".tbe-%d-%u.tmp", (int)getpid(), count++);
         TBE_TRY(beside(r->path, name, path));
-        r->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-        if (r->descriptor >= 0) {
+        if (claim(r, path, mode)) {
             return beside("", path, r->temporary);
         }
         if (errno != EEXIST) {
@@ -66,8 +100,7 @@ static tbe_status reserve(const tbe_replacement *r, int64_t bytes) {
 }
 
 tbe_status tbe_begin_replacement(const char *path, int64_t bytes, tbe_replacement *replacement) {
-    replacement->descriptor = -1;
-    replacement->temporary[0] = '\0';
+    *replacement = (tbe_replacement){.descriptor = -1, .owner = (uid_t)-1};
     struct stat old;
     const bool exists = stat(path, &old) == 0;
     if (!exists && (errno != ENOENT || path[0] == '\0')) {
@@ -78,15 +111,28 @@ tbe_status tbe_begin_replacement(const char *path, int64_t bytes, tbe_replacemen
                            S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device");
     }
     TBE_TRY(follow_links(path, replacement->path));
-    TBE_TRY(create_temporary(replacement, exists ? old.st_mode & 0700 : 0666));
+    const mode_t mode = exists ? 0600 : 0666;
+    create_nameless(replacement, mode);
+    TBE_TRY(replacement->descriptor < 0 ? claim_temporary_name(replacement, mode) : TBE_OK);
     if (exists) {
-        /* Whoever could read the old file can read the new, as far as this user may see to it. */
-        if (fchown(replacement->descriptor, old.st_uid, old.st_gid) != 0) {
-            (void)!fchown(replacement->descriptor, (uid_t)-1, old.st_gid);
-        }
-        (void)fchmod(replacement->descriptor, old.st_mode & 0777);
+        replacement->owner = old.st_uid;
+        TBE_TRY(tbe_copy_permissions(path, &old, replacement->descriptor));
     }
     return reserve(replacement, bytes);
+}
+
+/* Keeps the disk close behind the writes. Otherwise most of a save's time would pass in its one
+ * fsync, where it can neither show progress nor be cancelled. */
+static tbe_status keep_disk_busy(tbe_replacement *r) {
+    if (r->unflushed_bytes < FLUSH_BYTES) {
+        return TBE_OK;
+    }
+    r->unflushed_bytes = 0;
+    /* The call may be missing or forbidden. But a failed write is reported here, and only once. */
+    const bool has_failed =
+        sync_file_range(r->descriptor, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE) &&
+        errno != ENOSYS && errno != EPERM && errno != EINVAL && errno != EOPNOTSUPP;
+    return has_failed ? tbe_system_failure("write it") : TBE_OK;
 }
 
 tbe_status tbe_append(tbe_replacement *replacement, const void *data, size_t bytes) {
@@ -98,7 +144,24 @@ tbe_status tbe_append(tbe_replacement *replacement, const void *data, size_t byt
         }
         done += count > 0 ? (size_t)count : 0;
     }
-    return TBE_OK;
+    replacement->unflushed_bytes += bytes;
+    return keep_disk_busy(replacement);
+}
+
+static tbe_status sync_file(const tbe_replacement *r) {
+    return fsync(r->descriptor) == 0 ? TBE_OK : tbe_system_failure("sync it");
+}
+
+tbe_status tbe_seal_replacement(tbe_replacement *replacement) {
+    if (!replacement->temporary[0]) {
+        /* The long wait comes while a kill still leaves nothing. The second sync is short, and
+         * needed: a file system need not keep a file that had no name when it was synced. */
+        TBE_TRY(sync_file(replacement));
+        TBE_TRY(claim_temporary_name(replacement, 0));
+    }
+    /* Only root can give a file away, and it may then be unable to link it. */
+    (void)!fchown(replacement->descriptor, replacement->owner, (gid_t)-1);
+    return sync_file(replacement);
 }
 
 /* Makes the rename outlast a power cut. Some folders cannot be opened or synced at all. */
@@ -117,9 +180,6 @@ static tbe_status sync_folder(const tbe_replacement *r) {
 }
 
 tbe_status tbe_end_replacement(tbe_replacement *replacement, tbe_status status) {
-    if (status == TBE_OK && fsync(replacement->descriptor) != 0) {
-        status = tbe_system_failure("sync it");
-    }
     if (replacement->descriptor >= 0 && close(replacement->descriptor) != 0 && status == TBE_OK) {
         status = tbe_system_failure("close it");
     }

@@ -1,4 +1,5 @@
-/* Replaces a file in one step: write a temporary file beside it, sync that, and rename it. */
+/* Replaces a file in one step: write a new file beside it, sync that, and rename it. Where the file
+ * system allows, the new file has no name until it is whole, so a killed process leaves nothing. */
 #ifndef TBE_IO_REPLACEMENT_H
 #define TBE_IO_REPLACEMENT_H
 
@@ -10,6 +11,8 @@ typedef struct tbe_replacement {
     char path[PATH_MAX];      /* with symbolic links followed */
     char temporary[PATH_MAX]; /* "" while there is none */
     int descriptor;
+    uid_t owner;            /* of the old file, or -1 */
+    size_t unflushed_bytes; /* appended since the disk was last set to work */
 } tbe_replacement;
 
 /* Follow it with tbe_end_replacement, whether it fails or not. */
@@ -17,7 +20,10 @@ tbe_status tbe_begin_replacement(const char *path, int64_t bytes, tbe_replacemen
 
 tbe_status tbe_append(tbe_replacement *replacement, const void *data, size_t bytes);
 
-/* Puts the new file in place if `status` is TBE_OK, and otherwise removes it. */
+/* Waits until the new file is safe on the disk. It can still be given up afterwards. */
+tbe_status tbe_seal_replacement(tbe_replacement *replacement);
+
+/* Puts the sealed file in place if `status` is TBE_OK, and otherwise removes it. */
 tbe_status tbe_end_replacement(tbe_replacement *replacement, tbe_status status);
 
 #endif

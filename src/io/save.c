@@ -66,7 +66,10 @@ static tbe_status write_contents(const char *path, const tbe_stream *stream, con
     TBE_TRY(tbe_append(stream->target, &length, sizeof length));
     TBE_TRY(tbe_append(stream->target, h->text, h->text_bytes));
     TBE_TRY(tbe_append(stream->target, spaces, length - h->text_bytes));
-    return tbe_stream_tables(stream);
+    TBE_TRY(tbe_stream_tables(stream));
+    TBE_TRY(tbe_seal_replacement(stream->target));
+    /* Only now, so that a cancellation during the wait for the disk still keeps the old file. */
+    return data_bytes > 0 ? tbe_report_progress(stream, stream->layout->gradient_elements) : TBE_OK;
 }
 
 static tbe_status write_file(const char *path, tbe_stream stream, header *h) {

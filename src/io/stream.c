@@ -9,6 +9,9 @@
 /* Small enough to stay in cache from reading to writing. */
 enum { PIECE_ELEMENTS = 1 << 18, PIECE_BYTES = PIECE_ELEMENTS * sizeof(float) };
 
+/* A report of progress may be slow: Python's waits for the GIL. */
+enum { MOST_UNREPORTED_ELEMENTS = 1 << 22 };
+
 /* Consecutive elements of a table, which need not be whole rows. */
 typedef struct piece {
     int64_t table;
@@ -123,10 +126,22 @@ static tbe_status move_piece(const tbe_stream *stream, const piece *p) {
     return write_piece(stream, p, p->converted);
 }
 
+tbe_status tbe_report_progress(const tbe_stream *stream, int64_t done) {
+    const tbe_save_options *options = &stream->options;
+    const int64_t element = tbe_dtype_bytes(stream->target_dtype);
+    const int64_t total = stream->layout->gradient_elements;
+    if (options->progress &&
+        options->progress(options->progress_user, done * element, total * element)) {
+        return TBE_FAIL(TBE_CANCELLED, "the save was cancelled");
+    }
+    return TBE_OK;
+}
+
 static tbe_status move_tables(const tbe_stream *stream, piece *p) {
     const tbe_layout *layout = stream->layout;
     const tbe_save_options *options = &stream->options;
-    const int64_t element = tbe_dtype_bytes(stream->target_dtype);
+    const int64_t report_step = tbe_min(layout->gradient_elements / 100, MOST_UNREPORTED_ELEMENTS);
+    int64_t reported = 0;
     for (p->table = 0; p->table < layout->num_tables; p->table++) {
         const tbe_table_desc *table = &layout->tables[p->table];
         p->dtype = stream->source ? tbe_tensor_dtype(tbe_file_tensor(stream->source, p->table))
@@ -138,9 +153,9 @@ static tbe_status move_tables(const tbe_stream *stream, piece *p) {
             p->count = tbe_min(PIECE_ELEMENTS, table->rows * table->width - p->first);
             TBE_TRY(move_piece(stream, p));
             const int64_t done = table->gradient_offset + p->first + p->count;
-            if (options->progress && options->progress(options->progress_user, done * element,
-                                                       layout->gradient_elements * element)) {
-                return TBE_FAIL(TBE_CANCELLED, "the save was cancelled");
+            if (done - reported >= report_step && done < layout->gradient_elements) {
+                TBE_TRY(tbe_report_progress(stream, done));
+                reported = done;
             }
         }
     }

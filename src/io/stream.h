@@ -15,7 +15,11 @@ typedef struct tbe_stream {
     tbe_save_options options;
 } tbe_stream;
 
+/* Reports its progress, except that it is done. */
 tbe_status tbe_stream_tables(const tbe_stream *stream);
+
+/* Tells the options' callback how many elements are written, and lets it cancel. */
+tbe_status tbe_report_progress(const tbe_stream *stream, int64_t done);
 
 /* The name that the options give a table, or else its name in the source file, or else NULL. */
 const char *tbe_given_name(const tbe_stream *stream, int64_t table);

@@ -1,5 +1,6 @@
 /* Whatever goes wrong in a save, its path names the old file or the whole new one. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -12,26 +13,38 @@
 #include "support/saved.h"
 
 /* Create, reserve, three writes of header and five of data, sync, close, rename; then the folder.
- */
-static const char steps[] = "oawwwwwwwwscrosc";
-enum { RENAME_STEP = 12, FOLDER_SYNC_STEP = 14 };
+ * A file with no name is also linked, and synced again. */
+static const char named_steps[] = "oawwwwwwwwscrosc";
+static const char nameless_steps[] = "oawwwwwwwwslscrosc";
 
 typedef struct setting {
     model m;
     contents old;
     contents fresh;
+    const char *steps;
 } setting;
+
+static int64_t last_step(const setting *s, char letter) {
+    const char *found = strrchr(s->steps, letter);
+    return found ? found - s->steps : -1;
+}
+
+static bool has_nameless_files(void) {
+    const int descriptor = open(".", O_WRONLY | O_TMPFILE, 0600);
+    return descriptor >= 0 && close(descriptor) == 0;
+}
 
 /* "file" holds the old contents, and is alone in its folder. */
 static setting prepare(void) {
     enter_scratch_folder();
     setting s = {make_model(TBE_FP32, 1), .old = read_whole(VERSION_1_FILE)};
+    s.steps = has_nameless_files() ? nameless_steps : named_steps;
     plant_disk_fault(DISK_FAILS, -1);
     EXPECT_OK(save_model("file", s.m, TBE_FP16));
-    char log[sizeof steps + 1] = {0};
-    strncpy(log, disk_log(), sizeof steps);
+    char log[sizeof nameless_steps + 1] = {0};
+    strncpy(log, disk_log(), sizeof nameless_steps);
     plant_disk_fault(DISK_WORKS, 0);
-    EXPECT_THAT(strcmp(log, steps) == 0, "the steps are %s", log);
+    EXPECT_THAT(strcmp(log, s.steps) == 0, "the steps are %s", log);
     s.fresh = read_whole("file");
     write_whole("file", s.old.data, s.old.bytes);
     return s;
@@ -51,18 +64,19 @@ static int lowest_free_descriptor(void) {
 static void a_failure_at_any_step_leaves_the_old_file(void) {
     const setting s = prepare();
     const int descriptor = lowest_free_descriptor();
-    for (int64_t step = 0; steps[step]; step++) {
+    /* If a nameless file cannot be created, the save goes on with a named one. */
+    for (int64_t step = s.steps == nameless_steps; s.steps[step]; step++) {
         test_note("step %" PRId64, step);
         plant_disk_fault(DISK_FAILS, step);
         const tbe_status status = save_model("file", s.m, TBE_FP16);
         const int cause = errno;
         plant_disk_fault(DISK_WORKS, 0);
-        if (step <= RENAME_STEP) {
+        if (step <= last_step(&s, 'r')) {
             EXPECT_ERROR(status, TBE_IO_ERROR, "No space left on device");
             EXPECT_EQUAL(cause, ENOSPC);
             expect_untouched(&s);
         } else {
-            EXPECT(step == FOLDER_SYNC_STEP ? status && strstr(tbe_last_error(), "it is in place")
+            EXPECT(step == last_step(&s, 's') ? status && strstr(tbe_last_error(), "it is in place")
                                             : status == TBE_OK);
             expect_contents("file", s.fresh);
         }
@@ -73,7 +87,7 @@ static void a_failure_at_any_step_leaves_the_old_file(void) {
 
 static void a_kill_at_any_step_leaves_a_whole_file(void) {
     const setting s = prepare();
-    for (int64_t step = 0; steps[step]; step++) {
+    for (int64_t step = 0; s.steps[step]; step++) {
         test_note("step %" PRId64, step);
         const pid_t child = fork();
         if (child == 0) {
@@ -83,7 +97,8 @@ static void a_kill_at_any_step_leaves_a_whole_file(void) {
         int status = 0;
         EXPECT(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
         EXPECT_EQUAL(WTERMSIG(status), SIGKILL);
-        expect_contents("file", step <= RENAME_STEP ? s.old : s.fresh);
+        expect_contents("file", step <= last_step(&s, 'r') ? s.old : s.fresh);
+        EXPECT(step > last_step(&s, 'l') || files_in_folder() == 1);
     }
     EXPECT_OK(save_model("file", s.m, TBE_FP32)); /* past what the dead left behind */
     free_model(s.m);
@@ -128,6 +143,52 @@ static void a_cancelled_save_leaves_nothing(void) {
     EXPECT_ERROR(tbe_file_save("file", s.m.layout, s.m.weights, TBE_FP16, &options, NULL),
                  TBE_CANCELLED, "cancelled");
     expect_untouched(&s);
+    free_model(s.m);
+}
+
+static int32_t cancel_at_the_end(void *user, int64_t done, int64_t total) {
+    (void)user;
+    EXPECT((done == total) == (strchr(disk_log(), 's') != NULL));
+    return done == total;
+}
+
+static void a_save_can_be_cancelled_after_the_wait_for_the_disk(void) {
+    const setting s = prepare();
+    const tbe_save_options options = {sizeof options, .progress = cancel_at_the_end};
+    plant_disk_fault(DISK_FAILS, -1);
+    EXPECT_ERROR(tbe_file_save("file", s.m.layout, s.m.weights, TBE_FP16, &options, NULL),
+                 TBE_CANCELLED, "cancelled");
+    plant_disk_fault(DISK_WORKS, 0);
+    expect_untouched(&s);
+    free_model(s.m);
+}
+
+static void a_file_system_without_nameless_files_is_as_safe(void) {
+    refuse_nameless_files(true);
+    a_failure_at_any_step_leaves_the_old_file();
+    a_kill_at_any_step_leaves_a_whole_file();
+    a_cancelled_save_leaves_nothing();
+    a_save_can_be_cancelled_after_the_wait_for_the_disk();
+    refuse_nameless_files(false);
+}
+
+/* Linux reports a failed write-back once, so the final sync would not see it. */
+static void a_large_save_flushes_as_it_goes_and_heeds_a_failure(void) {
+    const setting s = prepare();
+    const tbe_table table = {sizeof table, .rows = 5 << 10, .width = 1 << 10};
+    const tbe_layout_spec spec = {sizeof spec, TBE_FP32, .tables = &table, .num_tables = 1};
+    model large = {0};
+    EXPECT_OK(tbe_layout_create(&spec, &large.layout));
+    EXPECT_OK(tbe_buffer_alloc(large.layout, tbe_weights_bytes(large.layout), &large.weights));
+    plant_disk_fault(DISK_FAILS, -1);
+    EXPECT_OK(save_model("large", large, TBE_FP32));
+    const int64_t flush = (int64_t)strcspn(disk_log(), "f");
+    EXPECT(disk_log()[flush] == 'f' && unlink("large") == 0);
+    plant_disk_fault(DISK_FAILS, flush);
+    EXPECT_ERROR(save_model("file", large, TBE_FP32), TBE_IO_ERROR, "cannot write it");
+    plant_disk_fault(DISK_WORKS, 0);
+    expect_untouched(&s);
+    free_model(large);
     free_model(s.m);
 }
 
@@ -218,6 +279,9 @@ const test_case failed_saves_cases[] = {
     CASE(interrupted_and_short_calls_are_resumed),
     CASE(a_size_limit_is_an_error_and_no_signal),
     CASE(a_cancelled_save_leaves_nothing),
+    CASE(a_save_can_be_cancelled_after_the_wait_for_the_disk),
+    CASE(a_file_system_without_nameless_files_is_as_safe),
+    CASE(a_large_save_flushes_as_it_goes_and_heeds_a_failure),
     CASE(bad_names_and_paths_are_refused),
     CASE(links_and_permissions_stay),
     CASE(each_failed_allocation_and_read_is_reported),

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,6 +12,9 @@ static disk_fault planted;
 static int64_t faulty_call;
 static int64_t calls;
 static char letters[256];
+static bool lacks_nameless_files;
+
+void refuse_nameless_files(bool refuses) { lacks_nameless_files = refuses; }
 
 void plant_disk_fault(disk_fault fault, int64_t index) {
     planted = fault;
@@ -55,12 +57,19 @@ __typeof__(write) __real_write, __wrap_write;
 __typeof__(fsync) __real_fsync, __wrap_fsync;
 __typeof__(close) __real_close, __wrap_close;
 __typeof__(rename) __real_rename, __wrap_rename;
+__typeof__(linkat) __real_linkat, __wrap_linkat;
+__typeof__(sync_file_range) __real_sync_file_range, __wrap_sync_file_range;
 
 int __wrap_open(const char *path, int flags, ...) {
     va_list rest;
     va_start(rest, flags);
-    const mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
+    const bool is_nameless = (flags & O_TMPFILE) == O_TMPFILE;
+    const mode_t mode = flags & O_CREAT || is_nameless ? va_arg(rest, mode_t) : 0;
     va_end(rest);
+    if (is_nameless && lacks_nameless_files) {
+        errno = EOPNOTSUPP;
+        return -1;
+    }
     return must_fail('o') ? -1 : __real_open(path, flags, mode);
 }
 
@@ -86,5 +95,13 @@ int __wrap_close(int file) {
 
 int __wrap_rename(const char *from, const char *to) {
     return must_fail('r') ? -1 : __real_rename(from, to);
+}
+
+int __wrap_linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
+    return must_fail('l') ? -1 : __real_linkat(from_folder, from, to_folder, to, flags);
+}
+
+int __wrap_sync_file_range(int file, off_t start, off_t bytes, unsigned flags) {
+    return must_fail('f') ? -1 : __real_sync_file_range(file, start, bytes, flags);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

@@ -2,6 +2,7 @@
 #ifndef TESTS_SUPPORT_FAILING_DISK_H
 #define TESTS_SUPPORT_FAILING_DISK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef enum disk_fault {
@@ -14,7 +15,11 @@ typedef enum disk_fault {
 /* Restarts the log. The fault strikes the call with this index. */
 void plant_disk_fault(disk_fault fault, int64_t index);
 
-/* A letter for each call since then: open, allocate, pread, write, sync, close and rename. */
+/* A letter for each call since then: open, allocate, pread, write, flush, sync, link, close and
+ * rename. */
 const char *disk_log(void);
+
+/* As a file system without O_TMPFILE does. */
+void refuse_nameless_files(bool refuses);
 
 #endif

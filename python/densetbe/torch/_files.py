@@ -49,5 +49,5 @@ def save(module: Any, path: Path, dtype: Precision | None) -> None:
     runner = runner_for(weights.device)
     layout = runner.layout(module._spec_text, weights.dtype)
     names = read_table_names(module.table_names, len(module.embedding_specs))
-    arguments = save_arguments(path, layout, buffer_of(weights), DTYPES[target], names)
-    runner.run(library.tbe_file_save, arguments, False, None)
+    with save_arguments(path, layout, buffer_of(weights), DTYPES[target], names) as arguments:
+        runner.run(library.tbe_file_save, arguments, False, None)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from . import _library as c
 from ._library import check, library
+from ._out_of_memory import retry_without_idle_memory
 from ._spec import Spec
 
 Memory: TypeAlias = "ctypes.Array[ctypes.c_char]"
@@ -33,6 +34,7 @@ def own(buffer: c.Buffer) -> Memory:
 class Layout:
     """A tbe_layout on the CPU, or on the GPU with the given index."""
 
+    @retry_without_idle_memory  # `create` may load a file's tables
     def __init__(
         self,
         spec: Spec,
@@ -59,6 +61,7 @@ class Layout:
         check(create(byref(described), byref(self.handle)))
         _release_with(self, library.tbe_layout_destroy, self.handle)
 
+    @retry_without_idle_memory
     def allocate(self, size: int) -> Memory:
         """Zeros on huge pages, for a CPU layout."""
         buffer = c.Buffer()

@@ -14,6 +14,7 @@ import torch
 from .. import _library as c
 from .._layout import Layout
 from .._library import check, library, load
+from .._out_of_memory import retry_without_idle_memory
 from .._spec import Spec
 from . import _recycling
 
@@ -50,6 +51,7 @@ class Cpu:
     def layout(spec: str, dtype: torch.dtype) -> Layout:
         return Layout(read_spec(spec), DTYPES[dtype])
 
+    @retry_without_idle_memory
     def zeros(self, layout: Layout, dtype: torch.dtype, count: int) -> torch.Tensor:
         """The library's pages are huge, and clear on use."""
         if count * dtype.itemsize < _recycling.MIN_BYTES:

@@ -13,7 +13,7 @@ import torch
 from torch import _C, Tensor, is_grad_enabled
 from torch.autograd import forward_ad, profiler
 
-from .._library import check, library
+from .._library import MAX_BAGS, MAX_IDS, check, library
 from ._devices import DTYPES, address_of, cpu, native
 from ._recycling import MIN_BYTES
 
@@ -128,7 +128,12 @@ def forward(
     if rest or samples <= 0:
         return None
     if samples < few_samples:
-        output = torch.empty(samples, width, dtype=output_dtype, device=_CPU)
+        try:
+            output = torch.empty(samples, width, dtype=output_dtype, device=_CPU)
+        except RuntimeError:  # out of memory, for which the operator makes room
+            return None
+    elif samples * num_features > MAX_BAGS or indices.numel() > MAX_IDS:
+        return None
     else:
         output = cpu.empty(layout, output_dtype, (samples, width))
     status = _run(plan_at, weights, indices, offsets, scales, output, torch.get_num_threads())

@@ -5,12 +5,15 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
+from .._library import MAX_FEATURES
+from .._limits import list_within
+
 T = TypeVar("T")
 
 Bags = Iterable[nn.Module] | Mapping[str, nn.Module] | nn.ModuleDict
 
-# Each with the value that leaves it off.
-_UNSUPPORTED = {"max_norm": None, "scale_grad_by_freq": False, "sparse": False}
+# Each with the value that leaves it off. `sparse` changes only the form of a bag's gradient.
+_UNSUPPORTED = {"max_norm": None, "scale_grad_by_freq": False}
 
 
 def _checked(name: str, bag: object) -> nn.EmbeddingBag:
@@ -33,7 +36,11 @@ def _common(values: Iterable[T], what: str, remedy: str) -> T:
 
 def read_bags(bags: Bags, options: dict[str, Any]) -> tuple[dict[str, Any], list[Tensor], bool]:
     """The module's arguments, its tables, and whether they train. Tied bags share a table."""
-    named = bags.items() if isinstance(bags, Mapping | nn.ModuleDict) else enumerate(bags)
+    named: Iterable[tuple[object, object]]
+    if isinstance(bags, Mapping | nn.ModuleDict):
+        named = list_within(bags.items(), MAX_FEATURES, "bags")
+    else:
+        named = enumerate(list_within(bags, MAX_FEATURES, "bags"))
     features = {str(name): _checked(str(name), bag) for name, bag in named}
     if not features:
         raise ValueError("there must be at least one bag")

@@ -1,11 +1,11 @@
 """Checks and copies values and state that replace a module's own."""
 
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from .._out_of_memory import retry_without_idle_memory
 from .._spec import Spec
 
 _PIECE = 2**22  # elements searched at a time, which bounds the memory of a search
@@ -23,6 +23,7 @@ def split(spec: Spec, weights: Tensor) -> list[Tensor]:
     ]
 
 
+@retry_without_idle_memory
 def check_range(tables: Sequence[Tensor], dtype: torch.dtype, names: Sequence[str]) -> None:
     """Refuses a finite value that `dtype` would make infinite, as the C library's import does."""
     largest = torch.finfo(dtype).max
@@ -49,6 +50,19 @@ def table_keys(names: Sequence[str], key: str) -> list[str]:
     return [key.replace("{}", name) for name in names]
 
 
+def _holds_tables_alone(keys: Iterable[str], key: str) -> bool:
+    """Whether all that fits `key` is a table, as in a list of bags, or may be another layer."""
+    if key == "{}":
+        return True
+    before, after = key.split("{}")
+    within = [name.removeprefix(before) for name in keys if name.startswith(before)]
+    if not all(name.endswith(after) for name in within):  # such as a bias
+        return False
+    names = [name.removesuffix(after) for name in within]
+    # At a model's top, layers stand beside the tables unless the model is a list.
+    return all("." not in name if before else name.isdecimal() for name in names)
+
+
 def copy_tables(
     spec: Spec, names: Sequence[str], weights: Tensor, tensors: Mapping[str, Tensor], key: str
 ) -> None:
@@ -58,7 +72,7 @@ def copy_tables(
     missing = [name for name in targets if name not in tensors]
     offered = (name for name in tensors if name.startswith(before) and name.endswith(after))
     unexpected = [name for name in offered if name not in targets]
-    if missing or unexpected:
+    if missing or (unexpected and _holds_tables_alone(tensors, key)):
         raise ValueError(f"missing tables: {missing}; unexpected tables: {unexpected}")
     sources = [torch.as_tensor(tensors[name]).detach() for name in targets]
     for index, (name, source) in enumerate(zip(targets, sources, strict=True)):
@@ -71,35 +85,7 @@ def copy_tables(
     check_range(sources, weights.dtype, names)
     # A source may be a view of another of these tables, which would be overwritten first.
     own = weights.untyped_storage().data_ptr()
-    sources = [s.clone() if s.untyped_storage().data_ptr() == own else s for s in sources]
+    clone = retry_without_idle_memory(torch.clone)
+    sources = [clone(s) if s.untyped_storage().data_ptr() == own else s for s in sources]
     for target, source in zip(targets.values(), sources, strict=True):
         target.copy_(source)
-
-
-def layout_buffers(spec: Spec, device: torch.device) -> dict[str, Tensor]:
-    """FBGEMM's offset tables. The lookup reads none of them: they are there for state dicts."""
-    first_rows = [0, *accumulate(table.rows for table in spec.tables)]
-    tables = [feature.table for feature in spec.features]
-    values = {
-        "D_offsets": [0, *accumulate(spec.feature_widths)],
-        "feature_dims": spec.feature_widths,
-        "hash_size_cumsum": [first_rows[table] for table in (*tables, -1)],
-        "weights_offsets": [spec.table_starts[table] for table in tables],
-    }
-    return {
-        name: torch.tensor(
-            numbers, dtype=torch.int32 if name == "D_offsets" else torch.int64, device=device
-        )
-        for name, numbers in values.items()
-    }
-
-
-def check_same_layout(spec: Spec, state_dict: Mapping[str, object], prefix: str) -> None:
-    """Other tables of the same total size would load without complaint, and give wrong rows."""
-    for name, own in layout_buffers(spec, torch.device("cpu")).items():
-        saved = state_dict.get(prefix + name)
-        if isinstance(saved, Tensor) and holds_values(saved) and saved.tolist() != own.tolist():
-            raise ValueError(
-                f"it was saved from other tables or features: its {name} is {saved}, "
-                f"and this module's is {own}"
-            )

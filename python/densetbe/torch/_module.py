@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from .._batch import flatten_batch_sizes
 from .._files import Path
+from .._out_of_memory import retry_without_idle_memory
 from .._spec import Spec, read_table_names, skips_bad_ids
-from . import _direct, _files, _loading, _ops, _recycling
+from . import _direct, _files, _loading, _ops, _passes, _recycling, _state_dicts
 from ._ddp import watch_for_ddp
 from ._devices import DTYPES, Cpu, read_spec, runner_for
 from ._embedding_bags import Bags, read_bags
@@ -129,6 +130,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         """A copy of a list or dict of nn.EmbeddingBag, with a feature for each.
 
         `options` go to the constructor. By default the tables keep the bags' type and device.
+        The gradient is dense whatever the bags' `sparse` is, unless `options` has sparse=True.
         """
         arguments, tables, trains = read_bags(bags, options)
         device = _choose_device(arguments.pop("device", None), arguments.get("use_cpu", False))
@@ -151,6 +153,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         module: Self = _files.load(cls, path, tables, device, options)
         return module
 
+    @retry_without_idle_memory
     def save(self, path: Path, dtype: Precision | None = None) -> None:
         """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
         _files.save(self, path, dtype)
@@ -194,7 +197,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             sizes = flatten_batch_sizes(batch_size_per_feature_per_rank, num_features)
         if feature_requires_grad is not None and feature_requires_grad.shape != (num_features,):
             raise ValueError(f"feature_requires_grad must have the shape ({num_features},)")
-        scales = None if per_sample_weights is None else per_sample_weights.float()
+        scales = None
+        if per_sample_weights is not None:
+            scales = _passes.to_fp32_scales(indices, offsets, per_sample_weights)
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
         collects = (
             self._is_sparse
@@ -260,7 +265,11 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         nn.init.uniform_(self.weights, min_val, max_val)
 
     def split_embedding_weights(self) -> list[Tensor]:
-        """A writable view of each table."""
+        """A writable view of each table, which carries no gradient.
+
+        A tied softmax or an L2 term on these views trains nothing. For those, slice `weights`
+        itself at `weights_physical_offsets`.
+        """
         return _loading.split(self._spec, self._whole_weights())
 
     def _whole_weights(self) -> Tensor:
@@ -272,15 +281,19 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         return self.weights.detach()
 
     def table_dict(self, key: str = "{}") -> dict[str, Tensor]:
-        """A writable view of each table. Its key is `key`, with its name in place of {}."""
+        """A writable view of each table. Its key is `key`, with its name in place of {}.
+
+        The views carry no gradient, so a tied softmax or an L2 term on them trains nothing. For
+        those, slice `weights` itself at `weights_physical_offsets`.
+        """
         keys = _loading.table_keys(self.table_names, key)
         return dict(zip(keys, self.split_embedding_weights(), strict=True))
 
     def load_table_dict(self, tensors: Mapping[str, Tensor], key: str = "{}") -> None:
         """Copies in every table, converting its type. After an error, nothing has changed.
 
-        Entries that do not fit the pattern `key` are ignored, so that a whole model's state dict
-        will do, with a key such as "emb_l.{}.weight".
+        With a key such as "emb_l.{}.weight" or "{}.weight", a whole model's state dict will do:
+        its other layers are ignored. One table too many in a list or dict of them is refused.
         """
         _loading.copy_tables(self._spec, self.table_names, self._whole_weights(), tensors, key)
 
@@ -343,7 +356,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         if self._carrier is not None and self._carrier[0] is not weights:
             self._carrier = None
         with torch.inference_mode(False):  # or training could not use them afterwards
-            for name, buffer in _loading.layout_buffers(self._spec, weights.device).items():
+            for name, buffer in _state_dicts.layout_buffers(self._spec, weights.device).items():
                 self.register_buffer(name, buffer)
         if self._has_fp32_gradient:
             weights.grad_dtype = torch.float32
@@ -381,12 +394,25 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         if gradient is not None:
             weights.grad = None
         try:
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+            super()._apply(retry_without_idle_memory(fn), recurse)  # type: ignore[no-untyped-call]
         finally:
             self._adopt_weights()
             if gradient is not None and not gradient.is_meta:
                 self.weights.grad = gradient.to(self.weights.device)
         return self
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        if torch.compiler.is_compiling():
+            return
+        if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:
+            metadata.update(_state_dicts.describe_tables(self._spec, self.table_names))
+        # A moving average of the module rounds its buffers down, so they are saved afresh.
+        if not keep_vars and _loading.holds_values(self.D_offsets):
+            buffers = _state_dicts.layout_buffers(self._spec, self.D_offsets.device)
+            for name, buffer in buffers.items():
+                if prefix + name in destination:
+                    destination[prefix + name] = buffer
 
     def _load_from_state_dict(
         self,
@@ -400,7 +426,10 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     ) -> None:
         saved = state_dict.get(prefix + "weights")
         try:
-            _loading.check_same_layout(self._spec, state_dict, prefix)
+            _state_dicts.check_layout_buffers(self._spec, state_dict, prefix)
+            if saved is not None:
+                _state_dicts.check_table_order(self.table_names, local_metadata)
+                _state_dicts.check_table_shapes(self._spec, local_metadata)
             if isinstance(saved, Tensor) and not local_metadata.get("assign_to_params_buffers"):
                 self._check_range(saved.detach(), self.weights.dtype)
         except (OverflowError, TypeError, ValueError) as error:

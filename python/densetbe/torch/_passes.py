@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from .. import _library as c
-from .._batch import describe_batch, output_shape
+from .._batch import check_batch_limits, describe_batch, output_shape
 from .._layout import Layout
 from .._library import check, library
+from .._limits import check_count
+from .._out_of_memory import retry_without_idle_memory
 from .._spec import Spec
 from ._devices import DTYPES, buffer_of, runner_for
 
@@ -37,6 +39,22 @@ def check_inputs(
             raise ValueError(f"{name} is on {tensor.device}, and the tables are on {device}")
 
 
+def check_limits(indices: Tensor, offsets: Tensor, sample_weights: Tensor | None) -> None:
+    """Before any copy: an expanded tensor holds one element, and its copy gigabytes."""
+    check_batch_limits(indices.numel(), offsets.numel())
+    if sample_weights is not None:
+        check_count(sample_weights.numel(), c.MAX_IDS, "per_sample_weights")
+
+
+def to_fp32_scales(indices: Tensor, offsets: Tensor, sample_weights: Tensor) -> Tensor:
+    # Comparing a tracer's sizes would tie its graph to them.
+    is_traced = torch.compiler.is_compiling() or type(indices) is not Tensor
+    if is_traced or torch.jit.is_tracing() or sample_weights.dtype == torch.float32:
+        return sample_weights.float()
+    check_limits(indices, offsets, sample_weights)
+    return retry_without_idle_memory(sample_weights.float)()
+
+
 def _batch(
     spec: Spec,
     indices: Tensor,
@@ -44,6 +62,7 @@ def _batch(
     sample_weights: Tensor | None,
     batch_sizes: Sequence[int] | None,
 ) -> Any:
+    check_limits(indices, offsets, sample_weights)
     ids, starts = indices.contiguous(), offsets.contiguous()
     scales = None if sample_weights is None else sample_weights.contiguous()
     addresses = ids.data_ptr(), starts.data_ptr(), None if scales is None else scales.data_ptr()
@@ -60,6 +79,7 @@ def _whole_tables(spec: Spec, weights: Tensor) -> Tensor:
     return weights.contiguous()
 
 
+@retry_without_idle_memory
 def forward(
     weights: Tensor,
     indices: Tensor,
@@ -126,6 +146,7 @@ def _ids_of_frozen_features(
     return (feature_requires_grad.to(offsets.device, non_blocking=offsets.is_cuda) == 0)[features]
 
 
+@retry_without_idle_memory
 def backward(
     upstream: Tensor,
     weights: Tensor | None,
@@ -188,6 +209,7 @@ def _sparse_lengths(layout: Layout, num_ids: int) -> tuple[int, int]:
     return sizes.rows.bytes // torch.int64.itemsize, sizes.values.bytes // torch.float32.itemsize
 
 
+@retry_without_idle_memory
 def sparse_backward(
     upstream: Tensor,
     indices: Tensor,

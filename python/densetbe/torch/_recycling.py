@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import torch
 
 from .._layout import Layout, Memory
+from .._out_of_memory import idle_memory_releasers
 
 MIN_BYTES = 2**21
 
@@ -47,6 +48,14 @@ def _make_room(size: int) -> None:
             _idle.pop(key, None)
 
 
+def _allocate(layout: Layout, size: int) -> Memory:
+    _make_room(size + size // _HEADROOM)
+    try:
+        return layout.allocate(size + size // _HEADROOM)
+    except MemoryError:  # untouched pages do count against a limit on the address space
+        return layout.allocate(size)
+
+
 def _take_back(block: Memory) -> None:
     if _lent.pop(id(block), None) is not None:
         _idle[id(block)] = block
@@ -59,8 +68,7 @@ def take(layout: Layout, shape: Sequence[int], dtype: torch.dtype) -> tuple[torc
     block = _claim(size)
     is_new = block is None
     if block is None:
-        _make_room(size + size // _HEADROOM)
-        block = layout.allocate(size + size // _HEADROOM)
+        block = _allocate(layout, size)
     _lent[id(block)] = block
     lease = memoryview(block)
     weakref.finalize(lease, _take_back, block).atexit = False
@@ -85,6 +93,8 @@ def release_with(owner: object) -> None:
     """The kept blocks may fit nothing else once `owner` is gone."""
     weakref.finalize(owner, release_memory).atexit = False
 
+
+idle_memory_releasers.append(_idle.clear)
 
 # Or a data loader's workers would keep a copy of every block that the parent writes to again.
 os.register_at_fork(after_in_child=release_memory)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._out_of_memory import retry_without_idle_memory
 from ._devices import read_spec
 from ._passes import SparseGradient, sparse_backward
 from ._token import make_token, read_factor
@@ -17,6 +18,7 @@ from ._token import make_token, read_factor
 Batch = tuple[Tensor, Tensor, Tensor | None, list[int] | None]
 
 
+@retry_without_idle_memory
 def _add(spec_text: str, old: SparseGradient, scale: Tensor, new: SparseGradient) -> SparseGradient:
     """scale * old + new, as a dense FP32 gradient would have it. On a GPU this waits for counts."""
     gradients = old, new

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from .._library import GRADIENT_LIMIT
+from .._out_of_memory import retry_without_idle_memory
 
 # So small that it harms no weight if another optimizer takes it for a gradient.
 _VALUE = 2.0**-64
@@ -28,6 +29,7 @@ class Token(Tensor):
         token._gradient = gradient
         return token
 
+    @retry_without_idle_memory
     def _for_norm(self) -> Tensor:
         """The gradient, with one zero in place of the untouched rows."""
         return torch.nn.functional.pad(self._gradient.to(self.device), (0, 1)).mul_(

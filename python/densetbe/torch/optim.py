@@ -1,8 +1,9 @@
 """Optimizers for a DenseTBE. They keep FP32 state, and round 16-bit weights without bias."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from ctypes import addressof, byref
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +11,13 @@ from torch._compile import _disable_dynamo
 
 from .. import _library as c
 from .._library import check, library
+from .._out_of_memory import retry_without_idle_memory
 from .._spec import whole_number
 from ._devices import DTYPES, Cpu, buffer_of, runner_for
 from ._loading import holds_values
 from ._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
 from ._sparse import Collector
+from ._state_dicts import check_table_order, check_table_shapes, describe_tables
 
 __all__ = ["SGD", "Adagrad", "AdamW", "RowWiseAdagrad"]
 
@@ -106,6 +109,7 @@ class _Optimizer(torch.optim.Optimizer):
             raise ValueError("this optimizer trains one module; build another for the next")
         super().add_param_group(param_group)
 
+    @retry_without_idle_memory
     def _state(self, weights: Tensor) -> dict[str, Tensor]:
         """Zero at first, and on the weights' device."""
         state: dict[str, Tensor] = self.state[weights]
@@ -159,6 +163,7 @@ class _Optimizer(torch.optim.Optimizer):
             raise
         return loss
 
+    @retry_without_idle_memory
     def _step(self, weights: Tensor) -> None:
         collector = self._module._collector
         if collector is None and weights.grad is not None:
@@ -182,27 +187,65 @@ class _Optimizer(torch.optim.Optimizer):
         runner.run(library.tbe_step, arguments, False, buffer_of(workspace))
         torch.autograd.graph.increment_version(weights)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Its `_metadata` says which tables the state belongs to, as a module's does."""
+        state_dict: Any = OrderedDict(super().state_dict())
+        state_dict._metadata = {"": describe_tables(self._module._spec, self._module.table_names)}
+        return cast(dict[str, Any], state_dict)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """torch.optim's own would round the state to the weights' type."""
-        groups = state_dict["param_groups"]
+        """torch.optim's own would round the state to the weights' type.
+
+        So the state is taken out after the last pre-hook, and put in before the first post-hook.
+        """
+        metadata = getattr(state_dict, "_metadata", {}).get("", {})
+        weights = self._trained_weights()
+        state: dict[str, Tensor] = {}
+        saved: dict[str, Tensor] = {}
+
+        def take_state_out(_: object, hooked: dict[str, Any]) -> dict[str, Any]:
+            group = self._read_group(hooked["param_groups"])
+            state.update(self._state(weights))
+            for key, value in hooked["state"].get(group["params"][0], {}).items():
+                if value is not None:
+                    saved[key] = torch.as_tensor(value)
+            if saved:
+                self._check_saved_state(saved, state, metadata)
+            return {"state": {}, "param_groups": [group]}
+
+        def put_state_in(_: object) -> None:
+            # In place, so that a captured graph goes on with it.
+            for key, tensor in state.items():
+                tensor.copy_(saved[key]) if saved else tensor.zero_()
+            self.state[weights] = state
+
+        with (
+            self.register_load_state_dict_pre_hook(take_state_out),
+            self.register_load_state_dict_post_hook(put_state_in, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _read_group(self, groups: list[dict[str, Any]]) -> dict[str, Any]:
         if len(groups) != 1 or len(groups[0]["params"]) != 1:
             raise ValueError("the state dict has several parameters, and this optimizer has one")
         group = self.defaults | groups[0]
         if group.get("weight_decay") and not group.get("decoupled_weight_decay", True):
             raise ValueError("the state dict has Adam's weight_decay, which is not AdamW's")
         self._sized(group)
-        weights = self._trained_weights()
-        state = self._state(weights)
-        saved = state_dict["state"].get(group["params"][0], {})
-        saved = {key: torch.as_tensor(value) for key, value in saved.items() if value is not None}
+        return group
+
+    def _check_saved_state(
+        self, saved: dict[str, Tensor], state: dict[str, Tensor], metadata: dict[str, Any]
+    ) -> None:
         found, wanted = ({key: tuple(t.shape) for key, t in d.items()} for d in (saved, state))
-        if saved and found != wanted:
+        if found != wanted:
             raise ValueError(f"the saved state is {found}, and this optimizer's is {wanted}")
-        super().load_state_dict({"state": {}, "param_groups": [group]})
-        # In place, so that a captured graph goes on with it.
-        for key, tensor in state.items():
-            tensor.copy_(saved[key]) if saved else tensor.zero_()
-        self.state[weights] = state
+        try:
+            check_table_order(self._module.table_names, metadata)
+            if self._state_keys:  # a step count alone fits tables of any shape
+                check_table_shapes(self._module._spec, metadata)
+        except ValueError as error:
+            raise ValueError(f"the optimizer's state was not loaded: {error}") from None
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_module": self._module}

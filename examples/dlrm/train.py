@@ -5,7 +5,6 @@ torchrun --standalone --nproc-per-node 2 examples/dlrm/train.py [ratings.csv] [-
 """
 
 import argparse
-import csv
 import os
 import random
 import sys
@@ -126,7 +125,7 @@ def main() -> None:
     try:
         ratings = read_ratings(chosen.ratings) if chosen.ratings else generate_ratings()
         dataset = make_dataset(ratings)
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, ValueError) as error:
         sys.exit(f"{chosen.ratings}: {error}")
 
     device = torch.device(chosen.device)

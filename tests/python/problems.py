@@ -1,6 +1,9 @@
 """Seeded random lookups, and their results in FP64. The reference shares no code with densetbe."""
 
+import contextlib
+import resource
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -199,3 +202,15 @@ def by_row(tensor, width=4):
     rows = tensor.detach().reshape(-1, width)
     assert torch.equal(rows, rows[:, :1].expand_as(rows))
     return rows[:, 0].tolist()
+
+
+@contextlib.contextmanager
+def spare_address_space(size):
+    """Allocations fail once the process has grown by `size` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)

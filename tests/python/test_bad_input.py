@@ -1,8 +1,10 @@
 """Each kind of bad input gets its own exception, with the cause, and loses nothing."""
 
+import itertools
+
 import pytest
 import torch
-from problems import by_row, counting, ints
+from problems import by_row, counting, ints, spare_address_space
 
 from densetbe.torch import DenseTBE, PoolingMode, check_faults, use_in_torchrec
 
@@ -102,6 +104,42 @@ def test_bad_types_and_devices(device):
         module(ids.to("meta"), offsets)
     with pytest.raises(ValueError, match="weights has 15 elements, and the tables have 16"):
         torch.func.functional_call(module, {"weights": module.weights[1:]}, (ids, offsets))
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    ("lengths", "id_type", "scale_type", "error", "message"),
+    [
+        ((2**31, 2, 0), torch.int32, None, ValueError, "indices has 2147483648 entries, past"),
+        ((2**31, 2**30, 0), torch.int64, None, ValueError, "indices has 2147483648 entries, past"),
+        ((2**31, 2, 0), torch.int8, None, TypeError, "indices is torch.int8"),
+        ((2**31, 2, 2**31), torch.int64, torch.float16, ValueError, "indices has 2147483648"),
+        ((1, 2**31 + 1, 0), torch.int32, None, ValueError, "offsets has 2147483649 entries, past"),
+        ((1, 2, 2**31), torch.int64, torch.float16, ValueError, "per_sample_weights has 2147"),
+        ((1, 2, 2**31), torch.int64, torch.float32, ValueError, "per_sample_weights has 2147"),
+    ],
+)
+def test_a_batch_past_a_limit_is_refused_before_any_copy(
+    trains, lengths, id_type, scale_type, error, message
+):
+    module = counting("cpu").requires_grad_(trains)
+    ids, offsets = (torch.zeros(1, dtype=id_type).expand(length) for length in lengths[:2])
+    scales = scale_type and torch.ones(1, dtype=scale_type).expand(lengths[2])
+    with spare_address_space(2**30), pytest.raises(error, match=message):
+        module(ids, offsets, scales)
+
+
+def test_too_many_tables_features_or_bags_are_refused_before_any_is_read():
+    too_many = [None] * (2**20 + 1)
+    for build in (
+        lambda: DenseTBE(too_many),
+        lambda: DenseTBE([(1, 1)], too_many),
+        lambda: DenseTBE.from_embedding_bags(too_many),
+        lambda: DenseTBE.from_embedding_bags(dict(enumerate(too_many))),
+        lambda: DenseTBE.from_embedding_bags(itertools.repeat(None)),
+    ):
+        with pytest.raises(ValueError, match="past the limit of 1048576"):
+            build()
 
 
 def test_a_second_derivative_is_refused(device):

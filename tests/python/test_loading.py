@@ -5,7 +5,7 @@ import torch
 from problems import by_row, counting, ints
 from torch import nn
 
-from densetbe.torch import DenseTBE, SparseType
+from densetbe.torch import DenseTBE, SparseType, optim
 
 SHAPES = [(4, 4), (3, 8)]
 
@@ -117,7 +117,6 @@ def test_from_frozen_bags_into_fp16(device):
         (nn.EmbeddingBag(2, 2, mode="max"), "bag 1: mode='max' is not supported"),
         (nn.EmbeddingBag(2, 2, max_norm=1.0), "bag 1: max_norm=1.0 is not supported"),
         (nn.EmbeddingBag(2, 2, scale_grad_by_freq=True), "bag 1: scale_grad_by_freq=True"),
-        (nn.EmbeddingBag(2, 2, sparse=True), "bag 1: sparse=True"),
         (nn.EmbeddingBag(2, 2).half(), "differ in dtype.*pass weights_precision"),
         (nn.EmbeddingBag(2, 2).requires_grad_(False), "differ in requires_grad"),
         (nn.Embedding(2, 2), "bag 1 is Embedding, and must be nn.EmbeddingBag"),
@@ -126,3 +125,74 @@ def test_from_frozen_bags_into_fp16(device):
 def test_options_that_it_lacks_are_refused_by_name(second, message):
     with pytest.raises((ValueError, TypeError), match=message):
         DenseTBE.from_embedding_bags([nn.EmbeddingBag(2, 2), second])
+
+
+@pytest.mark.parametrize("options", [{}, {"sparse": True}])
+def test_sparse_bags_train_as_they_did(device, options):
+    bags = nn.ModuleList(nn.EmbeddingBag(5, 4, mode="sum", sparse=s) for s in (True, True, False))
+    module = DenseTBE.from_embedding_bags(bags.to(device), **options)
+    assert module.sparse == bool(options)
+    optimizer = optim.SGD(module, lr=0.5) if options else torch.optim.SGD([module.weights], lr=0.5)
+    ids, offsets = ints(device, [4, 1, 1, 1, 0, 2], [0, 2, 4, 6])
+    module(ids, offsets).square().sum().backward()
+    optimizer.step()
+    for bag, own in zip(bags, ids.view(3, 1, 2), strict=True):
+        bag(own).square().sum().backward()
+    torch.optim.SGD(bags.parameters(), lr=0.5).step()
+    torch.testing.assert_close(module.split_embedding_weights(), [bag.weight for bag in bags])
+
+
+def model_with(**layers):
+    return nn.ModuleDict({"user": nn.EmbeddingBag(4, 4), "item": nn.EmbeddingBag(3, 8)} | layers)
+
+
+@pytest.mark.parametrize(
+    ("model", "key"),
+    [
+        (model_with(top=nn.Linear(12, 1)), "{}.weight"),
+        (model_with(top=nn.Linear(4, 4, bias=False)), "{}.weight"),
+        (model_with(top=nn.Sequential(nn.RMSNorm(12), nn.Linear(12, 1))), "{}.weight"),
+        (nn.ModuleDict({"module": model_with(top=nn.Linear(12, 1))}), "module.{}.weight"),
+    ],
+)
+def test_a_models_other_weights_are_ignored(device, model, key):
+    module = DenseTBE(SHAPES, table_names=["user", "item"], device=device)
+    state = model.state_dict()
+    module.load_table_dict(state, key)
+    for name, table in module.table_dict(key).items():
+        assert torch.equal(table.cpu(), state[name])
+    misspelt = DenseTBE(SHAPES, table_names=["user", "iten"], device=device)
+    with pytest.raises(ValueError, match=r"missing tables: \['\S*iten\.weight'\].*item\.weight"):
+        misspelt.load_table_dict(state, key)
+
+
+def test_numbered_layers_after_the_tables_are_ignored():
+    model = nn.ModuleList([nn.EmbeddingBag(4, 4), nn.EmbeddingBag(3, 8), nn.Linear(12, 1)])
+    module = DenseTBE(SHAPES, use_cpu=True)
+    module.load_table_dict(model.state_dict(), "{}.weight")
+    assert torch.equal(module.table_dict()["1"], model[1].weight)
+
+
+@pytest.mark.parametrize(
+    ("key", "names"), [("{}.weight", "012"), ("emb_l.{}.weight", "012"), ("bags.{}.weight", "abc")]
+)
+def test_one_table_too_many_is_refused(key, names):
+    state = {key.format(name): torch.zeros(2, 2) for name in names}
+    if not key.startswith("{}"):
+        state |= nn.Linear(2, 2).state_dict(prefix="top.")
+    module = DenseTBE([(2, 2)] * 2, table_names=list(names[:2]), use_cpu=True)
+    with pytest.raises(ValueError, match=rf"unexpected tables: \['{key.format(names[2])}'\]"):
+        module.load_table_dict(state, key)
+
+
+@pytest.mark.parametrize("gradient", [None, torch.float32])
+def test_the_views_carry_no_gradient_and_a_slice_of_the_weights_does(device, gradient):
+    module = counting(device, SHAPES, weights_precision=SparseType.FP16, grad_dtype=gradient)
+    views = [*module.split_embedding_weights(), *module.table_dict().values()]
+    pooled = module(*ints(device, [], [0, 0, 0]))
+    (pooled.sum() + sum(view.square().sum() for view in views)).backward()
+    assert not module.weights.grad.any()
+
+    start, end = module.weights_physical_offsets[1:3]
+    module.weights[start:end].view(module.embedding_specs[1]).square().sum().backward()
+    assert by_row(module.weights.grad) == [0, 0, 0, 0, 2, 2, 4, 4, 6, 6]

@@ -131,6 +131,76 @@ def test_a_state_dict_of_another_optimizer_is_refused(device):
         )
 
 
+@every_optimizer
+def test_the_state_of_tables_in_another_order_is_refused(device, kind):
+    source, target = (
+        kind(DenseTBE([(3, 4)] * 2, table_names=names, device=device), lr=lr)
+        for names, lr in ((["a", "b"], 0.25), (["b", "a"], 0.5))
+    )
+    for tensor in source.state_dict()["state"][0].values():
+        tensor.fill_(1)
+    file = io.BytesIO()
+    torch.save(source.state_dict(), file)
+    file.seek(0)
+    saved = torch.load(file, weights_only=True)
+    assert list(saved) == ["state", "param_groups"]
+    with pytest.raises(ValueError, match="'a' is table 0 there, and table 1 here"):
+        target.load_state_dict(saved)
+    assert target.param_groups[0]["lr"] == 0.5
+    assert not any(tensor.any() for tensor in target.state_dict()["state"][0].values())
+    target.load_state_dict(dict(saved))
+    assert all(tensor.all() for tensor in target.state_dict()["state"][0].values())
+
+
+def test_the_state_of_other_shapes_of_the_same_size_is_refused():
+    source, target = DenseTBE(SHAPES, use_cpu=True), DenseTBE(SHAPES[::-1], use_cpu=True)
+    with pytest.raises(ValueError, match=r"table 0 is \(30, 5\) there, and \(8, 17\) here"):
+        optim.Adagrad(target).load_state_dict(optim.Adagrad(source).state_dict())
+    resumed = optim.SGD(target)  # which keeps nothing by table
+    resumed.load_state_dict(optim.SGD(source, lr=0.5).state_dict())
+    assert resumed.param_groups[0]["lr"] == 0.5
+
+
+@every_optimizer
+def test_hooks_see_the_true_state(device, kind):
+    module, other = tables(device), tables(device)
+    optimizer, resumed = kind(module), kind(other)
+    train(module, optimizer, range(2))
+    seen = []
+    optimizer.register_state_dict_pre_hook(lambda o: seen.append(o.state[module.weights]))
+    optimizer.register_state_dict_post_hook(lambda _, saved: seen.append(saved["state"][0]))
+    resumed.register_load_state_dict_pre_hook(lambda _, saved: seen.append(saved["state"][0]))
+    resumed.register_load_state_dict_post_hook(
+        lambda o: seen.append(copy.deepcopy(o.state[other.weights])), prepend=True
+    )
+    resumed.load_state_dict(optimizer.state_dict())
+    assert len(seen) == 4
+    for state in seen:
+        assert_same_bits(state.values(), optimizer.state[module.weights].values())
+
+
+def test_what_hooks_change_is_checked_and_kept():
+    module = tables("cpu")
+    optimizer = optim.Adagrad(module)
+    saved = copy.deepcopy(optimizer.state_dict())
+    sums = torch.full(module.weights.shape, 1 + 2**-20)
+    saved["state"][0] = {"step": torch.tensor(3), "older_name": sums}
+
+    def rename(_, old):
+        state = old["state"][0]
+        return old | {"state": {0: {"step": state["step"], "sum": state["older_name"]}}}
+
+    def restart_the_count(loaded):
+        loaded.state[module.weights]["step"].fill_(1)
+
+    with pytest.raises(ValueError, match="the saved state is"):
+        optimizer.load_state_dict(saved)
+    optimizer.register_load_state_dict_pre_hook(rename)
+    optimizer.register_load_state_dict_post_hook(restart_the_count)
+    optimizer.load_state_dict(saved)
+    assert_same_bits(optimizer.state[module.weights].values(), [torch.tensor(1), sums])
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_a_sparse_step_gives_the_bits_of_a_dense_one(device, seed):
     problem = draw(seed)

@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from problems import spare_address_space
 
-from densetbe.torch import DenseTBE, release_memory
+from densetbe import Tables
+from densetbe.torch import DenseTBE, optim, release_memory
 
 ROWS, WIDTH = 2**14, 64
 GRADIENT_BYTES = ROWS * WIDTH * 4
@@ -170,3 +172,88 @@ def test_threads_never_share_a_block(module):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(look_up, range(8)))
+
+
+# Of FP32. Past 64 MiB, malloc cannot serve a request from address space that it holds already.
+MANY = 20 * 2**20
+ONE_BAG = torch.tensor([0]), torch.tensor([0, 1])
+
+
+def large_tables(dtype=torch.float32, **options):
+    module = DenseTBE([(MANY // WIDTH, WIDTH)], None, dtype, device="meta", **options)
+    return module.to_empty(device="cpu")
+
+
+def for_an_output(module, _):
+    offsets = torch.zeros(MANY // WIDTH + 1, dtype=torch.long)
+    return lambda: module(ONE_BAG[0], offsets)
+
+
+def for_a_copy_of_the_ids(module, _):
+    return lambda: module(ONE_BAG[0].expand(MANY // 2), ONE_BAG[1])
+
+
+def for_fp32_sample_weights(module, _):
+    ids, scales = torch.zeros(MANY, dtype=torch.int32), torch.ones(1).half().expand(MANY)
+    return lambda: module(ids, ONE_BAG[1], scales)
+
+
+def for_a_gradient(*_):
+    return large_tables()(*ONE_BAG).sum().backward
+
+
+def for_optimizer_state(*_):
+    module = large_tables()
+    return lambda: optim.Adagrad(module)
+
+
+def for_a_conversion(*_):
+    return large_tables(torch.float16).float
+
+
+def for_a_file(_, folder):
+    try:
+        Tables([(MANY // WIDTH, WIDTH)], dtype="fp16").save(folder / "tables")
+    except RuntimeError as error:
+        if "without jansson" not in str(error):
+            raise
+        pytest.skip(str(error))
+    return lambda: DenseTBE.load(folder / "tables", weights_precision=torch.float32, use_cpu=True)
+
+
+@pytest.mark.parametrize(
+    "prepare",
+    [
+        for_an_output,
+        for_a_copy_of_the_ids,
+        for_fp32_sample_weights,
+        for_a_gradient,
+        for_optimizer_state,
+        for_a_conversion,
+        for_a_file,
+        lambda *_: lambda: DenseTBE([(MANY // WIDTH, WIDTH)], use_cpu=True),
+        lambda *_: lambda: Tables([(MANY // WIDTH, WIDTH)], dtype="fp32"),
+    ],
+)
+def test_idle_blocks_are_freed_when_memory_runs_out(module, prepare, tmp_path):
+    allocate = prepare(module, tmp_path)
+    large_output(module)  # starts the threads, whose stacks take address space too
+    gc.collect()
+    # Too large to be lent for any of these.
+    module(ONE_BAG[0], torch.zeros(3 * MANY // WIDTH, dtype=torch.long))
+    with spare_address_space(2**24):
+        allocate()
+
+
+def test_an_output_that_fits_only_without_headroom_is_made(module):
+    large_output(module)
+    release_memory()
+    allocate = for_an_output(module, None)
+    with spare_address_space(4 * MANY + 2**23):
+        assert allocate().numel() == MANY
+
+
+def test_memory_that_is_truly_short_is_an_error(module):
+    allocate = for_an_output(module, None)
+    with spare_address_space(2**24), pytest.raises(MemoryError, match="out of memory"):
+        allocate()

@@ -407,7 +407,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             return
         if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:
             metadata.update(_state_dicts.describe_tables(self._spec, self.table_names))
-        # A moving average of the module rounds its buffers down, so they are saved afresh.
+        # A moving average of the module makes its buffers drift, so they are saved afresh.
         if not keep_vars and _loading.holds_values(self.D_offsets):
             buffers = _state_dicts.layout_buffers(self._spec, self.D_offsets.device)
             for name, buffer in buffers.items():
@@ -426,7 +426,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     ) -> None:
         saved = state_dict.get(prefix + "weights")
         try:
-            _state_dicts.check_layout_buffers(self._spec, state_dict, prefix)
+            _state_dicts.check_layout_buffers(self._spec, state_dict, prefix, local_metadata)
             if saved is not None:
                 _state_dicts.check_table_order(self.table_names, local_metadata)
                 _state_dicts.check_table_shapes(self._spec, local_metadata)

@@ -6,7 +6,7 @@ FBGEMM would refuse another key.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 from typing import Any
 
 import torch
@@ -15,13 +15,20 @@ from torch import Tensor
 from .._spec import Spec
 from ._loading import holds_values
 
-# In FP32, a moving average with a decay of 0.9999 lowers a constant by up to one part in this many.
-_DRIFT_PARTS = 1000
+# A moving average in FP32 moves a constant: at a decay of 0.99999, by up to 2 and a 700th of it.
+_DRIFT_UNITS, _DRIFT_FRACTION = 2, 1 / 500
 
 
 def describe_tables(spec: Spec, names: Sequence[str]) -> dict[str, Any]:
     """For the metadata. Plain values, which torch.load takes with weights_only."""
-    return {"table_names": list(names), "table_shapes": [table[:2] for table in spec.tables]}
+    return {"table_names": list(names), **_describe_layout(spec)}
+
+
+def _describe_layout(spec: Spec) -> dict[str, Any]:
+    return {
+        "table_shapes": [table[:2] for table in spec.tables],
+        "feature_table_map": [feature.table for feature in spec.features],
+    }
 
 
 def _are_default(names: Sequence[str]) -> bool:
@@ -72,32 +79,58 @@ def layout_buffers(spec: Spec, device: torch.device) -> dict[str, Tensor]:
     }
 
 
-def _allowed_drift(spec: Spec, name: str, own: Tensor) -> Tensor:
-    """How far averaging may have lowered a buffer, while it still fits no other tables.
-
-    Other tables of the same total size have a larger entry somewhere, or move a start by a row.
-    That holds only if the buffers tell of every table, which is if a feature reads each.
-    """
-    if len({feature.table for feature in spec.features}) < len(spec.tables):
-        return torch.zeros_like(own)
-    drift = own // _DRIFT_PARTS + (own > 0)
-    if name == "weights_offsets":
-        return drift.clamp(max=min(spec.feature_widths) - 1)
-    return drift
-
-
-def check_layout_buffers(spec: Spec, state_dict: Mapping[str, object], prefix: str) -> None:
-    """Even beside metadata: a loader that fills a state dict in place leaves that as it was."""
-    for name, own in layout_buffers(spec, torch.device("cpu")).items():
-        saved = state_dict.get(prefix + name)
-        if not (isinstance(saved, Tensor) and holds_values(saved)):
-            continue
-        if saved.shape == own.shape:
-            drift = own - saved.cpu().double().round()
-            if ((drift >= 0) & (drift <= _allowed_drift(spec, name, own))).all():
-                continue
-        raise ValueError(
-            f"it was saved from other tables or features: its {name} is {saved}, "
-            f"and this module's is {own}. If only averaging has changed it, delete that entry "
-            "and load with strict=False"
+def _add_up(saved: Mapping[str, Tensor], num_weights: int) -> bool:
+    """Whether each table's rows fill its place exactly, as they do in any buffers not averaged."""
+    starts, first_rows, widths = (
+        saved[name].tolist() for name in ("weights_offsets", "hash_size_cumsum", "feature_dims")
+    )
+    tables = sorted(set(zip(starts, first_rows, widths, strict=False)))
+    return all(
+        end - start == (end_row - first_row) * width
+        for (start, first_row, width), (end, end_row, _) in pairwise(
+            [*tables, (num_weights, first_rows[-1], 0)]
         )
+    )
+
+
+def _differs_by_averaging(
+    spec: Spec, name: str, own: Tensor, saved: Tensor, trusts_metadata: bool
+) -> bool:
+    # The buffers say too little of a table that no feature reads to tell drift from a change.
+    if saved.shape != own.shape or len({f.table for f in spec.features}) < len(spec.tables):
+        return False
+    drift = own - saved
+    fits = drift.abs() <= _DRIFT_UNITS + own * _DRIFT_FRACTION
+    if not trusts_metadata:
+        # Other tables of the same total size have a larger entry somewhere, or start a row away.
+        fits &= drift >= 0
+        if name == "weights_offsets":
+            fits &= drift < min(spec.feature_widths)
+    return bool(fits.all())
+
+
+def check_layout_buffers(
+    spec: Spec, state_dict: Mapping[str, object], prefix: str, metadata: Mapping[str, Any]
+) -> None:
+    """They must be the module's own, or provably an average of those."""
+    buffers = layout_buffers(spec, torch.device("cpu"))
+    saved = {
+        name: value.detach().cpu().double().round()
+        for name in buffers
+        if isinstance(value := state_dict.get(prefix + name), Tensor) and holds_values(value)
+    }
+    differing = [name for name in saved if not torch.equal(saved[name], buffers[name].double())]
+    # A loader that fills a state dict in place leaves its metadata, whatever tables it brings.
+    trusts_metadata = (
+        bool(differing)
+        and _describe_layout(spec).items() <= metadata.items()
+        and all(name in saved and saved[name].shape == own.shape for name, own in buffers.items())
+        and not _add_up(saved, spec.table_starts[-1])
+    )
+    for name in differing:
+        if not _differs_by_averaging(spec, name, buffers[name], saved[name], trusts_metadata):
+            raise ValueError(
+                f"it was saved from other tables or features: its {name} is "
+                f"{state_dict[prefix + name]}, and this module's is {buffers[name]}. If only "
+                f"averaging has changed it, delete {', '.join(buffers)} and load with strict=False"
+            )

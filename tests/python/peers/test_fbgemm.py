@@ -70,6 +70,16 @@ def test_members_initial_weights_and_state_dicts(precision):
         assert_same_bits(ours.split_embedding_weights(), theirs.split_embedding_weights())
 
 
+def test_a_state_dict_with_names_loads_both_ways():
+    shapes = [(3, 4)] * 2
+    ours = DenseTBE(shapes, use_cpu=True, table_names=["b", "a"])
+    theirs = Theirs(shapes, use_cpu=True)
+    for source, target in ((ours, theirs), (theirs, ours)):
+        source.init_embedding_weights_uniform(-1, 1)
+        target.load_state_dict(source.state_dict(), strict=True)
+        assert torch.equal(ours.weights, theirs.weights)
+
+
 def test_a_type_that_it_lacks_is_refused():
     with pytest.raises(ValueError, match="weights_precision int8 is not supported"):
         DenseTBE([(4, 4)], weights_precision=fbgemm.SparseType.INT8)

@@ -34,8 +34,13 @@ model describe_model(const workload *shape, const options *chosen, tbe_dtype dty
                                 .width = in_turn(&shape->dims, t)};
         features[t] = (tbe_feature){sizeof *features, chosen->pooling, t};
     }
-    const tbe_layout_spec spec = {sizeof spec, dtype,         tables,         shape->tables,
-                                  features,    shape->tables, chosen->device, 0};
+    const tbe_layout_spec spec = {sizeof spec,
+                                  dtype,
+                                  tables,
+                                  shape->tables,
+                                  features,
+                                  shape->tables,
+                                  .device = chosen->device};
     model m = {
         shape, chosen, dtype,
         .gradients = {sizeof m.gradients, .dtype = chosen->fp32_gradient ? TBE_FP32 : dtype}};

@@ -55,8 +55,8 @@ static model create_model(const dataset *data, tbe_dtype dtype, tbe_device devic
     for (int t = 0; t < NUM_TABLES; t++) {
         tables[t] = (tbe_table){sizeof(tbe_table), .rows = m.rows[t], .width = table_widths[t]};
     }
-    const tbe_layout_spec spec = {sizeof spec, dtype,        tables, NUM_TABLES,
-                                  features,    NUM_FEATURES, device, 0};
+    const tbe_layout_spec spec = {sizeof spec, dtype,        tables,          NUM_TABLES,
+                                  features,    NUM_FEATURES, .device = device};
     require(tbe_layout_create(&spec, &m.layout));
     m.weights = create_mirrored(m.layout, tbe_weights_bytes(m.layout));
     return m;

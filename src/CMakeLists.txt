@@ -11,6 +11,8 @@ add_library(tbe_objects OBJECT
   core/pool.c
   core/processors.c
   core/reports.c
+  core/table_names.c
+  core/text.c
   core/version.c
   core/weights.c
   cpu/backends.c
@@ -70,8 +72,7 @@ if(TBE_HAS_FILES)
     io/save.c
     io/selection.c
     io/stream.c
-    io/system.c
-    io/text.c)
+    io/system.c)
   target_include_directories(tbe_objects SYSTEM PRIVATE ${TBE_JANSSON_INCLUDE_DIR})
 else()
   target_sources(tbe_objects PRIVATE io/absent.c)

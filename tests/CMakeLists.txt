@@ -1,11 +1,11 @@
 # A suite NAME is the array NAME_cases in cases/NAME.c, and slow_NAME is in the same file.
 set(common_suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
-                  transfers initialisation records optimizers failed_steps)
+                  transfers initialisation records optimizers failed_steps table_names)
 if(TBE_HAS_FILES)
   list(APPEND common_suites files)
   set(file_suites foreign_files bad_files failed_saves) # the same on every back end
 endif()
-set(cpu_suites ${common_suites} forward_routes threads memory dispatch slow_thresholds
+set(cpu_suites ${common_suites} forward_routes threads quotas memory dispatch slow_thresholds
                slow_random_shapes)
 set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_streams gpu_memory slow_thresholds
                slow_random_shapes)

@@ -108,6 +108,9 @@ typedef struct tbe_layout_spec {
     int64_t num_features;
     tbe_device device;
     int32_t device_index; /* which GPU, as cudaSetDevice counts them */
+    /* What error messages call each table. They are copied. NULL: its number, or its name in the
+     * file that it is loaded from. */
+    const char *const *table_names;
 } tbe_layout_spec;
 
 /* Immutable, and holds no weights: one layout serves any number of weight buffers. */
@@ -193,7 +196,8 @@ typedef void (*tbe_parallel_for_fn)(void *user, int64_t count, tbe_task_fn task,
 
 typedef struct tbe_pool tbe_pool;
 
-/* `num_threads` counts the calling thread; 0 is one per processor that the process may use. */
+/* `num_threads` counts the calling thread; 0 is one per processor that the process may use, by its
+ * affinity and its cgroup's CPU quota. */
 TBE_API tbe_status tbe_pool_create(int64_t num_threads, tbe_pool **pool);
 TBE_API void tbe_pool_destroy(tbe_pool *pool);
 TBE_API int64_t tbe_pool_num_threads(const tbe_pool *pool);
@@ -245,7 +249,8 @@ typedef struct tbe_context {
 } tbe_context;
 
 /* Waits for the context's stream, and empties its fault record. Returns what the record held, with
- * the message and the report that a call without a record gives. */
+ * the message and the report that a call without a record gives. A table's name comes from
+ * `layout`, so pass one without names for a record that several layouts share. */
 TBE_API tbe_status tbe_read_faults(const tbe_layout *layout, const tbe_context *context);
 
 /* Copy between host memory and a buffer on the layout's device, from byte `start` of the buffer.

@@ -1,6 +1,7 @@
 """NumPy arrays in the form that the library takes."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,19 @@ from numpy.typing import ArrayLike, NDArray
 from . import _library as c
 
 _ARRAY_DTYPES = {np.dtype(np.float32): c.FP32, np.dtype(np.float16): c.FP16}
+_MATRIX_DTYPES = _ARRAY_DTYPES | {np.dtype(np.uint16): c.BF16}
+
+# BF16 holds every integer up to here, and the bits of any likely value spell a larger one.
+_LARGEST_PLAIN_INTEGER = 256
+
+
+def count_of(values: ArrayLike) -> int:
+    """Without converting them: a range or a broadcast array takes no memory until then."""
+    if isinstance(values, np.ndarray):  # the quickest way
+        return values.size
+    if hasattr(values, "shape"):
+        return math.prod(values.shape)
+    return len(values) if isinstance(values, Sized) else 1
 
 
 def in_c_form(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
@@ -40,10 +54,38 @@ def floats(values: ArrayLike, name: str) -> NDArray[Any]:
     return narrow
 
 
+def mark_as_bf16(memory: Any) -> None:
+    """NumPy shows BF16 as uint16, so only an array's owner can tell its bits from numbers."""
+    memory.holds_bf16 = True
+
+
+def _is_bf16_view(array: NDArray[Any]) -> bool:
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return hasattr(owner, "holds_bf16")
+
+
+def table_values(array: NDArray[Any], name: str, into_bf16: bool) -> NDArray[Any]:
+    """As FP32, FP16, or BF16's bits in uint16."""
+    if array.dtype == np.float16:
+        return in_c_form(array, np.float16)
+    if array.dtype.kind in "iu" and array.itemsize == 2 and array.size:
+        if _is_bf16_view(array):
+            return in_c_form(array.view(np.uint16), np.uint16)
+        if into_bf16 and max(int(array.max()), -int(array.min())) > _LARGEST_PLAIN_INTEGER:
+            raise TypeError(
+                f"{name} is BF16, and {array.dtype} values past {_LARGEST_PLAIN_INTEGER} could be "
+                "numbers or BF16's bits. For numbers, pass values.astype(np.float32); for bits, "
+                "(values.astype(np.uint32) << 16).view(np.float32)"
+            )
+    return floats(array, name)
+
+
 def matrix_of(array: NDArray[Any], row_stride: int = 0) -> Any:
     span = (len(array) - 1) * row_stride + array.shape[-1] if row_stride else array.size
     return c.Matrix(
-        _ARRAY_DTYPES[array.dtype], array.ctypes.data, span * array.itemsize, row_stride
+        _MATRIX_DTYPES[array.dtype], array.ctypes.data, span * array.itemsize, row_stride
     )
 
 

@@ -54,6 +54,10 @@ class Layout:
         described = c.LayoutSpec(
             dtype, addressof(tables), len(tables), addressof(features), len(features)
         )
+        if spec.names:
+            encoded = [name.encode(errors="replace") for name in spec.names]
+            names = (ctypes.c_char_p * len(encoded))(*encoded)
+            described.table_names = addressof(names)
         if gpu is not None:
             described.device, described.device_index = c.DEVICE_CUDA, gpu
         self.spec = spec

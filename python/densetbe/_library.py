@@ -77,6 +77,7 @@ LayoutSpec = _sized_struct(
     num_features=c_int64,
     device=c_int32,
     device_index=c_int32,
+    table_names=pointer,
 )
 Matrix = _sized_struct(
     "tbe_matrix", dtype=c_int32, data=pointer, bytes=c_size_t, row_stride=c_int64

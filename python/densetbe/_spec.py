@@ -2,8 +2,9 @@
 
 import json
 import operator
+import reprlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +18,9 @@ POOLING_NAMES = {"sum": SUM, "mean": MEAN, "none": NONE}
 
 # Pickles and exported programs hold the text, so every version of it has to stay readable.
 _TEXT_VERSION = 1
+
+_brief = reprlib.Repr()
+_brief.maxlist, _brief.maxstring = 30, 100
 
 
 class Table(NamedTuple):
@@ -63,6 +67,21 @@ def read_table_names(names: Iterable[str] | None, count: int) -> list[str]:
     return names
 
 
+def _unless_default(names: Iterable[str] | None, count: int) -> tuple[str, ...]:
+    names = () if names is None else read_table_names(names, count)
+    return () if are_default_names(names) else tuple(names)
+
+
+def are_default_names(names: Iterable[str]) -> bool:
+    return all(name == str(position) for position, name in enumerate(names))
+
+
+def _label(names: Sequence[str], table: int) -> str:
+    """As the C library's messages have it."""
+    is_named = names and names[table] != str(table)
+    return f'table "{names[table]}"' if is_named else f"table {table}"
+
+
 def _one_each(value: T | Iterable[T], count: int, name: str, of_what: str) -> list[Any]:
     if isinstance(value, str) or not isinstance(value, Iterable):
         return [value] * count
@@ -72,16 +91,16 @@ def _one_each(value: T | Iterable[T], count: int, name: str, of_what: str) -> li
     return values
 
 
-def _read_table(index: int, shape: Any, padding_idx: Any) -> Table:
+def _read_table(label: str, shape: Any, padding_idx: Any) -> Table:
     try:
         rows, width = shape
     except (TypeError, ValueError):
-        raise ValueError(f"table {index} is {shape!r}, and must be (rows, width)") from None
-    rows = whole_number(rows, f"table {index}'s number of rows", 0, 2**62)
-    width = whole_number(width, f"table {index}'s width", 1, 2**31)
+        raise ValueError(f"{label} is {shape!r}, and must be (rows, width)") from None
+    rows = whole_number(rows, f"{label}'s number of rows", 0, 2**62)
+    width = whole_number(width, f"{label}'s width", 1, 2**31)
     if padding_idx is None:
         return Table(rows, width, None)
-    padding_id = whole_number(padding_idx, f"table {index}'s padding_idx", -rows, rows)
+    padding_id = whole_number(padding_idx, f"{label}'s padding_idx", -rows, rows)
     return Table(rows, width, padding_id % rows)
 
 
@@ -97,6 +116,7 @@ def _read_pooling(pooling: Any) -> int:
 class Spec:
     tables: tuple[Table, ...]
     features: tuple[Feature, ...]
+    names: tuple[str, ...] = ()  # of the tables, unless they are "0", "1" and so on
 
     @classmethod
     def from_arguments(
@@ -105,6 +125,7 @@ class Spec:
         feature_table_map: Iterable[int] | None,
         pooling: object,
         padding_idx: object,
+        table_names: Iterable[str] | None = None,
     ) -> "Spec":
         shapes = list_within(shapes, MAX_TABLES, "the list of tables")
         read = range(len(shapes)) if feature_table_map is None else feature_table_map
@@ -112,7 +133,9 @@ class Spec:
         if not shapes or not read:
             raise ValueError("there must be at least one table and one feature")
         paddings = _one_each(padding_idx, len(shapes), "padding_idx", "tables")
-        tables = tuple(map(_read_table, range(len(shapes)), shapes, paddings))
+        names = _unless_default(table_names, len(shapes))
+        labels = (_label(names, table) for table in range(len(shapes)))
+        tables = tuple(map(_read_table, labels, shapes, paddings))
         poolings = _one_each(pooling, len(read), "the pooling", "features")
         features = tuple(
             Feature(
@@ -121,7 +144,7 @@ class Spec:
             )
             for f, table in enumerate(read)
         )
-        spec = cls(tables, features)
+        spec = cls(tables, features, names)
         if len({feature.pooling == NONE for feature in features}) > 1:
             raise ValueError("pooling none cannot be mixed with sum or mean")
         if not spec.is_pooled and len(widths := sorted(set(spec.feature_widths))) > 1:
@@ -133,11 +156,39 @@ class Spec:
         version, *parts = json.loads(text)
         if version != _TEXT_VERSION:
             raise ValueError(f"these tables were saved in format {version}, by a newer densetbe")
-        return cls(tuple(map(Table._make, parts[0])), tuple(map(Feature._make, parts[1])))
+        tables, features, *names = parts
+        spec = cls(tuple(map(Table._make, tables)), tuple(map(Feature._make, features)))
+        return spec.named(names[0]) if names else spec
+
+    def named(self, table_names: Iterable[str] | None) -> "Spec":
+        return replace(self, names=_unless_default(table_names, len(self.tables)))
 
     @cached_property
     def text(self) -> str:
-        return json.dumps([_TEXT_VERSION, self.tables, self.features], separators=(",", ":"))
+        parts = [_TEXT_VERSION, self.tables, self.features, *([self.names] if self.names else [])]
+        return json.dumps(parts, separators=(",", ":"))
+
+    @property
+    def table_names(self) -> list[str]:
+        return list(self.names or map(str, range(len(self.tables))))
+
+    def label(self, table: int) -> str:
+        """What a message calls the table."""
+        return _label(self.names, table)
+
+    def find_table(self, table: int | str) -> int:
+        """By its position or its name."""
+        if not isinstance(table, str):
+            return whole_number(table, "table", 0, len(self.tables))
+        if table not in self._position_of:
+            raise ValueError(
+                f"no table is named {table!r}; they are {_brief.repr(self.table_names)}"
+            )
+        return self._position_of[table]
+
+    @cached_property
+    def _position_of(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.table_names)}
 
     @cached_property
     def is_pooled(self) -> bool:
@@ -159,4 +210,6 @@ class Spec:
     def check_table_shape(self, table: int, shape: Sequence[int], name: str) -> None:
         expected = self.tables[table][:2]
         if tuple(shape) != expected:
-            raise ValueError(f"{name} has shape {tuple(shape)}, and table {table} is {expected}")
+            raise ValueError(
+                f"{name} has shape {tuple(shape)}, and {self.label(table)} is {expected}"
+            )

@@ -1,7 +1,6 @@
 """Tables and pooled lookups on NumPy arrays."""
 
 import functools
-import threading
 from collections.abc import Iterable, Sequence
 from ctypes import addressof, byref, c_void_p
 from typing import Any, Literal
@@ -10,18 +9,28 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _library as c
-from ._arrays import floats, in_c_form, integers, matrix_of, output_matrix
-from ._batch import describe_batch, flatten_batch_sizes, output_shape
+from ._arrays import (
+    count_of,
+    floats,
+    integers,
+    mark_as_bf16,
+    matrix_of,
+    output_matrix,
+    table_values,
+)
+from ._batch import check_batch_limits, describe_batch, flatten_batch_sizes, output_shape
 from ._files import File, Path, save_arguments
 from ._layout import Layout, Memory
 from ._library import check, library
-from ._spec import Spec, read_table_names, skips_bad_ids, whole_number
+from ._limits import check_count, list_within
+from ._locks import fork_safe_lock
+from ._spec import Spec, skips_bad_ids, whole_number
 
 _DTYPES = {"fp32": c.FP32, "fp16": c.FP16, "bf16": c.BF16}
 _DTYPE_NAMES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _STORAGE: dict[str, Any] = {"fp32": np.float32, "fp16": np.float16, "bf16": np.uint16}
 
-_count_lock = threading.Lock()
+_count_lock = fork_safe_lock()
 
 
 def _dtype_name(dtype: Any, argument: str) -> str:
@@ -57,8 +66,8 @@ class Tables:
             from the end.
         on_bad_index: Whether an id outside its table raises IndexError, or is ignored and
             counted in `skipped_ids`.
-        num_threads: 0 is one for each processor that the process may use.
-        table_names: The tensors' names in a file. By default "0", "1" and so on.
+        num_threads: 0 is one for each processor that the process may use, within its CPU quota.
+        table_names: For files, messages, read_table() and write_table(). By default "0", "1" and so on.
 
     Any number of threads may look up at once.
     """
@@ -75,22 +84,14 @@ class Tables:
         num_threads: int = 0,
         table_names: Iterable[str] | None = None,
     ) -> None:
-        spec = Spec.from_arguments(shapes, feature_table_map, pooling, padding_idx)
-        self._configure(spec, dtype, on_bad_index, num_threads, table_names)
+        spec = Spec.from_arguments(shapes, feature_table_map, pooling, padding_idx, table_names)
+        self._configure(spec, dtype, on_bad_index, num_threads)
         self._allocate()
 
-    def _configure(
-        self,
-        spec: Spec,
-        dtype: DTypeLike,
-        on_bad_index: str,
-        num_threads: int,
-        table_names: Iterable[str] | None,
-    ) -> None:
+    def _configure(self, spec: Spec, dtype: DTypeLike, on_bad_index: str, num_threads: int) -> None:
         self._spec, self._dtype = spec, _dtype_name(dtype, "dtype")
         self._skips = skips_bad_ids(on_bad_index)
         self._num_threads = whole_number(num_threads, "num_threads", 0, c.MAX_THREADS + 1)
-        self._names = read_table_names(table_names, len(spec.tables))
         self.skipped_ids = 0
 
     def _allocate(self) -> None:
@@ -100,6 +101,8 @@ class Tables:
 
     def _hold(self, layout: Layout, buffer: c.Buffer, memory: Memory, is_mapped: bool) -> None:
         self._layout, self._buffer = layout, buffer
+        if self._dtype == "bf16":
+            mark_as_bf16(memory)
         view = memoryview(memory)
         self._bytes: NDArray[Any] = np.frombuffer(
             view.toreadonly() if is_mapped else view, np.uint8
@@ -110,7 +113,7 @@ class Tables:
         cls, arrays: Iterable[ArrayLike], dtype: DTypeLike | None = None, **options: Any
     ) -> "Tables":
         """Copies a matrix for each table. By default FP16 stays FP16, and all else is FP32."""
-        matrices = [np.asarray(array) for array in arrays]
+        matrices = [np.asarray(array) for array in list_within(arrays, c.MAX_TABLES, "arrays")]
         if dtype is None:
             dtype = "fp16" if all(m.dtype == np.float16 for m in matrices) else "fp32"
         tables = cls([matrix.shape for matrix in matrices], dtype, **options)
@@ -141,24 +144,23 @@ class Tables:
         """
         loaded = cls.__new__(cls)
         with File(path, tables) as file:
-            spec = file.take_spec(options, "pooling")
-            names = file.take_names(options)
+            spec = file.take_spec(options, "pooling").named(file.take_names(options))
             if options:
                 raise TypeError(f"load() got an unexpected option {next(iter(options))!r}")
             dtype = list(_DTYPES)[file.dtype] if dtype is None else dtype
-            loaded._configure(spec, dtype, on_bad_index, num_threads, names)
+            loaded._configure(spec, dtype, on_bad_index, num_threads)
             loaded._hold(*file.load(spec, _DTYPES[loaded._dtype], mmap), is_mapped=mmap)
         return loaded
 
     def save(self, path: Path, dtype: DTypeLike | None = None) -> None:
         """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
         code = _DTYPES[self._dtype if dtype is None else _dtype_name(dtype, "dtype")]
-        with save_arguments(path, self._layout, self._buffer, code, self._names) as arguments:
+        with save_arguments(path, self._layout, self._buffer, code, self.table_names) as arguments:
             check(library.tbe_file_save(*arguments, None))
 
     @property
     def table_names(self) -> list[str]:
-        return list(self._names)
+        return self._spec.table_names
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -186,20 +188,22 @@ class Tables:
     def init_normal(self, mean: float = 0.0, std: float = 1.0, *, seed: int = 0) -> None:
         self._initialise(library.tbe_init_normal, seed, mean, std)
 
-    def write_table(self, table: int, values: ArrayLike) -> None:
-        """Converts to the tables' type. A value too large for it changes nothing, and raises."""
-        table = self._table_index(table)
+    def write_table(self, table: int | str, values: ArrayLike) -> None:
+        """Converts to the tables' type. A value too large for it changes nothing, and raises.
+
+        `table` is a position or a name. A view of BF16 tables' `weights` counts as BF16.
+        """
+        table = self._spec.find_table(table)
         array = np.asarray(values)
         self._spec.check_table_shape(table, array.shape, "the array")
+        array = table_values(array, self._spec.label(table), into_bf16=self._dtype == "bf16")
         if np.may_share_memory(array, self._bytes):
             array = array.copy()
-        is_half = array.dtype == np.float16
-        array = in_c_form(array, np.float16) if is_half else floats(array, f"table {table}")
         self._call(library.tbe_import_table, table, byref(matrix_of(array)))
 
-    def read_table(self, table: int, dtype: DTypeLike = "fp32") -> NDArray[Any]:
-        """A copy of the table."""
-        table = self._table_index(table)
+    def read_table(self, table: int | str, dtype: DTypeLike = "fp32") -> NDArray[Any]:
+        """A copy of the table with this position or name."""
+        table = self._spec.find_table(table)
         values = np.empty(self._spec.tables[table][:2], _result_dtype(dtype, "dtype"))
         self._call(library.tbe_export_table, table, byref(matrix_of(values)))
         return values
@@ -220,9 +224,11 @@ class Tables:
         pooling, the result has a row per id. With batch sizes by [feature][rank], it is flat, in
         the order rank, feature, sample. `out` may be some columns of a wider array.
         """
+        check_batch_limits(count_of(indices), count_of(offsets))
         ids, starts = integers(indices, "indices"), integers(offsets, "offsets")
         scales = None
         if per_sample_weights is not None:
+            check_count(count_of(per_sample_weights), c.MAX_IDS, "per_sample_weights")
             scales = floats(per_sample_weights, "per_sample_weights")
         sizes = None
         if batch_size_per_feature_per_rank is not None:
@@ -267,9 +273,6 @@ class Tables:
         ]
         return np.concatenate(pieces).view(self._storage)
 
-    def _table_index(self, table: int) -> int:
-        return whole_number(table, "table", 0, len(self._spec.tables))
-
     def _initialise(self, function: Any, seed: int, first: float, second: float) -> None:
         seed = whole_number(seed, "seed", 0, 2**64)
         self._call(function, c.ALL_TABLES, seed, float(first), float(second))
@@ -288,13 +291,13 @@ class Tables:
             "dtype": self._dtype,
             "on_bad_index": "skip" if self._skips else "error",
             "num_threads": self._num_threads,
-            "table_names": self._names,
+            "table_names": self.table_names,
             "weights": self._packed_weights(),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        options = (state[key] for key in ("dtype", "on_bad_index", "num_threads", "table_names"))
-        self._configure(Spec.from_text(state["spec"]), *options)
+        options = (state[key] for key in ("dtype", "on_bad_index", "num_threads"))
+        self._configure(Spec.from_text(state["spec"]).named(state["table_names"]), *options)
         self._allocate()
         self.weights[:] = state["weights"]
 

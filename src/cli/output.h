@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "cli/input.h"
-#include "io/text.h"
+#include "core/text.h"
 
 enum { EXIT_USAGE = 2 };
 

@@ -186,3 +186,13 @@ tbe_status tbe_read_context(const tbe_layout *layout, const tbe_context *source,
     call->skip_bad_ids = context.on_bad_id == TBE_SKIP_BAD_IDS;
     return read_threads(&context, &call->threads);
 }
+
+tbe_status tbe_check_strings(const char *const *strings, int64_t count, const char *name) {
+    TBE_TRY(tbe_check_array(strings, count, sizeof *strings, name));
+    for (int64_t i = 0; i < count; i++) {
+        if (!strings[i]) {
+            return TBE_INVALID("%s[%" PRId64 "] is NULL", name, i);
+        }
+    }
+    return TBE_OK;
+}

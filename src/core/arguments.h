@@ -44,6 +44,7 @@ tbe_status tbe_check_dtype(tbe_dtype dtype, const char *name);
 
 /* An array of `count` elements: present, unless it is empty, and aligned to its element. */
 tbe_status tbe_check_array(const void *data, int64_t count, size_t element_bytes, const char *name);
+tbe_status tbe_check_strings(const char *const *strings, int64_t count, const char *name);
 
 /* `needed` comes from tbe_checked_size. */
 tbe_status tbe_check_memory(const void *data, size_t bytes, int64_t needed, const char *name);

@@ -5,6 +5,7 @@
 
 #include "core/arguments.h"
 #include "core/formats.h"
+#include "core/table_names.h"
 
 /* The caller's structs may be of another version, so its first one gives the array's step. */
 static const void *element_at(const void *array, int64_t index) {
@@ -142,8 +143,10 @@ static tbe_status check_tables_apart(const tbe_layout *layout) {
     tbe_status status = TBE_OK;
     for (size_t i = 1; i < count && status == TBE_OK; i++) {
         if (ranges[i].begin < ranges[i - 1].end) {
-            status = TBE_INVALID("tables %" PRId64 " and %" PRId64 " overlap at byte %" PRId64,
-                                 ranges[i - 1].table, ranges[i].table, ranges[i].begin);
+            status = TBE_INVALID("%s and %s overlap at byte %" PRId64,
+                                 tbe_label_table(layout->table_names, ranges[i - 1].table).text,
+                                 tbe_label_table(layout->table_names, ranges[i].table).text,
+                                 ranges[i].begin);
         }
     }
     free(ranges);
@@ -153,7 +156,10 @@ static tbe_status check_tables_apart(const tbe_layout *layout) {
 static tbe_status fill_layout(const tbe_layout_spec *spec, tbe_layout *layout) {
     layout->tables = calloc((size_t)layout->num_tables, sizeof *layout->tables);
     layout->features = calloc((size_t)layout->num_features, sizeof *layout->features);
-    if (!layout->tables || !layout->features) {
+    if (spec->table_names) {
+        layout->table_names = tbe_copy_names(spec->table_names, layout->num_tables);
+    }
+    if (!layout->tables || !layout->features || (spec->table_names && !layout->table_names)) {
         return out_of_memory(layout->num_tables);
     }
     TBE_TRY(place_tables(spec, layout));
@@ -182,6 +188,9 @@ static tbe_status read_spec(const tbe_layout_spec *source, tbe_layout_spec *spec
     TBE_TRY(tbe_check_dtype(spec->dtype, "spec"));
     TBE_TRY(tbe_check_count(spec->num_tables, 1, TBE_MAX_TABLES, "spec.num_tables"));
     TBE_TRY(tbe_check_pointer(spec->tables, "spec.tables"));
+    if (spec->table_names) {
+        TBE_TRY(tbe_check_strings(spec->table_names, spec->num_tables, "spec.table_names"));
+    }
     if (!spec->features && spec->num_features == 0) {
         spec->num_features = spec->num_tables;
         return TBE_OK;
@@ -223,6 +232,7 @@ void tbe_layout_destroy(tbe_layout *layout) {
         }
         free(layout->tables);
         free(layout->features);
+        free(layout->table_names);
         free(layout);
     }
 }

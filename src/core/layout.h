@@ -9,6 +9,7 @@ struct tbe_layout {
     struct tbe_resident *resident; /* what the back end keeps on its device */
     tbe_table_desc *tables;
     tbe_feature_desc *features;
+    const char **table_names; /* or NULL */
     int64_t num_tables;
     int64_t num_features;
     int64_t output_width;

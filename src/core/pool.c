@@ -1,6 +1,5 @@
 /* The opt-in thread pool. It runs one job at a time, and the job's caller takes part. */
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -53,7 +52,6 @@ static void wait_until(tbe_pool *pool, bool (*ready)(tbe_pool *), gate *at) {
         if (ready(pool)) {
             return;
         }
-        (void)sched_yield(); /* the awaited thread may be queued on this very processor */
     }
     pthread_mutex_lock(&at->mutex);
     at->sleepers++;

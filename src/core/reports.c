@@ -4,24 +4,33 @@
 
 #include "core/arguments.h"
 #include "core/layout.h"
+#include "core/table_names.h"
 
 _Static_assert(sizeof(tbe_fault_record) <= TBE_FAULT_RECORD_BYTES, "callers allocate this much");
 
+/* A fault record may hold the fault of another layout, whose names are unknown. */
+static tbe_table_label label_of(const tbe_layout *layout, tbe_report fault) {
+    bool is_own = layout && fault.table >= 0 && fault.table < layout->num_tables;
+    if (is_own && fault.feature >= 0) {
+        is_own = fault.feature < layout->num_features &&
+                 layout->features[fault.feature].table == fault.table &&
+                 layout->tables[fault.table].rows == fault.valid_max + 1;
+    }
+    return tbe_label_table(is_own ? layout->table_names : NULL, fault.table);
+}
+
 /* A step's fault has a table, and no feature. */
-static void describe_step_fault(tbe_report report) {
+static void describe_step_fault(tbe_report report, const char *table) {
     if (report.status == TBE_NOT_FINITE) {
-        tbe_set_error("non-finite or huge gradient in table %" PRId64 ", row %" PRId64,
-                      report.table, report.value);
+        tbe_set_error("non-finite or huge gradient in %s, row %" PRId64, table, report.value);
     } else if (report.status == TBE_BAD_ID) {
-        tbe_set_error("bad id %" PRId64 " at position %" PRId64 " of the sparse gradient: table "
-                      "%" PRId64 "'s rows ascend, so it must be in [%" PRId64 ", %" PRId64 ")",
-                      report.value, report.position, report.table, report.valid_min,
-                      report.valid_max + 1);
+        tbe_set_error("bad id %" PRId64 " at position %" PRId64 " of the sparse gradient: %s's "
+                      "rows ascend, so it must be in [%" PRId64 ", %" PRId64 ")",
+                      report.value, report.position, table, report.valid_min, report.valid_max + 1);
     } else {
-        tbe_set_error("bad start of table %" PRId64
-                      " in the sparse gradient: it disagrees with the "
-                      "next, or with the buffers' sizes",
-                      report.table);
+        tbe_set_error("bad start of %s in the sparse gradient: it disagrees with the next, or with "
+                      "the buffers' sizes",
+                      table);
     }
     tbe_extend_error("; the step changed nothing");
 }
@@ -31,12 +40,12 @@ static tbe_status deliver(const tbe_call *call, tbe_report report) {
         tbe_write_struct(call->report, &report, sizeof report);
     }
     if (report.table >= 0 && report.feature < 0) {
-        describe_step_fault(report);
+        describe_step_fault(report, label_of(call->layout, report).text);
     } else if (report.status == TBE_BAD_ID) {
         tbe_set_error("bad id %" PRId64 " at position %" PRId64 " (feature %" PRId64
-                      ", sample %" PRId64 "): table %" PRId64 " has rows [0, %" PRId64 ")",
-                      report.value, report.position, report.feature, report.sample, report.table,
-                      report.valid_max + 1);
+                      ", sample %" PRId64 "): %s has rows [0, %" PRId64 ")",
+                      report.value, report.position, report.feature, report.sample,
+                      label_of(call->layout, report).text, report.valid_max + 1);
     } else if (report.status == TBE_BAD_OFFSETS) {
         tbe_set_error("bad offset %" PRId64 " at position %" PRId64 ": it must be in [%" PRId64
                       ", %" PRId64 "], as offsets ascend from 0 to at most the number of ids",

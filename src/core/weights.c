@@ -3,6 +3,7 @@
 #include "core/float_mode.h"
 #include "core/layout.h"
 #include "core/memory.h"
+#include "core/table_names.h"
 
 /* Each takes the two parameters of its public call. They are never inlined, which keeps their
  * arithmetic inside the default floating-point mode. */
@@ -70,15 +71,16 @@ tbe_status tbe_init_normal(const tbe_layout *layout, tbe_buffer weights, int64_t
 
 typedef enum row_choice { WHOLE_TABLE, LISTED_ROWS } row_choice;
 
-static tbe_status check_listed_rows(const tbe_transfer *transfer, int64_t table) {
+static tbe_status check_listed_rows(const tbe_layout *layout, const tbe_transfer *transfer,
+                                    int64_t table) {
     TBE_TRY(tbe_check_count(transfer->num_rows, 0, TBE_MAX_BYTES / 8, "num_rows"));
     TBE_TRY(tbe_check_array(transfer->rows, transfer->num_rows, sizeof(int64_t), "rows"));
     for (int64_t i = 0; i < transfer->num_rows; i++) {
         if (!tbe_is_row(transfer->table, transfer->rows[i])) {
             return TBE_FAIL(TBE_BAD_ID,
-                            "rows[%" PRId64 "] is %" PRId64 ", and table %" PRId64
-                            " has rows [0, %" PRId64 ")",
-                            i, transfer->rows[i], table, transfer->table->rows);
+                            "rows[%" PRId64 "] is %" PRId64 ", and %s has rows [0, %" PRId64 ")", i,
+                            transfer->rows[i], tbe_label_table(layout->table_names, table).text,
+                            transfer->table->rows);
         }
     }
     return TBE_OK;
@@ -99,7 +101,7 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
         transfer->num_rows = transfer->table->rows;
     } else {
         TBE_TRY(tbe_check_reach(&call, transfer->rows, TBE_HOST_READS, "rows"));
-        TBE_TRY(check_listed_rows(transfer, table));
+        TBE_TRY(check_listed_rows(layout, transfer, table));
     }
     TBE_TRY(tbe_fit_matrix(&transfer->matrix, transfer->num_rows, transfer->table->width,
                            transfer->is_import ? "source" : "target"));
@@ -108,10 +110,9 @@ static tbe_status move_rows(const tbe_layout *layout, tbe_buffer weights, int64_
     TBE_TRY(layout->backend->transfer(&call, transfer, &overflow));
     if (overflow.row >= 0) {
         return TBE_FAIL(TBE_VALUE_OVERFLOW,
-                        "table %" PRId64 ", row %" PRId64 ", column %" PRId64
-                        ": %.9g is too large for %s",
-                        table, overflow.row, overflow.column, overflow.value,
-                        tbe_dtype_name(transfer->target_dtype));
+                        "%s, row %" PRId64 ", column %" PRId64 ": %.9g is too large for %s",
+                        tbe_label_table(layout->table_names, table).text, overflow.row,
+                        overflow.column, overflow.value, tbe_dtype_name(transfer->target_dtype));
     }
     return TBE_OK;
 }

@@ -4,17 +4,8 @@
 #include <string.h>
 
 #include "core/arguments.h"
+#include "core/layout.h"
 #include "io/selection.h"
-
-tbe_status tbe_check_strings(const char *const *strings, int64_t count, const char *name) {
-    TBE_TRY(tbe_check_array(strings, count, sizeof *strings, name));
-    for (int64_t i = 0; i < count; i++) {
-        if (!strings[i]) {
-            return TBE_INVALID("%s[%" PRId64 "] is NULL", name, i);
-        }
-    }
-    return TBE_OK;
-}
 
 static tbe_status read_options(const tbe_open_options *source, tbe_open_options *options) {
     TBE_TRY(TBE_READ_STRUCT(options, source, num_tables, "options"));
@@ -35,6 +26,24 @@ static tbe_dtype common_dtype(const tbe_file *file) {
     return first;
 }
 
+static tbe_status make_layout(tbe_file *file) {
+    const tbe_table_set *chosen = &file->chosen;
+    const char **names = calloc((size_t)chosen->num_tables, sizeof *names);
+    if (!names) {
+        return tbe_no_memory();
+    }
+    for (int64_t t = 0; t < chosen->num_tables; t++) {
+        names[t] = tbe_file_tensor(file, t)->name;
+    }
+    file->spec = (tbe_layout_spec){sizeof file->spec,   common_dtype(file), chosen->tables,
+                                   chosen->num_tables,  chosen->features,   chosen->num_features,
+                                   .table_names = names};
+    const tbe_status status = tbe_layout_create(&file->spec, &file->layout);
+    free(names);
+    file->spec.table_names = file->layout ? file->layout->table_names : NULL;
+    return status == TBE_INVALID_ARGUMENT ? TBE_BAD_FILE : status;
+}
+
 static tbe_status read_file(const char *path, const tbe_open_options *options, tbe_file *file) {
     file->path = strdup(path);
     if (!file->path) {
@@ -42,12 +51,7 @@ static tbe_status read_file(const char *path, const tbe_open_options *options, t
     }
     TBE_TRY(tbe_open_checkpoint(path, &file->checkpoint));
     TBE_TRY(tbe_choose_tables(&file->checkpoint, options, &file->chosen));
-    file->spec =
-        (tbe_layout_spec){sizeof file->spec,       common_dtype(file),    file->chosen.tables,
-                          file->chosen.num_tables, file->chosen.features, file->chosen.num_features,
-                          .device = TBE_DEVICE_CPU};
-    const tbe_status status = tbe_layout_create(&file->spec, &file->layout);
-    return status == TBE_INVALID_ARGUMENT ? TBE_BAD_FILE : status;
+    return make_layout(file);
 }
 
 tbe_status tbe_file_open(const char *path, const tbe_open_options *options, tbe_file **file) {

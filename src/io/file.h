@@ -15,7 +15,4 @@ static inline const tbe_tensor *tbe_file_tensor(const tbe_file *file, int64_t ta
     return &file->checkpoint.tensors[file->chosen.tensors[table]];
 }
 
-/* An array of strings that a caller passed. */
-tbe_status tbe_check_strings(const char *const *strings, int64_t count, const char *name);
-
 #endif

@@ -5,6 +5,7 @@
 #include "core/arguments.h"
 #include "core/float_mode.h"
 #include "core/layout.h"
+#include "core/table_names.h"
 
 /* Small enough to stay in cache from reading to writing. */
 enum { PIECE_ELEMENTS = 1 << 18, PIECE_BYTES = PIECE_ELEMENTS * sizeof(float) };
@@ -77,17 +78,14 @@ static tbe_status convert_piece(const tbe_stream *stream, const piece *p) {
     if (overflow.row < 0) {
         return TBE_OK;
     }
-    const char *name = tbe_given_name(stream, p->table);
+    const char *const *names =
+        stream->options.names ? stream->options.names : stream->layout->table_names;
     const int64_t element = p->first + overflow.column;
     const int64_t width = stream->layout->tables[p->table].width;
-    if (name) {
-        tbe_set_error("table \"%s\"", tbe_show(name).text);
-    } else {
-        tbe_set_error("table %" PRId64, p->table);
-    }
-    tbe_extend_error(", row %" PRId64 ", column %" PRId64 ": %.9g is too large for %s",
-                     element / width, element % width, overflow.value, tbe_dtype_name(target));
-    return TBE_VALUE_OVERFLOW;
+    return TBE_FAIL(TBE_VALUE_OVERFLOW,
+                    "%s, row %" PRId64 ", column %" PRId64 ": %.9g is too large for %s",
+                    tbe_label_table(names, p->table).text, element / width, element % width,
+                    overflow.value, tbe_dtype_name(target));
 }
 
 /* A rounding error is exact in FP32. Compared as bits, the loop vectorises, and leaves out the NaN

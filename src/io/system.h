@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "core/error.h"
-#include "io/text.h"
+#include "core/text.h"
 
 #define TBE_DAMAGED(...) TBE_FAIL(TBE_BAD_FILE, __VA_ARGS__)
 

@@ -51,7 +51,8 @@ static void bad_tables_are_refused(void) {
     EXPECT_SPEC_ERROR(p.tables[0].padding_id = 2, INVALID, "TBE_HAS_PADDING_ID");
     EXPECT_SPEC_ERROR(p.tables[0].byte_offset = 2, INVALID, "TBE_HAS_BYTE_OFFSET");
     EXPECT_SPEC_ERROR(place_at(&p.tables[0], -1), INVALID, "byte_offset is -1");
-    EXPECT_SPEC_ERROR(place_at(&p.tables[1], 31), INVALID, "tables 0 and 1 overlap at byte 31");
+    EXPECT_SPEC_ERROR(place_at(&p.tables[1], 31), INVALID,
+                      "table 0 and table 1 overlap at byte 31");
 }
 
 static void bad_features_are_refused(void) {

@@ -77,7 +77,7 @@ static void a_failure_at_any_step_leaves_the_old_file(void) {
             expect_untouched(&s);
         } else {
             EXPECT(step == last_step(&s, 's') ? status && strstr(tbe_last_error(), "it is in place")
-                                            : status == TBE_OK);
+                                              : status == TBE_OK);
             expect_contents("file", s.fresh);
         }
         EXPECT_EQUAL(lowest_free_descriptor(), descriptor);

@@ -184,7 +184,7 @@ static void overflow_names_table_row_and_column(void) {
     spec.device = device_under_test();
     model loaded = m;
     EXPECT_ERROR(tbe_file_load(file, &spec, &loaded.layout, &loaded.weights, NULL),
-                 TBE_VALUE_OVERFLOW, "table \"1\", row 4000, column 17");
+                 TBE_VALUE_OVERFLOW, "table 1, row 4000, column 17");
     EXPECT(!loaded.layout && !loaded.weights.data);
     tbe_file_close(file);
     free_model(m);

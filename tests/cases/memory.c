@@ -65,7 +65,8 @@ static void freeing_leaves_the_callers_memory_alone(void) {
 
 static tbe_status create_everything(void) {
     const tbe_table table = {sizeof table, .rows = 100000, .width = 16};
-    const tbe_layout_spec spec = {sizeof spec, .tables = &table, .num_tables = 1};
+    const tbe_layout_spec spec = {sizeof spec, .tables = &table, .num_tables = 1,
+                                  .table_names = (const char *[]){"item"}};
     tbe_layout *layout = NULL;
     tbe_pool *pool = NULL;
     tbe_buffer weights = {0};

@@ -1,6 +1,7 @@
 """densetbe.Tables. test_values.py holds its results to the module's, bit for bit."""
 
 import copy
+import itertools
 import os
 import pickle
 import subprocess
@@ -8,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from problems import spare_address_space
 
 from densetbe import Tables
 
@@ -123,6 +125,64 @@ def test_bad_input_changes_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(tables)
     assert np.array_equal(tables.read_table(0), ROWS)
+
+
+def test_a_view_of_bf16_tables_keeps_its_values():
+    source = Tables([(256, 256)], "bf16")
+    source.weights[:] = np.arange(2**16)
+    bits = source.weights.reshape(256, 256)
+    for view in (bits, bits.view(np.int16), bits.T):
+        target = Tables.from_arrays([view], "bf16")
+        expected = view.view(np.uint16).flatten()
+        is_number = expected & 0x7FFF <= 0x7F80
+        assert np.array_equal(target.weights[is_number], expected[is_number])
+        assert np.isnan(target.read_table(0).flatten()[~is_number]).all()
+    widened = Tables.from_arrays([bits]).read_table(0)
+    assert np.array_equal(widened, source.read_table(0), equal_nan=True)
+    assert Tables.from_arrays([bits[63:64, 128:129]], "fp16").read_table(0).item() == 1
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16])
+@pytest.mark.parametrize("bits", [0x3D0F, 0xBD0F])
+def test_integers_that_could_be_bf16_bits_are_refused(dtype, bits):
+    tables = Tables([(1, 1)], "bf16")
+    tables.write_table(0, np.array([[256]], dtype))
+    values = np.array([[bits]], np.uint16).view(dtype)
+    with pytest.raises(TypeError, match="could be numbers or BF16's bits"):
+        tables.write_table(0, values)
+    assert tables.read_table(0).item() == 256
+    tables.write_table(0, (values.astype(np.uint32) << 16).view(np.float32))  # as it advises
+    assert tables.weights.item() == bits
+    assert Tables.from_arrays([values]).read_table(0).item() == values.item()
+
+
+def repeated(count, dtype):
+    return np.broadcast_to(np.zeros(1, dtype), count)
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda t: t.lookup(repeated(2**31, np.int8), [0, 1]), "indices"),
+        (lambda t: t.lookup(repeated((2**16, 2**16), np.uint64), [0, 1]), "indices"),
+        (lambda t: t.lookup(range(2**31), [0, 1]), "indices"),
+        (lambda t: t.lookup([0], repeated(2**31 + 1, np.int16)), "offsets"),
+        (lambda t: t.lookup([0], [0, 1], repeated(2**31, np.float16)), "per_sample_weights"),
+        (
+            lambda t: t.lookup([0], [0, 1], batch_size_per_feature_per_rank=[range(2**31)]),
+            "batch_size_per_feature_per_rank",
+        ),
+        (lambda _: Tables([None] * (2**20 + 1)), "the list of tables"),
+        (lambda _: Tables(itertools.repeat(None)), "the list of tables"),
+        (lambda _: Tables([(1, 1)], feature_table_map=range(2**40)), "feature_table_map"),
+        (lambda _: Tables([(1, 1)], table_names=itertools.repeat("a")), "table_names"),
+        (lambda _: Tables.from_arrays(itertools.repeat(ROWS)), "arrays"),
+    ],
+)
+def test_input_past_a_limit_is_refused_before_it_is_converted(call, name):
+    tables = Tables([(1, 1)], num_threads=1)
+    with spare_address_space(2**28), pytest.raises(ValueError, match=f"{name} .* past the limit"):
+        call(tables)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))])

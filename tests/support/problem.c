@@ -70,9 +70,9 @@ void fill_sample_weights(problem *p) {
 }
 
 tbe_layout_spec spec_of(const problem *p, tbe_device device) {
-    return (tbe_layout_spec){
-        sizeof(tbe_layout_spec), p->dtype, p->tables, p->num_tables, p->features,
-        p->num_features,         device,   0};
+    return (tbe_layout_spec){sizeof(tbe_layout_spec), p->dtype,    p->tables,
+                             p->num_tables,           p->features, p->num_features,
+                             .device = device};
 }
 
 bool is_pooled(const problem *p) { return p->features[0].pooling != TBE_POOL_NONE; }

@@ -14,9 +14,11 @@ import torch
 from .. import _library as c
 from .._layout import Layout
 from .._library import check, library, load
+from .._locks import fork_safe_lock
 from .._out_of_memory import retry_without_idle_memory
 from .._spec import Spec
 from . import _recycling
+from ._threads import libtorch
 
 DTYPES = {torch.float32: c.FP32, torch.float16: c.FP16, torch.bfloat16: c.BF16}
 _HUGE_PAGE_BYTES = 2**21
@@ -40,11 +42,10 @@ class Cpu:
     def __init__(self) -> None:
         self._threads = {
             "parallel_for": address_of(native.tbe_run_on_torch_threads),
-            # A search through the extension's dependencies finds the libtorch that is in use.
-            "parallel_for_user": address_of(ctypes.CDLL(torch._C.__file__).torch_parallel_for),
+            "parallel_for_user": address_of(libtorch.torch_parallel_for),
         }
         self._skipped_ids = 0
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     @staticmethod
     @functools.lru_cache(maxsize=256)
@@ -173,9 +174,9 @@ class Gpu:
             torch.cuda.synchronize(self._device)
             self._copy.zero_()
             # Even if the forward's raises: a backward on the same batch holds the same fault.
-            afterwards.callback(_read_record, layout, self._backward_record, raises=False)
-            skipped_ids = _read_record(layout, self._forward_record, raises=True)
-            _read_record(layout, self._backward_record, raises=True)
+            afterwards.callback(self._read_record, layout, self._backward_record, raises=False)
+            skipped_ids = self._read_record(layout, self._forward_record, raises=True)
+            self._read_record(layout, self._backward_record, raises=True)
         return skipped_ids
 
     def _read_copy(self) -> bytes:
@@ -200,14 +201,31 @@ class Gpu:
         except (FloatingPointError, IndexError, ValueError) as error:
             raise type(error)(f"an earlier call on {self._device} had a {error}") from None
 
+    def _read_record(self, layout: Layout, record: c.Buffer, raises: bool) -> int:
+        report = c.Report()
+        context = c.Context(report=addressof(report), fault_record=record)
+        status = library.tbe_read_faults(layout.handle, byref(context))
+        try:
+            if raises:
+                check(status)
+        except (FloatingPointError, IndexError) as error:
+            # The record does not say which module's fault it holds, but often only one fits.
+            specs = (known.spec for known in self._layouts.values() if known is not layout)
+            labels = {spec.label(report.table) for spec in specs if _could_cause(spec, report)}
+            if len(labels) == 1:
+                error.args = (str(error).replace(f"table {report.table}", labels.pop(), 1),)
+            raise
+        return int(report.skipped_ids)
 
-def _read_record(layout: Layout, record: c.Buffer, raises: bool) -> int:
-    report = c.Report()
-    context = c.Context(report=addressof(report), fault_record=record)
-    status = library.tbe_read_faults(layout.handle, byref(context))
-    if raises:
-        check(status)
-    return int(report.skipped_ids)
+
+def _could_cause(spec: Spec, fault: Any) -> bool:
+    if not 0 <= fault.table < len(spec.tables):
+        return False
+    return fault.feature < 0 or (
+        fault.feature < len(spec.features)
+        and spec.features[fault.feature].table == fault.table
+        and spec.tables[fault.table].rows == fault.valid_max + 1
+    )
 
 
 cpu = Cpu()

@@ -31,7 +31,7 @@ def load(
             device="meta",  # draws no random numbers
             **options,
         )
-        module._spec_text = spec.text  # for its padding ids
+        module._spec_text = spec.named(module.table_names).text  # for its padding ids
         dtype = module.weights.dtype
         if device.type == "meta" or module.weights.numel() == 0:
             module._allocate(dtype, device)

@@ -24,12 +24,14 @@ def split(spec: Spec, weights: Tensor) -> list[Tensor]:
 
 
 @retry_without_idle_memory
-def check_range(tables: Sequence[Tensor], dtype: torch.dtype, names: Sequence[str]) -> None:
+def check_range(tables: Sequence[Tensor], dtype: torch.dtype, spec: Spec) -> None:
     """Refuses a finite value that `dtype` would make infinite, as the C library's import does."""
     largest = torch.finfo(dtype).max
-    for name, table in zip(names, tables, strict=True):
+    for index, table in enumerate(tables):
         if not table.is_floating_point():
-            raise TypeError(f"table {name} is given as {table.dtype}, which is not floating-point")
+            raise TypeError(
+                f"{spec.label(index)} is given as {table.dtype}, which is not floating-point"
+            )
         if torch.finfo(table.dtype).max <= largest or not holds_values(table):
             continue
         step = max(1, _PIECE // table.shape[1])
@@ -39,7 +41,7 @@ def check_range(tables: Sequence[Tensor], dtype: torch.dtype, names: Sequence[st
                 continue
             for row, column in (piece.to(dtype).isinf() & piece.isfinite()).nonzero()[:1].tolist():
                 raise OverflowError(
-                    f"table {name}, row {first + row}, column {column}: "
+                    f"{spec.label(index)}, row {first + row}, column {column}: "
                     f"{piece[row, column].item():.9g} is too large for {dtype}"
                 )
 
@@ -82,7 +84,7 @@ def copy_tables(
                 f"{name!r} is on {source.device} and the tables are on {weights.device}; "
                 "the meta device holds no values"
             )
-    check_range(sources, weights.dtype, names)
+    check_range(sources, weights.dtype, spec)
     # A source may be a view of another of these tables, which would be overwritten first.
     own = weights.untyped_storage().data_ptr()
     clone = retry_without_idle_memory(torch.clone)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .._batch import flatten_batch_sizes
 from .._files import Path
 from .._out_of_memory import retry_without_idle_memory
-from .._spec import Spec, read_table_names, skips_bad_ids
+from .._spec import Spec, skips_bad_ids
 from . import _direct, _files, _loading, _ops, _passes, _recycling, _state_dicts
 from ._ddp import watch_for_ddp
 from ._devices import DTYPES, Cpu, read_spec, runner_for
@@ -61,8 +61,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             from the end.
         on_bad_index: Whether an id outside its table raises IndexError, or is ignored and
             counted. See check_faults() for both, and for when a GPU raises.
-        table_names: The keys of table_dict(), and the tensors' names in a file. By default
-            "0", "1" and so on.
+        table_names: The keys of table_dict(), and the tables' names in files and messages. By
+            default "0", "1" and so on.
         sparse: Trains on the touched rows alone, in one process. The gradient then goes straight
             to an optimizer of densetbe.torch.optim, and weights.grad holds only a token for it.
     """
@@ -99,7 +99,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         super().__init__()
         if use_mtia:
             raise ValueError("use_mtia is not supported; use the CPU or CUDA")
-        spec = Spec.from_arguments(embedding_specs, feature_table_map, pooling_mode, padding_idx)
+        spec = Spec.from_arguments(
+            embedding_specs, feature_table_map, pooling_mode, padding_idx, table_names
+        )
         dtype = read_precision(weights_precision, "weights_precision").as_dtype()
         gradient = None if grad_dtype is None else read_precision(grad_dtype, "grad_dtype")
         if gradient and gradient.as_dtype() not in (torch.float32, dtype):
@@ -114,7 +116,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         self._has_fp32_gradient = gradient is SparseType.FP32 or bool(sparse)
         self._is_sparse = bool(sparse)
         self.output_dtype = read_precision(output_dtype, "output_dtype").as_int()
-        self.table_names = read_table_names(table_names, len(spec.tables))
+        self.table_names = spec.table_names
         self.embedding_specs = [(table.rows, table.width) for table in spec.tables]
         self.feature_table_map = [feature.table for feature in spec.features]
         self.weights_physical_offsets = list(spec.table_starts)
@@ -378,7 +380,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def _check_range(self, weights: Tensor, dtype: torch.dtype) -> None:
         if _loading.holds_values(weights) and weights.shape == self.weights.shape:
-            _loading.check_range(_loading.split(self._spec, weights), dtype, self.table_names)
+            _loading.check_range(_loading.split(self._spec, weights), dtype, self._spec)
 
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         weights = self.weights
@@ -449,5 +451,6 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._spec_text = self._spec.named(self.table_names).text  # release 0.1's has no names
         _recycling.release_with(self)
         self._adopt_weights()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._spec import Spec
+from .._spec import Spec, are_default_names
 from ._loading import holds_values
 
 # A moving average in FP32 moves a constant: at a decay of 0.99999, by up to 2 and a 700th of it.
@@ -31,15 +31,13 @@ def _describe_layout(spec: Spec) -> dict[str, Any]:
     }
 
 
-def _are_default(names: Sequence[str]) -> bool:
-    return all(name == str(position) for position, name in enumerate(names))
-
-
 def check_table_order(names: Sequence[str], metadata: Mapping[str, Any]) -> None:
     """Tables may be renamed, but a name that both sides have must be in the same place."""
     saved_names = metadata.get("table_names", names)
     # Default names only count the tables, so it means nothing that other names include a few.
-    if set(saved_names) != set(names) and (_are_default(names) or _are_default(saved_names)):
+    if set(saved_names) != set(names) and (
+        are_default_names(names) or are_default_names(saved_names)
+    ):
         return
     position_of = {name: position for position, name in enumerate(names)}
     for saved_position, name in enumerate(saved_names):
@@ -56,8 +54,9 @@ def check_table_shapes(spec: Spec, metadata: Mapping[str, Any]) -> None:
     saved_shapes = map(tuple, metadata.get("table_shapes", shapes))
     for position, (saved, own) in enumerate(zip_longest(saved_shapes, shapes, fillvalue="absent")):
         if saved != own:
+            label = spec.label(position) if position < len(shapes) else f"table {position}"
             raise ValueError(
-                f"it was saved from other tables: table {position} is {saved} there, and {own} here"
+                f"it was saved from other tables: {label} is {saved} there, and {own} here"
             )
 
 

@@ -1,6 +1,6 @@
 /* Names and paths are other people's text. The command compiles this file in too. */
-#ifndef TBE_IO_TEXT_H
-#define TBE_IO_TEXT_H
+#ifndef TBE_CORE_TEXT_H
+#define TBE_CORE_TEXT_H
 
 #include <stdbool.h>
 

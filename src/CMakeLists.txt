@@ -61,18 +61,22 @@ if(TBE_HAS_FILES)
   target_sources(tbe_objects PRIVATE
     io/checkpoint.c
     io/file.c
+    io/index.c
     io/json.c
     io/known_names.c
     io/load.c
     io/metadata.c
+    io/numbering.c
     io/other_formats.c
+    io/partial.c
     io/permissions.c
     io/replacement.c
     io/safetensors.c
     io/save.c
     io/selection.c
     io/stream.c
-    io/system.c)
+    io/system.c
+    io/ties.c)
   target_include_directories(tbe_objects SYSTEM PRIVATE ${TBE_JANSSON_INCLUDE_DIR})
 else()
   target_sources(tbe_objects PRIVATE io/absent.c)

@@ -3,7 +3,7 @@ set(common_suites known_values bad_batches bad_arguments addressing thresholds r
                   transfers initialisation records optimizers failed_steps table_names)
 if(TBE_HAS_FILES)
   list(APPEND common_suites files)
-  set(file_suites foreign_files bad_files failed_saves) # the same on every back end
+  set(file_suites foreign_files missing_tables bad_files failed_saves) # the same on every back end
 endif()
 set(cpu_suites ${common_suites} forward_routes threads quotas memory dispatch slow_thresholds
                slow_random_shapes)
@@ -13,6 +13,7 @@ set(emulated_suites ${gpu_suites} gpu_runtime)
 
 add_library(tbe_test_support OBJECT
   support/arena.c
+  support/checkpoints.c
   support/failing_disk.c
   support/failing_system.c
   support/fixture.c

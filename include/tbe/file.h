@@ -23,7 +23,8 @@ typedef struct tbe_open_options {
     uint32_t reserved;
     /* The tables to take, in order. Each is a tensor's name or a shell pattern, "emb.*.weight".
      * By default: those that this library saved, or those named as in TorchRec or DLRM. A file
-     * whose names do not settle it answers TBE_AMBIGUOUS_FILE. */
+     * whose names do not settle it answers TBE_AMBIGUOUS_FILE. So does a lone shard, or a gap among
+     * numbered tables, unless each table is chosen by its exact name. */
     const char *const *tables;
     int64_t num_tables;
 } tbe_open_options;
@@ -43,7 +44,7 @@ TBE_API tbe_status tbe_file_summary(const tbe_file *file, int64_t *num_tables,
 TBE_API tbe_status tbe_file_table(const tbe_file *file, int64_t index, tbe_table *table,
                                   const char **name, tbe_dtype *dtype);
 
-/* The saved features, or else a summed one for each table. */
+/* The saved features, or else a summed one for each chosen name. Tied names share a table. */
 TBE_API tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_feature *feature);
 
 /* ---- Loading -------------------------------------------------------------------------------- */
@@ -88,6 +89,12 @@ TBE_API tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe
  * them at a time. */
 TBE_API tbe_status tbe_file_convert(const char *path, const tbe_file *file, tbe_dtype dtype,
                                     const tbe_save_options *options);
+
+/* Likewise in the spec's type, and with its features and padding ids. The spec is read as by
+ * tbe_file_load, except that its device does not matter. */
+TBE_API tbe_status tbe_file_convert_as(const char *path, const tbe_file *file,
+                                       const tbe_layout_spec *spec,
+                                       const tbe_save_options *options);
 
 #ifdef __cplusplus
 }

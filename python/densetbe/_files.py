@@ -59,7 +59,9 @@ class File:
             library.tbe_file_summary(self._handle, *map(byref, (num_tables, num_features, dtype)))
         )
         self.dtype = dtype.value
-        self._is_listed = options.num_tables == num_tables.value
+        # Tied names are a feature each, and together one table.
+        lists_ties = num_tables.value < options.num_tables == num_features.value
+        self._is_listed = lists_ties or options.num_tables == num_tables.value
         self._tables = dict(map(self._table, range(num_tables.value)))
         self._features = list(map(self._feature, range(num_features.value)))
 

@@ -1,34 +1,36 @@
 #include "cli/arguments.h"
 
-#include <errno.h>
+#include <ctype.h>
 #include <getopt.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "cli/output.h"
-#include "io/features.h"
-
-const char *const dtype_names[] = {"fp32", "fp16", "bf16"};
+#include "cli/values.h"
 
 static const char help[] =
     "Usage: tbe info [FILE] [--tables PATTERN]\n"
     "       tbe convert IN OUT --dtype fp16|bf16|fp32 [--tables PATTERN]\n"
+    "                   [--pooling sum|mean|none] [--padding-id ID|none]\n"
     "       tbe lookup FILE [--table NAME] --ids 3,17,42 [--pooling sum|mean]\n"
     "\n"
     "  info     A file's tables, and the memory to serve and to train them.\n"
     "           Without a file, the back ends that this machine has.\n"
     "  convert  Writes the tables alone in another type, and reports each one's largest\n"
-    "           rounding error. Refuses a value that would overflow.\n"
+    "           rounding error and its count of NaNs and infinities. Refuses a value\n"
+    "           that would overflow.\n"
     "  lookup   Prints the pooled vector of some rows. By default it sums, unless\n"
     "           the file's features all take the table's mean.\n"
     "\n"
     "FILE and IN are safetensors files, or the .index.json of a sharded checkpoint.\n"
+    "A list has commas or spaces between its items.\n"
     "\n"
     "  --tables PATTERN  The tables to take: a tensor's name, or a pattern such as\n"
     "                    'emb.*.weight'. Repeat it for a list. By default, those that\n"
     "                    densetbe saved, or those named as in TorchRec or DLRM.\n"
+    "  --dtype TYPE      Also by PyTorch's names, such as half or torch.bfloat16.\n"
+    "  --pooling LIST    For convert: one for all features, or one each.\n"
+    "  --padding-id LIST The id that lookups skip: one for all tables, or one each.\n"
+    "                    It is taken as written, so -1 is not the last row.\n"
     "  --json            Print JSON.\n"
     "  -h, --help        Print this.\n"
     "  -V, --version     Print the version.\n"
@@ -38,72 +40,69 @@ static const char help[] =
 /* clang-format off */
 static const struct option flags[] = {
     {"tables", 1, 0, 't'}, {"table", 1, 0, 't'}, {"dtype", 1, 0, 'd'}, {"ids", 1, 0, 'i'},
-    {"pooling", 1, 0, 'p'}, {"json", 0, 0, 'j'}, {"help", 0, 0, 'h'}, {"version", 0, 0, 'V'}, {0},
+    {"pooling", 1, 0, 'p'}, {"padding-id", 1, 0, 'P'}, {"json", 0, 0, 'j'}, {"help", 0, 0, 'h'},
+    {"version", 0, 0, 'V'}, {0},
 };
 /* clang-format on */
 
-static int32_t read_choice(const char *text, const char *const *names, int32_t count,
-                           const char *rule) {
-    for (int32_t i = 0; i < count; i++) {
-        if (strcasecmp(text, names[i]) == 0) {
-            return i;
-        }
-    }
-    fail(EXIT_USAGE, "%s, not \"%s\"", rule, tbe_show(text).text);
+/* getopt_long's code for a word that is no option. */
+enum { PLAIN_WORD = 1 };
+
+/* An option's value, or a plain word. */
+typedef struct word {
+    int code;
+    const char *text;
+} word;
+
+static item_list *list_of(int code, arguments *given) {
+    return code == 'i'   ? &given->ids
+           : code == 'p' ? &given->poolings
+           : code == 'P' ? &given->padding_ids
+                         : NULL;
 }
 
-/* No ids at all are an empty bag. */
-static void read_ids(const char *text, arguments *given) {
-    if (given->ids) {
+static void read_flag(word flag, arguments *given) {
+    item_list *list = list_of(flag.code, given);
+    if (list) {
+        list->times_given++;
+        add_items(list, flag.text);
+    } else if (flag.code == 't') {
+        given->tables[given->num_tables++] = flag.text;
+    } else if (flag.code == 'd') {
+        given->dtype = read_dtype(flag.text);
+    }
+}
+
+/* No ids at all are an empty bag. The other lists need an item. */
+static void finish_lists(arguments *given) {
+    if (given->ids.times_given > 1) {
         fail(EXIT_USAGE, "--ids is given twice");
     }
-    given->ids = allocate(strlen(text), sizeof *given->ids);
-    for (const char *at = text; *text;) {
-        char *end = NULL;
-        errno = 0;
-        given->ids[given->num_ids++] = strtoll(at, &end, 10);
-        const char *next = end + strspn(end, " \t\r\n");
-        if (end == at || errno || (*next && *next != ',')) {
-            fail(EXIT_USAGE, "--ids takes 64-bit integers with commas between, not \"%s\"",
-                 tbe_show(at).text);
+    for (const struct option *flag = flags; flag->name; flag++) {
+        const item_list *list = list_of(flag->val, given);
+        if (list && list->ends_in_comma) {
+            fail(EXIT_USAGE, "--%s takes a value after each comma", flag->name);
         }
-        if (!*next) {
-            return;
+        if (list && list->times_given > 0 && list->count == 0 && list != &given->ids) {
+            fail(EXIT_USAGE, "--%s needs a value", flag->name);
         }
-        at = next + 1;
     }
 }
 
-static void read_flag(int code, const char *text, arguments *given) {
-    switch (code) {
-    case 't':
-        given->tables[given->num_tables++] = text;
-        break;
-    case 'd':
-        given->dtype = read_choice(text, dtype_names, 3, "--dtype takes fp16, bf16 or fp32");
-        break;
-    case 'p':
-        given->pooling = read_choice(text, tbe_pooling_names, 2, "--pooling takes sum or mean");
-        break;
-    case 'i':
-        read_ids(text, given);
-        break;
-    default:
-        given->json = true;
-        break;
+static const command *find_command(const word *words, int count, const command *commands) {
+    const word *name = words;
+    while (name < words + count && name->code != PLAIN_WORD) {
+        name++;
     }
-}
-
-static const command *find_command(const char *name, const command *commands) {
-    if (!name) {
+    if (name == words + count) {
         fail(EXIT_USAGE, "give a command: info, convert or lookup");
     }
     for (const command *c = commands; c->name; c++) {
-        if (strcmp(name, c->name) == 0) {
+        if (strcmp(name->text, c->name) == 0) {
             return c;
         }
     }
-    fail(EXIT_USAGE, "there is no command \"%s\"", tbe_show(name).text);
+    fail(EXIT_USAGE, "there is no command \"%s\"", tbe_show(name->text).text);
 }
 
 static void check_flags(const command *chosen, const bool *is_given) {
@@ -117,7 +116,7 @@ static void check_flags(const command *chosen, const bool *is_given) {
     }
 }
 
-static void read_paths(const command *chosen, char **words, int count, arguments *given) {
+static void read_paths(const command *chosen, const char **words, int count, arguments *given) {
     if (count < chosen->fewest_paths) {
         fail(EXIT_USAGE, "%s needs %s", chosen->name,
              chosen->fewest_paths == 1 ? "a file" : "an input and an output file");
@@ -136,7 +135,7 @@ static void read_paths(const command *chosen, char **words, int count, arguments
 /* As getopt_long, without its abbreviations: a later option could make one ambiguous. */
 static int next_flag(int argc, char **argv) {
     int index = -1;
-    const int code = getopt_long(argc, argv, ":hV", flags, &index);
+    const int code = getopt_long(argc, argv, "-:hV", flags, &index);
     if (code == ':' || code == '?') {
         const char letter[] = {'-', (char)optopt, '\0'};
         const bool is_long = strncmp(argv[optind - 1], "--", 2) == 0;
@@ -145,37 +144,90 @@ static int next_flag(int argc, char **argv) {
     }
     if (index >= 0) {
         const bool has_value_apart = flags[index].has_arg && optarg == argv[optind - 1];
-        const char *word = argv[optind - (has_value_apart ? 2 : 1)];
-        if (strcspn(word + 2, "=") != strlen(flags[index].name)) {
-            fail(EXIT_USAGE, "unknown option %s", tbe_show(word).text);
+        const char *typed = argv[optind - (has_value_apart ? 2 : 1)];
+        if (strcspn(typed + 2, "=") != strlen(flags[index].name)) {
+            fail(EXIT_USAGE, "unknown option %s", tbe_show(typed).text);
         }
     }
     return code;
 }
 
-const command *read_arguments(int argc, char **argv, const command *commands, arguments *given) {
-    *given = (arguments){.tables = allocate((size_t)argc, sizeof *given->tables),
-                         .dtype = NOT_GIVEN,
-                         .pooling = NOT_GIVEN};
-    bool is_given[128] = {0};
-    bool wants_version = false;
-    for (int code = 0; (code = next_flag(argc, argv)) != -1;) {
+static bool is_negative_number(const char *text) {
+    return text[0] == '-' && isdigit((unsigned char)text[1]);
+}
+
+/* In the order that they were typed. Returns their count. */
+static int split_words(int argc, char **argv, word *words) {
+    int count = 0;
+    for (;;) {
+        /* getopt_long would take it for options. Before its first call, it cannot be moved on. */
+        if (count > 0 && optind < argc && is_negative_number(argv[optind])) {
+            words[count++] = (word){PLAIN_WORD, argv[optind++]};
+            continue;
+        }
+        const int code = next_flag(argc, argv);
+        if (code == -1) {
+            break;
+        }
         if (code == 'h') {
             printf("%s", help);
             finish();
-        } else if (code == 'V') {
-            wants_version = true;
-        } else {
-            is_given[code] = true;
-            read_flag(code, optarg ? optarg : "", given);
+        }
+        const bool is_repeat = code == 'V' && count > 0 && words[count - 1].code == code;
+        if (!is_repeat) { /* -VV is one argument, and has room for one word */
+            words[count++] = (word){code, optarg ? optarg : ""};
         }
     }
-    if (wants_version) {
+    words[count++] = (word){0, ""}; /* what follows "--" continues no list */
+    while (optind < argc) {
+        words[count++] = (word){PLAIN_WORD, argv[optind++]};
+    }
+    return count;
+}
+
+/* Reads the options, and collects the command and its paths in `plain`. Returns their count.
+ * Plain words continue the list before them, as in
+ * "--ids 3 17 42", only if they are too many to be the paths: a file may be named "17". */
+static int read_words(const word *words, int count, bool has_spare_words, arguments *given,
+                      const char **plain) {
+    int num_plain = 0;
+    int open_list = 0; /* its option's code */
+    for (const word *w = words; w < words + count; w++) {
+        if (w->code != PLAIN_WORD) {
+            read_flag(*w, given);
+            open_list = list_of(w->code, given) ? w->code : 0;
+        } else if (has_spare_words && open_list && continues_list(open_list, w->text)) {
+            add_items(list_of(open_list, given), w->text);
+        } else {
+            open_list = 0;
+            plain[num_plain++] = w->text;
+        }
+    }
+    return num_plain;
+}
+
+const command *read_arguments(int argc, char **argv, const command *commands, arguments *given) {
+    *given = (arguments){.tables = allocate((size_t)argc, sizeof *given->tables)};
+    static word *words; /* these two last until the program ends */
+    static const char **plain;
+    words = allocate((size_t)argc, sizeof *words);
+    plain = allocate((size_t)argc, sizeof *plain);
+    const int count = split_words(argc, argv, words);
+    bool is_given[128] = {0};
+    int num_plain = 0;
+    for (const word *w = words; w < words + count; w++) {
+        is_given[w->code] = true;
+        num_plain += w->code == PLAIN_WORD;
+    }
+    given->json = is_given['j'];
+    if (is_given['V']) {
         printf(given->json ? "{\"version\": \"%s\"}\n" : "tbe %s\n", tbe_version());
         finish();
     }
-    const command *chosen = find_command(optind < argc ? argv[optind] : NULL, commands);
-    read_paths(chosen, argv + optind + 1, argc - optind - 1, given);
+    const command *chosen = find_command(words, count, commands);
+    num_plain = read_words(words, count, num_plain > 1 + chosen->most_paths, given, plain);
+    read_paths(chosen, plain + 1, num_plain - 1, given);
     check_flags(chosen, is_given);
+    finish_lists(given);
     return chosen;
 }

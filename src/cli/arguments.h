@@ -6,16 +6,23 @@
 
 #include "tbe/file.h"
 
-enum { NOT_GIVEN = -1 };
+/* What an option lists, as text. */
+typedef struct item_list {
+    const char **items;
+    int64_t count;
+    int64_t room;
+    int64_t times_given;
+    bool ends_in_comma;
+} item_list;
 
 typedef struct arguments {
     const char *paths[2];
     const char **tables;
     int64_t num_tables;
-    int64_t *ids;
-    int64_t num_ids;
+    item_list ids;
+    item_list poolings;
+    item_list padding_ids;
     tbe_dtype dtype;
-    tbe_pooling pooling;
     bool json;
 } arguments;
 

@@ -28,8 +28,7 @@ const input *open_input(const arguments *given) {
                                       .tables = given->num_tables ? given->tables : NULL};
     const tbe_status status = tbe_file_open(given->paths[0], &options, &in.file);
     if (status == TBE_AMBIGUOUS_FILE) {
-        fail(EXIT_FAILURE, "%s\nChoose with --tables 'PATTERN', which may be repeated.",
-             tbe_last_error());
+        fail(EXIT_FAILURE, "%s\nChoose with --tables, which may be repeated.", tbe_last_error());
     }
     require(status);
     describe(&in);

@@ -1,6 +1,7 @@
 /* tbe lookup */
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/values.h"
 #include "io/features.h"
 
 static tbe_pooling saved_pooling(const tbe_layout_spec *spec) {
@@ -12,7 +13,16 @@ static tbe_pooling saved_pooling(const tbe_layout_spec *spec) {
     return TBE_POOL_MEAN;
 }
 
-static tbe_status pool(const input *in, const arguments *given, tbe_pooling pooling,
+static const int64_t *read_ids(const item_list *list) {
+    static int64_t *ids; /* lasts until the program ends */
+    ids = allocate((size_t)list->count, sizeof *ids);
+    for (int64_t i = 0; i < list->count; i++) {
+        ids[i] = read_integer(list->items[i], "--ids takes 64-bit integers");
+    }
+    return ids;
+}
+
+static tbe_status pool(const input *in, const int64_t *ids, int64_t num_ids, tbe_pooling pooling,
                        const tbe_matrix *output, tbe_report *report) {
     const tbe_feature feature = {sizeof feature, pooling, .table = 0};
     const tbe_layout_spec spec = {sizeof spec, in->spec.dtype, .features = &feature,
@@ -21,9 +31,9 @@ static tbe_status pool(const input *in, const arguments *given, tbe_pooling pool
     tbe_buffer weights = {0};
     require(tbe_file_map(in->file, &spec, &layout, &weights));
 
-    const int64_t offsets[] = {0, given->num_ids};
-    const tbe_batch batch = {sizeof batch, .ids64 = given->ids, .num_ids = given->num_ids,
-                             .offsets64 = offsets, .num_offsets = 2};
+    const int64_t offsets[] = {0, num_ids};
+    const tbe_batch batch = {sizeof batch, .ids64 = ids, .num_ids = num_ids, .offsets64 = offsets,
+                             .num_offsets = 2};
     const tbe_context context = {sizeof context, .report = report};
     const tbe_status status = tbe_forward(layout, weights, &batch, output, &context);
     tbe_buffer_free(&weights);
@@ -40,20 +50,29 @@ static void print_vector(const float *values, int64_t width, bool json) {
 }
 
 void run_lookup(const arguments *given) {
+    const int64_t *ids = read_ids(&given->ids);
+    const item_list *asked = &given->poolings;
+    if (asked->count > asked->times_given) {
+        fail(EXIT_USAGE, "lookup takes one pooling, and no list");
+    }
+    tbe_pooling pooling = TBE_POOL_SUM;
+    for (int64_t i = 0; i < asked->count; i++) { /* the last one counts */
+        pooling = read_pooling(asked->items[i], TBE_POOL_MEAN, "--pooling takes sum or mean");
+    }
     const input *in = open_input(given);
     const tbe_layout_spec *spec = &in->spec;
     if (spec->num_tables > 1) {
         fail(EXIT_USAGE, "lookup needs one table of these %" PRId64 ", as in --table '%s'",
              spec->num_tables, tbe_show(in->names[0]).text);
     }
-    const tbe_pooling pooling = given->pooling == NOT_GIVEN ? saved_pooling(spec) : given->pooling;
+    pooling = asked->count > 0 ? pooling : saved_pooling(spec);
     const int64_t width = spec->tables[0].width;
     static float *values; /* lasts until the program ends */
     values = allocate((size_t)width, sizeof *values);
     const tbe_matrix output = {sizeof output, TBE_FP32, .data = values,
                                .bytes = (size_t)width * sizeof *values};
     tbe_report report = {.struct_size = sizeof report};
-    const tbe_status status = pool(in, given, pooling, &output, &report);
+    const tbe_status status = pool(in, ids, given->ids.count, pooling, &output, &report);
     if (status == TBE_BAD_ID) {
         fail(EXIT_FAILURE, "bad id %" PRId64 ": table \"%s\" has rows [0, %" PRId64 ")",
              report.value, tbe_show(in->names[0]).text, spec->tables[0].rows);

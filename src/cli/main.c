@@ -4,7 +4,7 @@
 
 int main(int argc, char **argv) {
     static const command commands[] = {{"info", run_info, 0, 1, "jt", ""},
-                                       {"convert", run_convert, 2, 2, "jtd", "d"},
+                                       {"convert", run_convert, 2, 2, "jtdpP", "d"},
                                        {"lookup", run_lookup, 1, 1, "jtip", "i"},
                                        {0}};
     static arguments given;

@@ -62,4 +62,9 @@ tbe_status tbe_file_convert(const char *path, const tbe_file *file, tbe_dtype dt
                             const tbe_save_options *options) {
     return refuse();
 }
+
+tbe_status tbe_file_convert_as(const char *path, const tbe_file *file, const tbe_layout_spec *spec,
+                               const tbe_save_options *options) {
+    return refuse();
+}
 /* NOLINTEND(misc-unused-parameters,readability-non-const-parameter) */

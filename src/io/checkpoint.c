@@ -3,16 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/compiler.h"
-
-static int compare_names(const void *a, const void *b) {
-    return tbe_compare_naturally(((const tbe_tensor *)a)->name, ((const tbe_tensor *)b)->name);
-}
+#include "io/index.h"
 
 int64_t tbe_find_tensor(const tbe_checkpoint *checkpoint, const char *name) {
     const tbe_tensor key = {.name = name};
     const tbe_tensor *found = bsearch(&key, checkpoint->tensors, (size_t)checkpoint->num_tensors,
-                                      sizeof key, compare_names);
+                                      sizeof key, tbe_compare_tensor_names);
     return found ? found - checkpoint->tensors : -1;
 }
 
@@ -34,7 +30,8 @@ static tbe_status gather_tensors(tbe_checkpoint *checkpoint, const json_t *weigh
             }
         }
     }
-    qsort(checkpoint->tensors, (size_t)checkpoint->num_tensors, sizeof(tbe_tensor), compare_names);
+    qsort(checkpoint->tensors, (size_t)checkpoint->num_tensors, sizeof(tbe_tensor),
+          tbe_compare_tensor_names);
     return TBE_OK;
 }
 
@@ -82,7 +79,7 @@ static tbe_status add_shard(tbe_checkpoint *checkpoint, const char *index_path, 
     }
     tbe_shard *shard = &checkpoint->shards[checkpoint->num_shards++];
     TBE_TRY(tbe_open_shard(path, shard));
-    return tbe_read_shard(shard, &checkpoint->header_bytes);
+    return tbe_read_shard(shard, &checkpoint->totals);
 }
 
 static tbe_status read_shards(tbe_checkpoint *checkpoint, const char *index_path,
@@ -110,34 +107,13 @@ static tbe_status read_shards(tbe_checkpoint *checkpoint, const char *index_path
     return TBE_OK;
 }
 
-static tbe_status read_index(tbe_checkpoint *checkpoint, const tbe_shard *file, int64_t start) {
-    if (file->about.st_size > TBE_MAX_HEADER_BYTES) {
-        return TBE_DAMAGED("it is oversized for an index: the limit is %d bytes",
-                           TBE_MAX_HEADER_BYTES);
-    }
-    json_t *index = NULL;
+static tbe_status read_sharded(tbe_checkpoint *checkpoint, const char *index_path) {
+    json_t *weight_map = json_object_get(checkpoint->index, "weight_map");
     json_t *numbers = json_object();
-    tbe_status status =
-        numbers ? tbe_parse_file_range(file->descriptor, start, file->about.st_size, "it", &index)
-                : tbe_no_memory();
-    if (status == TBE_OK) {
-        status = read_shards(checkpoint, file->path, json_object_get(index, "weight_map"), numbers);
-    }
+    const tbe_status status =
+        numbers ? read_shards(checkpoint, index_path, weight_map, numbers) : tbe_no_memory();
     json_decref(numbers);
-    json_decref(index);
     return status;
-}
-
-/* Where the JSON of an index starts, or -1. A header's length has zero bytes, and text has none. */
-static tbe_status find_index(const tbe_shard *file, int64_t *start) {
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    char text[TBE_LENGTH_BYTES + 1] = {0};
-    TBE_TRY(tbe_read_at(file->descriptor, 0, text,
-                        (size_t)tbe_min(file->about.st_size, TBE_LENGTH_BYTES)));
-    const size_t skipped = strncmp(text, byte_order_mark, 3) == 0 ? 3 : 0;
-    const char first = text[skipped + strspn(text + skipped, " \t\r\n")];
-    *start = strlen(text) == TBE_LENGTH_BYTES && (first == '{' || !first) ? (int64_t)skipped : -1;
-    return TBE_OK;
 }
 
 /* Takes over `file` as the checkpoint's one shard. */
@@ -148,16 +124,15 @@ static tbe_status read_single(tbe_checkpoint *checkpoint, tbe_shard *file) {
     }
     checkpoint->shards[checkpoint->num_shards++] = *file;
     *file = (tbe_shard){.descriptor = -1};
-    TBE_TRY(tbe_read_shard(checkpoint->shards, &checkpoint->header_bytes));
+    TBE_TRY(tbe_read_shard(checkpoint->shards, &checkpoint->totals));
     return gather_tensors(checkpoint, NULL, NULL);
 }
 
 static tbe_status read_either(const char *path, tbe_checkpoint *checkpoint, tbe_shard *file) {
     TBE_TRY(tbe_open_shard(path, file));
     checkpoint->about = file->about;
-    int64_t start = -1;
-    TBE_TRY(find_index(file, &start));
-    return start < 0 ? read_single(checkpoint, file) : read_index(checkpoint, file, start);
+    TBE_TRY(tbe_read_index(file, &checkpoint->index));
+    return checkpoint->index ? read_sharded(checkpoint, path) : read_single(checkpoint, file);
 }
 
 tbe_status tbe_open_checkpoint(const char *path, tbe_checkpoint *checkpoint) {
@@ -173,4 +148,5 @@ void tbe_release_checkpoint(tbe_checkpoint *checkpoint) {
     }
     free(checkpoint->shards);
     free(checkpoint->tensors);
+    json_decref(checkpoint->index);
 }

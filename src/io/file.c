@@ -6,6 +6,7 @@
 #include "core/arguments.h"
 #include "core/layout.h"
 #include "io/selection.h"
+#include "io/ties.h"
 
 static tbe_status read_options(const tbe_open_options *source, tbe_open_options *options) {
     TBE_TRY(TBE_READ_STRUCT(options, source, num_tables, "options"));
@@ -50,6 +51,7 @@ static tbe_status read_file(const char *path, const tbe_open_options *options, t
         return tbe_no_memory();
     }
     TBE_TRY(tbe_open_checkpoint(path, &file->checkpoint));
+    TBE_TRY(tbe_add_mentioned_tensors(&file->checkpoint));
     TBE_TRY(tbe_choose_tables(&file->checkpoint, options, &file->chosen));
     return make_layout(file);
 }

@@ -3,14 +3,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "io/numbering.h"
+
 /* A list stops here, which leaves room in the message for its last entry and for the path. */
 enum { MOST_LISTED_BYTES = TBE_MESSAGE_BYTES - 3 * (int)sizeof(tbe_shown) };
 
 static const char suffix[] = ".weight";
 
-/* A table's name is STEM + TABLE + ".weight", and its stem ends in one of the collections' names.
- * Returns the stem's length, or 0 for any other name. */
-static size_t stem_length(const char *name) {
+size_t tbe_stem_length(const char *name) {
     static const char *const collections[] = {"embedding_bags.", "embeddings.", "emb_l."};
     const char *end = strrchr(name, '.');
     const char *dot =
@@ -31,17 +31,38 @@ static const tbe_tensor *tensor_of(const tbe_checkpoint *checkpoint, const tbe_t
     return &checkpoint->tensors[set->tensors[k]];
 }
 
-void tbe_list_candidates(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates) {
-    tbe_extend_error(candidates->num_tables ? ". The candidates are:" : ". It holds no matrix");
-    for (int64_t k = 0; k < candidates->num_tables; k++) {
+/* Whether candidate a is listed before b: the larger first, and equals in their order. */
+static bool precedes(const tbe_table_set *candidates, int64_t a, int64_t b) {
+    const double size = (double)candidates->tables[a].rows * (double)candidates->tables[a].width;
+    const double other = (double)candidates->tables[b].rows * (double)candidates->tables[b].width;
+    return size > other || (size == other && a < b);
+}
+
+/* Few fit in a message, so each is found by a pass of its own, which needs no memory. */
+static void list_largest(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates) {
+    int64_t previous = -1;
+    for (int64_t listed = 0; listed < candidates->num_tables; listed++) {
         if (strlen(tbe_last_error()) > MOST_LISTED_BYTES) {
-            tbe_extend_error("\n  and %" PRId64 " more", candidates->num_tables - k);
+            tbe_extend_error("\n  and %" PRId64 " more", candidates->num_tables - listed);
             return;
         }
-        const tbe_tensor *tensor = tensor_of(checkpoint, candidates, k);
+        int64_t next = -1;
+        for (int64_t k = 0; k < candidates->num_tables; k++) {
+            if ((previous < 0 || precedes(candidates, previous, k)) &&
+                (next < 0 || precedes(candidates, k, next))) {
+                next = k;
+            }
+        }
+        const tbe_tensor *tensor = tensor_of(checkpoint, candidates, next);
         tbe_extend_error("\n  %s  (%" PRId64 " x %" PRId64 ")", tbe_show(tensor->name).text,
                          tensor->rows, tensor->width);
+        previous = next;
     }
+}
+
+void tbe_list_candidates(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates) {
+    tbe_extend_error(candidates->num_tables ? ". The candidates are:" : ". It holds no matrix");
+    list_largest(checkpoint, candidates);
 }
 
 /* Candidates are sorted by name, so a collection's are together. Returns the number of
@@ -52,14 +73,15 @@ static int64_t scan_collections(const tbe_checkpoint *checkpoint, const tbe_tabl
     const char *previous = "";
     for (int64_t k = 0; k < candidates->num_tables; k++) {
         const char *name = tensor_of(checkpoint, candidates, k)->name;
-        const size_t stem = stem_length(name);
+        const size_t stem = tbe_stem_length(name);
         is_table[k] = stem > 0;
-        if (stem == 0 || (stem == stem_length(previous) && strncmp(name, previous, stem) == 0)) {
+        if (stem == 0 ||
+            (stem == tbe_stem_length(previous) && strncmp(name, previous, stem) == 0)) {
             continue;
         }
         count++;
         previous = name;
-        if (lists && strlen(tbe_last_error()) <= MOST_LISTED_BYTES) {
+        if (lists && strlen(tbe_last_error()) <= MOST_LISTED_BYTES / 2) {
             char pattern[sizeof(tbe_shown)];
             (void)snprintf(pattern, sizeof pattern, "%.*s*%s", (int)stem, name, suffix);
             tbe_extend_error("\n  %s", tbe_show(pattern).text);
@@ -68,24 +90,82 @@ static int64_t scan_collections(const tbe_checkpoint *checkpoint, const tbe_tabl
     return count;
 }
 
-/* A matrix in the one collection that is neither a table nor a table's optimizer state, such as
- * half of a compressed table. To leave it out would shift the tables after it. */
-static const char *find_stray(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
-                              const bool *is_table) {
-    int64_t first = 0;
-    while (!is_table[first]) {
-        first++;
-    }
-    const char *table = tensor_of(checkpoint, candidates, first)->name;
-    const size_t stem = stem_length(table);
-    for (int64_t k = 0; k < candidates->num_tables; k++) {
-        const char *name = tensor_of(checkpoint, candidates, k)->name;
-        if (!is_table[k] && strncmp(name, table, stem) == 0 && strchr(name + stem, '.') &&
-            !strstr(name + stem, ".weight.")) {
-            return name;
+/* BERT keeps a layer norm, whose tensors are vectors, beside the tables in its "embeddings". */
+static bool may_be_layer_norm(const tbe_tensor *tensor, size_t stem) {
+    static const char shared[] = "embeddings.";
+    const size_t length = sizeof shared - 1;
+    return tensor->rank == 1 && stem >= length &&
+           strncmp(tensor->name + stem - length, shared, length) == 0;
+}
+
+bool tbe_is_named_as_table(const tbe_tensor *tensor) {
+    const size_t stem = tbe_stem_length(tensor->name);
+    return stem > 0 && !may_be_layer_norm(tensor, stem);
+}
+
+/* Whether the module that holds this tensor, STEM + TABLE, has a weight. Its tensors lie together,
+ * so a search of its neighbours is done once for them all. */
+static bool has_weight(const tbe_checkpoint *checkpoint, int64_t first, size_t module) {
+    const char *name = checkpoint->tensors[first].name;
+    for (const tbe_tensor *t = checkpoint->tensors + first;
+         t < checkpoint->tensors + checkpoint->num_tensors &&
+         strncmp(t->name, name, module + 1) == 0;
+         t++) {
+        if (strcmp(t->name + module, suffix) == 0) {
+            return true;
         }
     }
-    return NULL;
+    return false;
+}
+
+static tbe_status refuse_stray(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
+                               const char *name) {
+    tbe_set_error("\"%s\" lies among the tables and is not named as one, so choose the tables by "
+                  "name or pattern",
+                  tbe_show(name).text);
+    tbe_list_candidates(checkpoint, candidates);
+    return TBE_AMBIGUOUS_FILE;
+}
+
+/* To pass over a member of the collection would shift the tables after it. So each needs a weight
+ * that is a table, and no other matrix than that weight's optimizer state. */
+static tbe_status check_collection(const tbe_checkpoint *checkpoint,
+                                   const tbe_table_set *candidates, const char *table) {
+    const size_t stem = tbe_stem_length(table);
+    const char *checked = ""; /* a tensor of the latest member that has a weight */
+    int64_t next = 0;         /* candidate */
+    for (int64_t t = 0; t < checkpoint->num_tensors; t++) {
+        const tbe_tensor *tensor = &checkpoint->tensors[t];
+        const bool is_candidate = next < candidates->num_tables && candidates->tensors[next] == t;
+        next += is_candidate;
+        const char *name = tensor->name;
+        const char *dot = strncmp(name, table, stem) == 0 ? strchr(name + stem, '.') : NULL;
+        if (!dot || may_be_layer_norm(tensor, stem)) {
+            continue;
+        }
+        const size_t module = (size_t)(dot - name);
+        if (strcmp(dot, suffix) == 0) {
+            TBE_TRY(is_candidate ? TBE_OK : tbe_refuse_gap(name, tensor));
+        } else if (tbe_is_absent(tensor)) {
+            continue;
+        } else if ((is_candidate && !strstr(dot, ".weight.")) ||
+                   (strncmp(name, checked, module + 1) != 0 &&
+                    !has_weight(checkpoint, t, module))) {
+            return refuse_stray(checkpoint, candidates, name);
+        }
+        checked = name;
+    }
+    return TBE_OK;
+}
+
+/* Not counting metadata that is more likely a note. */
+static bool has_one_tensor(const tbe_checkpoint *checkpoint) {
+    int64_t count = 0;
+    for (int64_t t = 0; t < checkpoint->num_tensors; t++) {
+        const tbe_tensor *tensor = &checkpoint->tensors[t];
+        count += !tbe_is_absent(tensor) && !tbe_may_be_note(tensor);
+    }
+    return count == 1;
 }
 
 static bool has_flat_tables(const tbe_checkpoint *checkpoint) {
@@ -100,26 +180,29 @@ static bool has_flat_tables(const tbe_checkpoint *checkpoint) {
 
 tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
                                 bool *is_table) {
-    if (candidates->num_tables == 1 && checkpoint->num_tensors == 1) {
-        is_table[0] = true;
-        return TBE_OK;
-    }
     const int64_t collections = scan_collections(checkpoint, candidates, is_table, false);
     if (collections == 1) {
-        const char *stray = find_stray(checkpoint, candidates, is_table);
-        if (!stray) {
-            return TBE_OK;
+        int64_t first = 0;
+        while (!is_table[first]) {
+            first++;
         }
-        tbe_set_error("\"%s\" lies among the tables and is not named as one, so choose the tables "
-                      "by name or pattern",
-                      tbe_show(stray).text);
-        tbe_list_candidates(checkpoint, candidates);
-    } else if (collections == 0 && has_flat_tables(checkpoint)) {
+        return check_collection(checkpoint, candidates,
+                                tensor_of(checkpoint, candidates, first)->name);
+    }
+    if (candidates->num_tables > 0 && has_one_tensor(checkpoint)) {
+        for (int64_t k = 0; k < candidates->num_tables; k++) {
+            is_table[k] = !tensor_of(checkpoint, candidates, k)->tied_to;
+        }
+        return TBE_OK;
+    }
+    if (collections == 0 && has_flat_tables(checkpoint)) {
         return TBE_DAMAGED("it holds the flat state dict of a DenseTBE or of FBGEMM's module. Load "
                            "that into a DenseTBE, and write the tables with its save()");
-    } else if (candidates->num_tables == 0) {
+    }
+    if (candidates->num_tables == 0) {
         return TBE_DAMAGED("it holds no matrix that could be a table");
-    } else if (collections == 0) {
+    }
+    if (collections == 0) {
         tbe_set_error(
             "no tensor is named as TorchRec or DLRM names tables, so choose the tables by "
             "name or pattern");
@@ -129,6 +212,8 @@ tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_tabl
                       "pattern. The candidates are:",
                       collections);
         (void)scan_collections(checkpoint, candidates, is_table, true);
+        tbe_extend_error("\nIts largest matrices are:");
+        list_largest(checkpoint, candidates);
     }
     return TBE_AMBIGUOUS_FILE;
 }

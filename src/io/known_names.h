@@ -9,7 +9,14 @@
 tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates,
                                 bool *is_table);
 
-/* Ends the thread's message with the candidates' names. */
+/* A table's name is STEM + TABLE + ".weight", and its stem ends in one of the collections' names.
+ * Returns the stem's length, or 0 for any other name. */
+size_t tbe_stem_length(const char *name);
+
+/* Whether TorchRec or DLRM would have named a table so. */
+bool tbe_is_named_as_table(const tbe_tensor *tensor);
+
+/* Ends the thread's message with the candidates' names and shapes, the largest first. */
 void tbe_list_candidates(const tbe_checkpoint *checkpoint, const tbe_table_set *candidates);
 
 #endif

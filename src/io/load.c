@@ -1,4 +1,4 @@
-/* The API's two ways to turn an open file into a layout and its weights. */
+/* The API's calls that turn an open file and a spec into a layout and its weights. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -142,6 +142,24 @@ static tbe_status read_tables(const tbe_file *file, const tbe_layout *layout, tb
 
 typedef enum way { MAP, READ } way;
 
+/* Takes what the spec leaves out from the file. */
+static tbe_status make_layout(const tbe_file *file, tbe_layout_spec spec, tbe_layout **layout) {
+    if (!spec.tables && spec.num_tables == 0) {
+        spec.tables = file->spec.tables;
+        spec.num_tables = file->spec.num_tables;
+    }
+    if (!spec.features && spec.num_features == 0) {
+        spec.features = file->spec.features;
+        spec.num_features = file->spec.num_features;
+    }
+    if (!spec.table_names && spec.num_tables == file->spec.num_tables) {
+        spec.table_names = file->spec.table_names;
+    }
+    spec.struct_size = sizeof spec;
+    TBE_TRY(tbe_layout_create(&spec, layout));
+    return check_shapes(file, *layout);
+}
+
 static tbe_status make_both(way how, const tbe_file *file, const tbe_layout_spec *spec,
                             tbe_layout **layout, tbe_buffer *weights, const tbe_context *context) {
     tbe_layout_spec checked;
@@ -149,17 +167,7 @@ static tbe_status make_both(way how, const tbe_file *file, const tbe_layout_spec
     if (how == MAP && checked.device != TBE_DEVICE_CPU) {
         return TBE_INVALID("a mapping is for TBE_DEVICE_CPU; load the tables for another device");
     }
-    if (!checked.tables && checked.num_tables == 0) {
-        checked.tables = file->spec.tables;
-        checked.num_tables = file->spec.num_tables;
-    }
-    if (!checked.features && checked.num_features == 0) {
-        checked.features = file->spec.features;
-        checked.num_features = file->spec.num_features;
-    }
-    checked.struct_size = sizeof checked;
-    TBE_TRY(tbe_layout_create(&checked, layout));
-    TBE_TRY(check_shapes(file, *layout));
+    TBE_TRY(make_layout(file, checked, layout));
     return how == MAP ? map_tables(file, *layout, weights)
                       : read_tables(file, *layout, weights, context);
 }
@@ -189,4 +197,21 @@ tbe_status tbe_file_map(const tbe_file *file, const tbe_layout_spec *spec, tbe_l
 tbe_status tbe_file_load(const tbe_file *file, const tbe_layout_spec *spec, tbe_layout **layout,
                          tbe_buffer *weights, const tbe_context *context) {
     return load(READ, file, spec, layout, weights, context);
+}
+
+tbe_status tbe_file_convert_as(const char *path, const tbe_file *file, const tbe_layout_spec *spec,
+                               const tbe_save_options *options) {
+    TBE_TRY(tbe_check_pointer(file, "file"));
+    tbe_layout_spec checked;
+    TBE_TRY(TBE_READ_STRUCT(&checked, spec ? spec : &file->spec, device_index, "spec"));
+    checked.device = TBE_DEVICE_CPU;
+    checked.device_index = 0;
+    tbe_file described = *file; /* borrows all but the layout */
+    described.layout = NULL;
+    tbe_status status = tbe_about_file(make_layout(file, checked, &described.layout), file->path);
+    if (status == TBE_OK) {
+        status = tbe_file_convert(path, &described, checked.dtype, options);
+    }
+    tbe_layout_destroy(described.layout);
+    return status;
 }

@@ -55,7 +55,7 @@ json_t *tbe_write_metadata(const tbe_layout *layout, const json_t *names) {
 /* A tool that shards a file copies its metadata into every shard. */
 static tbe_status find_metadata(const tbe_checkpoint *checkpoint, const json_t **found) {
     for (int64_t s = 0; s < checkpoint->num_shards; s++) {
-        const json_t *metadata = json_object_get(checkpoint->shards[s].header, TBE_METADATA_KEY);
+        const json_t *metadata = checkpoint->shards[s].metadata;
         if (!json_object_get(metadata, VERSION_KEY) && !json_object_get(metadata, TABLES_KEY) &&
             !json_object_get(metadata, FEATURES_KEY)) {
             continue;
@@ -115,44 +115,60 @@ static tbe_status read_feature(const json_t *entry, tbe_table_set *saved) {
     return TBE_DAMAGED("its pooling is not sum, mean or none");
 }
 
-static tbe_status parse_list(const json_t *metadata, const char *key, json_t **list) {
-    TBE_TRY(tbe_parse_string(json_object_get(metadata, key), key, list));
-    return json_array_size(*list) > 0 ? TBE_OK : TBE_DAMAGED("%s is not a list with entries", key);
-}
+typedef struct list_reader {
+    const tbe_checkpoint *checkpoint;
+    tbe_table_set *saved;
+} list_reader;
 
-static tbe_status read_lists(const tbe_checkpoint *checkpoint, const json_t *metadata,
-                             json_t **tables, json_t **features, tbe_table_set *saved) {
-    TBE_TRY(check_version(tbe_json_text(json_object_get(metadata, VERSION_KEY))));
-    TBE_TRY(parse_list(metadata, TABLES_KEY, tables));
-    TBE_TRY(parse_list(metadata, FEATURES_KEY, features));
-    TBE_TRY(tbe_reserve_tables(saved, (int64_t)json_array_size(*tables)));
-    TBE_TRY(tbe_reserve_features(saved, (int64_t)json_array_size(*features)));
-    size_t index = 0;
-    const json_t *entry = NULL;
-    json_array_foreach (*tables, index, entry) {
-        TBE_TRY_IN(read_table(checkpoint, entry, saved), TABLES_KEY "[%zu]", index);
-    }
-    json_array_foreach (*features, index, entry) {
-        TBE_TRY_IN(read_feature(entry, saved), FEATURES_KEY "[%zu]", index);
-    }
+static tbe_status visit_table(void *user, json_t *key, json_t *entry) {
+    (void)key;
+    const list_reader *reader = user;
+    TBE_TRY_IN(read_table(reader->checkpoint, entry, reader->saved), TABLES_KEY "[%" PRId64 "]",
+               reader->saved->num_tables);
     return TBE_OK;
 }
+
+static tbe_status visit_feature(void *user, json_t *key, json_t *entry) {
+    (void)key;
+    tbe_table_set *saved = user;
+    TBE_TRY_IN(read_feature(entry, saved), FEATURES_KEY "[%" PRId64 "]", saved->num_features);
+    return TBE_OK;
+}
+
+static tbe_status check_has_entries(int64_t count, const char *key) {
+    return count > 0 ? TBE_OK : TBE_DAMAGED("%s is not a list with entries", key);
+}
+
+/* The keys that an entry needs take more text than this, which bounds the length of a list. */
+enum { FEWEST_ENTRY_BYTES = sizeof "{\"name\":,\"padding_id\":}" - 1 };
 
 tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, tbe_table_set *saved) {
     const json_t *metadata = NULL;
     TBE_TRY(find_metadata(checkpoint, &metadata));
-    json_t *tables = NULL;
-    json_t *features = NULL;
-    const tbe_status status =
-        metadata ? read_lists(checkpoint, metadata, &tables, &features, saved) : TBE_OK;
-    json_decref(tables);
-    json_decref(features);
-    return status;
+    if (!metadata) {
+        return TBE_OK;
+    }
+    TBE_TRY(check_version(tbe_json_text(json_object_get(metadata, VERSION_KEY))));
+    tbe_json_source tables;
+    tbe_json_source features;
+    TBE_TRY(tbe_json_in_string(json_object_get(metadata, TABLES_KEY), TABLES_KEY, &tables));
+    TBE_TRY(tbe_json_in_string(json_object_get(metadata, FEATURES_KEY), FEATURES_KEY, &features));
+    TBE_TRY(tbe_reserve_tables(saved, tables.bytes / FEWEST_ENTRY_BYTES));
+    TBE_TRY(tbe_reserve_features(saved, features.bytes / FEWEST_ENTRY_BYTES));
+    TBE_TRY(tbe_visit_json(&tables, JSON_ARRAY, visit_table, &(list_reader){checkpoint, saved}));
+    TBE_TRY(check_has_entries(saved->num_tables, TABLES_KEY));
+    TBE_TRY(tbe_visit_json(&features, JSON_ARRAY, visit_feature, saved));
+    return check_has_entries(saved->num_features, FEATURES_KEY);
+}
+
+bool tbe_is_own_key(const char *key) {
+    return strcmp(key, VERSION_KEY) == 0 || strcmp(key, TABLES_KEY) == 0 ||
+           strcmp(key, FEATURES_KEY) == 0;
 }
 
 bool tbe_has_other_metadata(const tbe_shard *shard) {
     static const char *const known[] = {VERSION_KEY, TABLES_KEY, FEATURES_KEY, "format"};
-    const json_t *metadata = json_object_get(shard->header, TBE_METADATA_KEY);
+    const json_t *metadata = shard->metadata;
     size_t others = json_object_size(metadata);
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         others -= json_object_get(metadata, known[i]) != NULL;

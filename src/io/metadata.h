@@ -10,6 +10,8 @@ json_t *tbe_write_metadata(const tbe_layout *layout, const json_t *names);
 /* Leaves `saved` empty for a file from elsewhere. Release it whether this fails or not. */
 tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, tbe_table_set *saved);
 
+bool tbe_is_own_key(const char *key);
+
 /* Whether a copy of the tables would lose somebody's notes. */
 bool tbe_has_other_metadata(const tbe_shard *shard);
 

@@ -35,18 +35,19 @@ tbe_status tbe_refuse_other_format(const unsigned char *start, const char *path)
                        "{ or a header's length");
 }
 
-static bool has_offset(json_t *places) {
-    const char *name = NULL;
-    const json_t *place = NULL;
-    json_object_foreach (places, name, place) {
-        const json_t *offsets = json_object_get(place, "saved_offsets");
-        for (size_t axis = 0; axis < json_array_size(offsets); axis++) {
-            if (json_integer_value(json_array_get(offsets, axis)) != 0) {
-                return true;
-            }
+static tbe_status refuse_slice(void) {
+    return TBE_DAMAGED("it is one rank's part of a distributed checkpoint; consolidate that first");
+}
+
+static tbe_status check_place(void *user, json_t *name, json_t *place) {
+    (void)user, (void)name;
+    const json_t *offsets = json_object_get(place, "saved_offsets");
+    for (size_t axis = 0; axis < json_array_size(offsets); axis++) {
+        if (json_integer_value(json_array_get(offsets, axis)) != 0) {
+            return refuse_slice();
         }
     }
-    return false;
+    return TBE_OK;
 }
 
 tbe_status tbe_refuse_slices(const json_t *metadata, const char *path) {
@@ -54,14 +55,10 @@ tbe_status tbe_refuse_slices(const json_t *metadata, const char *path) {
     if (!json_object_get(metadata, key)) {
         return TBE_OK;
     }
-    json_t *places = NULL;
-    TBE_TRY(tbe_parse_string(json_object_get(metadata, key), key, &places));
+    tbe_json_source places;
+    TBE_TRY(tbe_json_in_string(json_object_get(metadata, key), key, &places));
+    TBE_TRY(tbe_visit_json(&places, JSON_OBJECT, check_place, NULL));
     /* The first rank's offsets are zeros, like a whole tensor's, so only its name tells. */
     const char *slash = strrchr(path, '/');
-    const bool is_slice = has_offset(places) || strncmp(slash ? slash + 1 : path, "shard-", 6) == 0;
-    json_decref(places);
-    return is_slice
-               ? TBE_DAMAGED(
-                     "it is one rank's part of a distributed checkpoint; consolidate that first")
-               : TBE_OK;
+    return strncmp(slash ? slash + 1 : path, "shard-", 6) == 0 ? refuse_slice() : TBE_OK;
 }

@@ -93,24 +93,78 @@ static tbe_status check_metadata(json_t *metadata) {
     return TBE_OK;
 }
 
-static tbe_status list_tensors(tbe_shard *shard, int64_t data_start) {
-    if (!json_is_object(shard->header)) {
-        return TBE_DAMAGED("its header is not a JSON object");
+typedef struct header_reader {
+    tbe_shard *shard;
+    int64_t data_start;
+    int64_t room; /* in the shard's tensors */
+} header_reader;
+
+static tbe_status make_room(header_reader *reader) {
+    tbe_shard *shard = reader->shard;
+    if (shard->num_tensors < reader->room) {
+        return TBE_OK;
     }
-    shard->tensors = calloc(json_object_size(shard->header) + 1, sizeof *shard->tensors);
-    if (!shard->tensors) {
+    reader->room = 2 * reader->room + 16;
+    tbe_tensor *tensors = realloc(shard->tensors, (size_t)reader->room * sizeof *tensors);
+    if (!tensors) {
         return tbe_no_memory();
     }
-    const char *name = NULL;
-    json_t *entry = NULL;
-    json_object_foreach (shard->header, name, entry) {
-        if (strcmp(name, TBE_METADATA_KEY) == 0) {
-            TBE_TRY(check_metadata(entry));
-            continue;
+    shard->tensors = tensors;
+    return TBE_OK;
+}
+
+static tbe_status refuse_duplicate(const char *name) {
+    return TBE_DAMAGED("its header has a duplicate key, \"%s\"", tbe_show(name).text);
+}
+
+static tbe_status read_entry(void *user, json_t *key, json_t *entry) {
+    header_reader *reader = user;
+    tbe_shard *shard = reader->shard;
+    const char *name = json_string_value(key);
+    if (strcmp(name, TBE_METADATA_KEY) == 0) {
+        if (shard->metadata) {
+            return refuse_duplicate(name);
         }
-        tbe_tensor *tensor = &shard->tensors[shard->num_tensors++];
-        *tensor = (tbe_tensor){.name = name, .shard = shard};
-        TBE_TRY_IN(read_tensor(entry, data_start, tensor), "tensor \"%s\"", tbe_show(name).text);
+        shard->metadata = json_incref(entry);
+        return check_metadata(entry);
+    }
+    tbe_tensor tensor = {.name = name, .shard = shard};
+    TBE_TRY_IN(read_tensor(entry, reader->data_start, &tensor), "tensor \"%s\"",
+               tbe_show(name).text);
+    if (json_array_append(shard->strings, key) != 0 ||
+        json_array_append(shard->strings, json_object_get(entry, "dtype")) != 0) {
+        return tbe_no_memory();
+    }
+    TBE_TRY(make_room(reader));
+    shard->tensors[shard->num_tensors++] = tensor;
+    return TBE_OK;
+}
+
+static tbe_status list_tensors(tbe_shard *shard, int64_t length) {
+    header_reader reader = {.shard = shard, .data_start = TBE_LENGTH_BYTES + length};
+    shard->strings = json_array();
+    TBE_TRY(shard->strings ? make_room(&reader) : tbe_no_memory());
+    char *text = NULL;
+    tbe_status status = tbe_read_text(shard->descriptor, TBE_LENGTH_BYTES, length, &text);
+    if (status == TBE_OK) {
+        const tbe_json_source header = {text, length, "its header"};
+        status = tbe_visit_json(&header, JSON_OBJECT, read_entry, &reader);
+    }
+    free(text);
+    return status;
+}
+
+int tbe_compare_tensor_names(const void *a, const void *b) {
+    return tbe_compare_naturally(((const tbe_tensor *)a)->name, ((const tbe_tensor *)b)->name);
+}
+
+static tbe_status check_names_differ(tbe_shard *shard) {
+    tbe_tensor *tensors = shard->tensors;
+    qsort(tensors, (size_t)shard->num_tensors, sizeof *tensors, tbe_compare_tensor_names);
+    for (int64_t t = 1; t < shard->num_tensors; t++) {
+        if (strcmp(tensors[t - 1].name, tensors[t].name) == 0) {
+            return refuse_duplicate(tensors[t].name);
+        }
     }
     return TBE_OK;
 }
@@ -173,28 +227,32 @@ tbe_status tbe_open_shard(const char *path, tbe_shard *shard) {
                        : tbe_no_memory();
 }
 
-tbe_status tbe_read_shard(tbe_shard *shard, int64_t *header_bytes) {
+tbe_status tbe_read_shard(tbe_shard *shard, tbe_header_totals *totals) {
     int64_t length = 0;
     TBE_TRY(read_header_length(shard, &length));
-    *header_bytes += length;
-    if (*header_bytes > TBE_MAX_HEADER_BYTES) {
+    totals->bytes += length;
+    if (totals->bytes > TBE_MAX_HEADER_BYTES) {
         return TBE_DAMAGED(
             "the shards' headers are oversized: together they pass the limit of %d bytes",
             TBE_MAX_HEADER_BYTES);
     }
-    const int64_t data_start = TBE_LENGTH_BYTES + length;
-    TBE_TRY(tbe_parse_file_range(shard->descriptor, TBE_LENGTH_BYTES, data_start, "its header",
-                                 &shard->header));
-    TBE_TRY(list_tensors(shard, data_start));
-    TBE_TRY(tbe_refuse_slices(json_object_get(shard->header, TBE_METADATA_KEY), shard->path));
-    return check_tiling(shard, data_start);
+    TBE_TRY(list_tensors(shard, length));
+    totals->metadata_entries += (int64_t)json_object_size(shard->metadata);
+    if (totals->metadata_entries > tbe_most_json_values(totals->bytes)) {
+        return TBE_DAMAGED("the shards' metadata has too many JSON values for its size: %" PRId64,
+                           totals->metadata_entries);
+    }
+    TBE_TRY(check_names_differ(shard));
+    TBE_TRY(tbe_refuse_slices(shard->metadata, shard->path));
+    return check_tiling(shard, TBE_LENGTH_BYTES + length);
 }
 
 void tbe_release_shard(tbe_shard *shard) {
     if (shard->descriptor >= 0) {
         (void)close(shard->descriptor);
     }
-    json_decref(shard->header);
+    json_decref(shard->metadata);
+    json_decref(shard->strings);
     free(shard->tensors);
     free(shard->path);
 }

@@ -13,20 +13,24 @@ typedef struct tbe_shard tbe_shard;
 
 typedef struct tbe_tensor {
     const char *name;
-    const char *type; /* as the format spells it */
-    const tbe_shard *shard;
-    int64_t begin; /* in bytes of the file */
+    const char *tied_to;    /* the name that its data is stored under, if that is another */
+    const char *type;       /* as the format spells it */
+    const tbe_shard *shard; /* NULL if it is absent: named somewhere, and without data */
+    int64_t begin;          /* in bytes of the file */
     int64_t end;
     int64_t rank;
     int64_t rows; /* of a matrix */
     int64_t width;
 } tbe_tensor;
 
+static inline bool tbe_is_absent(const tbe_tensor *tensor) { return !tensor->shard; }
+
 struct tbe_shard {
     char *path;
     int descriptor;
     struct stat about;
-    json_t *header;      /* which owns the tensors' strings */
+    json_t *metadata;    /* an object of strings, a JSON null, or NULL */
+    json_t *strings;     /* a list that owns the tensors' names and types */
     tbe_tensor *tensors; /* in the order of their data */
     int64_t num_tensors;
 };
@@ -34,11 +38,19 @@ struct tbe_shard {
 /* Opens `path`, and reads nothing yet. Release the shard whether this fails or not. */
 tbe_status tbe_open_shard(const char *path, tbe_shard *shard);
 
-/* Reads the header, and holds every tensor to the format's rules. It adds the header's length to
- * `header_bytes`, whose limit bounds the time and memory that a whole checkpoint can take. */
-tbe_status tbe_read_shard(tbe_shard *shard, int64_t *header_bytes);
+/* Of all the headers so far. Their limits bound the time and memory that a checkpoint can take. */
+typedef struct tbe_header_totals {
+    int64_t bytes;
+    int64_t metadata_entries;
+} tbe_header_totals;
+
+/* Reads the header, holds every tensor to the format's rules, and adds to `totals`. */
+tbe_status tbe_read_shard(tbe_shard *shard, tbe_header_totals *totals);
 
 void tbe_release_shard(tbe_shard *shard);
+
+/* For qsort and bsearch on tensors: by name, with numbers in numeric order. */
+int tbe_compare_tensor_names(const void *a, const void *b);
 
 /* The format's name for one of this library's types. */
 const char *tbe_type_name(tbe_dtype dtype);

@@ -4,39 +4,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "support/saved.h"
-
-/* Each name gets an FP16 matrix of one element. */
-static void write_matrices(const char *path, const char *const *names) {
-    char *header = guarded_alloc(1 << 16);
-    char *end = header;
-    size_t count = 0;
-    for (; names[count]; count++) {
-        end += sprintf(end, "%c'%s':{'dtype':'F16','shape':[1,1],'data_offsets':[%zu,%zu]}",
-                       count ? ',' : '{', names[count], 2 * count, 2 * count + 2);
-    }
-    (void)sprintf(end, "}");
-    write_safetensors(path, header, 2 * count);
-}
-
-static void expect_tables(const char *path, const char *const *wanted, const char *const *names) {
-    tbe_file *file = NULL;
-    EXPECT_OK(open_tables(path, wanted, &file));
-    int64_t count = 0;
-    for (; names[count]; count++) {
-        const char *name = NULL;
-        EXPECT_OK(tbe_file_table(file, count, NULL, &name, NULL));
-        EXPECT_THAT(strcmp(name, names[count]) == 0, "%s is not %s", name, names[count]);
-    }
-    EXPECT_EQUAL(spec_of_file(file)->num_tables, count);
-    tbe_file_close(file);
-}
+#include "support/checkpoints.h"
 
 static void known_names_are_found_in_numeric_order(void) {
     enter_scratch_folder();
-    write_matrices("f", NAMES("bot_l.0.weight", "emb_l.10.weight", "emb_l.2.weight",
+    write_matrices("f", NAMES("bot_l.0.weight", "emb_l.1.weight", "emb_l.2.weight",
                               "emb_l.0.weight", "emb_l.0.weight.momentum", "my_emb_l.1.weight"));
-    expect_tables("f", NULL, NAMES("emb_l.0.weight", "emb_l.2.weight", "emb_l.10.weight"));
+    expect_tables("f", NULL, NAMES("emb_l.0.weight", "emb_l.1.weight", "emb_l.2.weight"));
     write_matrices("f", NAMES("m.ebc.embedding_bags.t_10.weight", "m.ebc.embedding_bags.t_9.weight",
                               "m.ebc.embedding_bags.t_09.weight", "m.top.weight"));
     expect_tables("f", NULL,
@@ -91,6 +65,26 @@ static void an_ambiguous_file_lists_the_candidates(void) {
     EXPECT_ERROR(try_to_open("f", NAMES("weights")), TBE_INVALID_ARGUMENT, "is not a table");
 }
 
+static void the_largest_candidates_come_first(void) {
+    enter_scratch_folder();
+    static char texts[500][24];
+    const char *many[504] = {"wpe.weight:F16:4,3", "wte.weight:F16:50,3", "wide:F16:1,20"};
+    for (int i = 0; i < 500; i++) {
+        (void)sprintf(texts[i], "h.%d.weight", i);
+        many[3 + i] = texts[i];
+    }
+    write_matrices("f", many);
+    static const char list[] = ":\n  wte.weight  (50 x 3)\n  wide  (1 x 20)\n  wpe.weight  (4 x 3)"
+                               "\n  h.0.weight  (1 x 1)\n  h.1.weight  (1 x 1)\n";
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_AMBIGUOUS_FILE, list);
+    EXPECT_ERROR(try_to_open("f", NAMES("emb*")), TBE_INVALID_ARGUMENT, list);
+    many[3] = "a.emb_l.0.weight";
+    many[4] = "b.emb_l.0.weight";
+    write_matrices("f", many);
+    EXPECT_ERROR(try_to_open("f", NULL), TBE_AMBIGUOUS_FILE,
+                 "b.emb_l.*.weight\nIts largest matrices are:\n  wte.weight  (50 x 3)");
+}
+
 /* write_safetensors put these bytes at `first` of the data. */
 static void expect_bytes(model m, int64_t table, int64_t elements, tbe_dtype dtype, int first) {
     const contents values = export_table(m, table, elements, dtype);
@@ -110,7 +104,7 @@ static void tables_lie_anywhere_among_tensors_of_any_type(void) {
                       "'none':{'dtype':'F64','shape':[4611686018427387904,0],'data_offsets':[9,9]},"
                       "'tiny':{'dtype':'F4','shape':[2,2],'data_offsets':[9,11]},"
                       "'new':{'dtype':'F3_LATER','shape':[5],'data_offsets':[11,8203]},"
-                      "'emb_l.2.weight':{'dtype':'I64','shape':[1,1],'data_offsets':[8227,8235]},"
+                      "'positions':{'dtype':'I64','shape':[1,1],'data_offsets':[8227,8235]},"
                       "'__metadata__':{'format':'pt','nul':'\\u0000'}}%*s",
                       padding, "");
         write_safetensors("f", header, 8235);
@@ -162,8 +156,7 @@ static void tables_of_two_types_load_and_do_not_map(void) {
     write_shards();
     tbe_file *file = NULL;
     model m = {0};
-    EXPECT_OK(tbe_file_open("blob", &(tbe_open_options){sizeof(tbe_open_options), 0, NAMES("*"), 1},
-                            &file));
+    EXPECT_OK(open_tables("blob", NAMES("emb_l.1.weight", "top"), &file));
     EXPECT_EQUAL(spec_of_file(file)->dtype, TBE_FP32);
     EXPECT_ERROR(tbe_file_map(file, NULL, &m.layout, &m.weights), TBE_INVALID_ARGUMENT,
                  "is FP16, and cannot be mapped as FP32");
@@ -182,10 +175,10 @@ static void converting_in_place_loses_no_tensor(void) {
     EXPECT_ERROR(tbe_file_convert("model/index", file, 0, NULL), TBE_INVALID_ARGUMENT, "the input");
     EXPECT_ERROR(tbe_file_convert("blob", file, 0, NULL), TBE_INVALID_ARGUMENT, "the input");
     tbe_file_close(file);
-    EXPECT_OK(open_tables("blob", NULL, &file));
+    EXPECT_OK(open_tables("blob", NAMES("top"), &file));
     EXPECT_ERROR(tbe_file_convert("blob", file, 0, NULL), TBE_INVALID_ARGUMENT, "the input");
     tbe_file_close(file);
-    EXPECT_OK(open_tables("blob", NAMES("top", "e*"), &file));
+    EXPECT_OK(open_tables("blob", NAMES("top", "emb_l.1.weight"), &file));
     EXPECT_OK(tbe_file_convert("blob", file, TBE_FP32, NULL));
     tbe_file_close(file);
     expect_tables("blob", NULL, NAMES("top", "emb_l.1.weight"));
@@ -221,14 +214,49 @@ static void some_of_the_saved_tables_keep_their_features(void) {
     expect_features("f", NAMES("1", "0"), LIST(0, TBE_POOL_MEAN, 1, TBE_POOL_SUM));
 }
 
+static void a_conversion_takes_a_specs_features_and_padding_ids(void) {
+    enter_scratch_folder();
+    write_matrices("f", NAMES("emb_l.0.weight:F16:3,2", "emb_l.1.weight"));
+    tbe_file *file = NULL;
+    EXPECT_OK(open_tables("f", NULL, &file));
+    tbe_table tables[] = {{sizeof *tables, TBE_HAS_PADDING_ID, 3, 2, .padding_id = 2},
+                          {sizeof *tables, .rows = 1, .width = 1}};
+    const tbe_feature feature = {sizeof feature, TBE_POOL_MEAN, 1};
+    const tbe_layout_spec spec = {
+        sizeof spec, TBE_FP32, tables, 2, &feature, 1, .device = TBE_DEVICE_CUDA};
+    EXPECT_OK(tbe_file_convert_as("out", file, &spec, NULL));
+    EXPECT_OK(tbe_file_convert_as("same", file, NULL, NULL));
+    EXPECT_OK(tbe_file_convert("plain", file, TBE_FP16, NULL));
+    expect_contents("same", read_whole("plain"));
+    tables[1].width = 2;
+    EXPECT_ERROR(tbe_file_convert_as("out", file, &spec, NULL), TBE_INVALID_ARGUMENT,
+                 "table \"emb_l.1.weight\" is 1 x 1");
+    EXPECT_ERROR(tbe_file_convert_as(NULL, file, NULL, NULL), TBE_INVALID_ARGUMENT, "path");
+    EXPECT_ERROR(tbe_file_convert_as("out", NULL, NULL, NULL), TBE_INVALID_ARGUMENT, "file");
+    tbe_file_close(file);
+
+    expect_features("out", NULL, LIST(1, TBE_POOL_MEAN));
+    EXPECT_OK(open_tables("out", NULL, &file));
+    const tbe_layout_spec *saved = spec_of_file(file);
+    EXPECT_EQUAL(saved->dtype, TBE_FP32);
+    EXPECT_EQUAL(saved->tables[0].padding_id, 2);
+    EXPECT_EQUAL(saved->tables[1].flags, 0);
+    tbe_file_close(file);
+    const model m = map_model("out", NULL);
+    expect_bytes(m, 0, 6, TBE_FP16, 0);
+    free_model(m);
+}
+
 const test_case foreign_files_cases[] = {
     CASE(known_names_are_found_in_numeric_order),
     CASE(patterns_and_lists_choose),
     CASE(an_ambiguous_file_lists_the_candidates),
+    CASE(the_largest_candidates_come_first),
     CASE(tables_lie_anywhere_among_tensors_of_any_type),
     CASE(shards_load_and_map_as_one),
     CASE(tables_of_two_types_load_and_do_not_map),
     CASE(converting_in_place_loses_no_tensor),
     CASE(some_of_the_saved_tables_keep_their_features),
+    CASE(a_conversion_takes_a_specs_features_and_padding_ids),
     {0},
 };

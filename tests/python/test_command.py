@@ -7,6 +7,7 @@ import signal
 import subprocess
 import termios
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -115,6 +116,85 @@ def test_convert_refuses_an_overflow_and_an_ambiguous_file(tbe):
     assert sorted(os.listdir()) == ["big", "in"]
 
 
+@pytest.mark.parametrize("source", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("target", ["fp32", "fp16", "bf16"])
+def test_convert_counts_values_that_are_not_finite(tbe, source, target):
+    long = torch.ones(700_001, 1)
+    long[::100_000], long[1], long[2] = torch.nan, -torch.inf, 6e4
+    tables = {"a": torch.full((3, 1), torch.nan), "b": torch.ones(0, 2), "c": long, "d": long[3:9]}
+    official.save_file({name: t.to(source, copy=True) for name, t in tables.items()}, "nan")
+    words = "convert", "nan", "out", "--dtype", target, "--tables", "*"
+    assert [table["non_finite_values"] for table in tbe(*words, "--json")["tables"]] == [3, 0, 9, 0]
+    lines = tbe(*words).splitlines()
+    assert lines[1].split()[-3:] == ["3", "-", "a"]
+    assert lines[-1].startswith("12 values are NaN or infinite")
+
+
+def test_convert_sets_poolings_and_padding_ids(tbe):
+    def converted(*options):
+        tbe("convert", "in", "out", "--dtype", "fp16", *options)
+        info = tbe("info", "out", "--json")
+        return [f["pooling"] for f in info["features"]], [t["padding_id"] for t in info["tables"]]
+
+    assert converted() == (["sum", "mean"], [None, 0])
+    assert converted("--pooling", "none", "--padding-id", "none") == (["none"] * 2, [None] * 2)
+    assert converted("--pooling", "mean,sum") == (["mean", "sum"], [None, 0])
+    assert converted("--padding-id", "None", "-1") == (["sum", "mean"], [None, -1])
+    assert converted("--pooling=MEAN", "--padding-id=1") == (["mean"] * 2, [1, 1])
+    assert tbe("lookup", "out", "--table", "a", "--ids", "0,1,2").startswith("2.5 ")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "names"),
+    [
+        ("fp32", "float32 float torch.float32 torch.float F32"),
+        ("fp16", "float16 half torch.float16 torch.half FP16"),
+        ("bf16", "bfloat16 torch.bfloat16 BF16"),
+    ],
+)
+def test_convert_takes_pytorchs_names_for_types(tbe, dtype, names):
+    for name in names.split():
+        tbe("convert", "in", "out", "--dtype", name)
+        assert Tables.load("out").dtype == dtype
+
+
+def test_tied_tables(tbe):
+    bags = nn.ModuleList(nn.EmbeddingBag.from_pretrained(torch.eye(2) * k) for k in (1, 2, 3))
+    bags[1].weight = bags[0].weight
+    official.save_model(nn.ModuleDict({"emb_l": bags}), "tied")
+    tbe("convert", "tied", "out", "--dtype", "fp16")
+    for file in "tied", "out":
+        assert [f["table"] for f in tbe("info", file, "--json")["features"]] == [0, 0, 1]
+    for name in "emb_l.0.weight", "emb_l.1.weight":
+        assert tbe("lookup", "tied", "--table", name, "--ids", "1") == "0 1\n"
+
+
+def test_info_lists_the_largest_candidates_first(tbe):
+    parts = "attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"
+    layers = {f"h.{k}.{part}.weight": torch.ones(4, 4) for k in range(48) for part in parts}
+    tables = {"wpe.weight": torch.ones(10, 4), "wte.weight": torch.ones(500, 4)}
+    official.save_file(layers | tables, "gpt2")
+    message = tbe("info", "gpt2", status=1)
+    assert "are:\n  wte.weight  (500 x 4)\n  wpe.weight  (10 x 4)\n  h.0." in message
+    assert " more\nChoose with --tables" in message
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["in", "--ids", "0 1 1"],
+        ["in", "--ids", " 0\t1\r\n1\n"],
+        ["in", "--ids", "0", "1", "1"],
+        ["in", "--ids", "0,", "1", ",", "1"],
+        ["--ids", "0", "1", "1", "in"],
+        ["--ids", "0,1,1", "17"],
+    ],
+)
+def test_ids_may_have_spaces_between_them(tbe, words):
+    os.link("in", "17")
+    assert tbe("lookup", *words, "--table", "a") == "5 0.5\n"
+
+
 def test_lookup(tbe):
     assert tbe("lookup", "in", "--table", "a", "--ids", "0, 1,1") == "5 0.5\n"
     assert tbe("lookup", "in", "--table", "a", "--ids", "") == "0 0\n"
@@ -139,6 +219,18 @@ def test_lookup(tbe):
         ("convert in out", 2, "convert needs --dtype"),
         ("convert in out --dtype", 2, "--dtype needs a value"),
         ("convert in out --dtype int8", 2, 'not "int8"'),
+        ("convert in out --dtype torch.float64", 2, 'not "torch.float64"'),
+        ("convert in out --dtype fp16 --pooling max", 2, 'sum, mean or none, not "max"'),
+        ("convert in out --dtype fp16 --pooling sum,sum,sum", 2, "3 values for 2 features"),
+        ("convert in out --dtype fp16 --pooling sum,none", 1, "cannot be mixed"),
+        ("convert in out --dtype fp16 --padding-id 0,0,0", 2, "3 values for 2 tables"),
+        ("convert in out --dtype fp16 --padding-id 0.5", 2, 'or none, not "0.5"'),
+        ("convert in out --dtype fp16 --padding-id=", 2, "--padding-id needs a value"),
+        ("lookup in --table a --ids 1 --padding-id 0", 2, "lookup takes no --padding-id"),
+        ("lookup in --table a --ids 1 --pooling sum,mean", 2, "one pooling"),
+        ("lookup in --table a --ids 1 -2", 1, "bad id -2"),
+        ("lookup in --table a --ids 1 x", 2, 'unexpected argument "x"'),
+        ("lookup in --table a --ids 1,", 2, "--ids takes"),
         ("lookup in --ids 1", 2, "as in --table 'a'"),
         ("lookup in --table a --ids 1,,2", 2, "--ids takes"),
         ("lookup in --table a --ids 1.5", 2, "--ids takes"),
@@ -160,6 +252,11 @@ def test_output_that_cannot_be_written_is_a_failure(tbe, build):
     assert (done.returncode, b"cannot write the output" in done.stderr) == (1, True)
 
 
+def catches(process, number):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split("SigCgt:")[1].split()[0], 16) >> (number - 1) & 1
+
+
 def test_progress_shows_on_a_terminal_and_an_interruption_leaves_nothing(tbe, build):
     header = b'{"t":{"dtype":"F32","shape":[1000000,128],"data_offsets":[0,512000000]}}'
     with open("large", "wb") as file:
@@ -170,7 +267,7 @@ def test_progress_shows_on_a_terminal_and_an_interruption_leaves_nothing(tbe, bu
     termios.tcflow(terminal, termios.TCOOFF)
     words = build / "tbe", "convert", "large", "in", "--dtype", "fp16"
     with subprocess.Popen(words, stderr=terminal) as command:
-        while len(os.listdir()) < 3 and command.poll() is None:
+        while command.poll() is None and not catches(command, signal.SIGTERM):
             time.sleep(0.01)
         command.terminate()
         termios.tcflow(terminal, termios.TCOON)

@@ -1,0 +1,21 @@
+/* The values of the command line's options. Each reader exits on a bad one. */
+#ifndef TBE_CLI_VALUES_H
+#define TBE_CLI_VALUES_H
+
+#include "cli/arguments.h"
+
+tbe_dtype read_dtype(const char *text);
+
+/* Adds the items of `text`, which have commas or spaces between them. */
+void add_items(item_list *list, const char *text);
+
+/* Whether a word could be more items for the option with this code. */
+bool continues_list(int code, const char *word);
+
+/* `rule` says what the option takes. */
+int64_t read_integer(const char *item, const char *rule);
+tbe_pooling read_pooling(const char *item, tbe_pooling last, const char *rule);
+
+bool is_none(const char *item);
+
+#endif

@@ -52,6 +52,10 @@ def draw(table: Table, device: str) -> Iterator[Bags]:
         yield Bags(ids, offsets, torch.rand(len(ids)).half() if table.weighted else None)
 
 
+def fresh_batches(shape: list[Table]) -> Iterator[list[Bags]]:
+    return map(list, zip(*(draw(table, "cpu") for table in shape), strict=True))
+
+
 def join(parts: list[Bags], first_rows: list[int]) -> Bags:
     """The bags of all tables in one list, with each table's ids shifted by its first row."""
     lengths = torch.cat([part.offsets.diff() for part in parts])

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
-from standings import read_speedups
+from standings import SPEEDUPS, read_speedups
 
 THREADS = 2
-COLOURS = {"Speed-up": "#1f6fb2", "Peers on huge pages": "#a6c8e4"}
-LEGEND = ("Each as installed", "Peers on huge pages too")
+PANELS = {"forward": "Forward", "adagrad": "Whole step, row-wise Adagrad", "sgd": "Whole step, SGD"}
+COLOURS = {SPEEDUPS["tuned"]: "#1f6fb2", SPEEDUPS["default"]: "#a6c8e4"}
+LEGEND = ("Allocator tuned for the peers", "Default allocator")
 BAR = 0.38
 
 
 def draw(page: str) -> Figure:
-    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    figure = Figure(figsize=(10, 3.4), layout="constrained")
     figure.suptitle(f"Speed-up over the fastest peer: FP16 tables, {THREADS} threads")
-    for axes, measure in zip(figure.subplots(1, 2), ("forward", "backward"), strict=True):
+    for axes, (measure, title) in zip(figure.subplots(1, len(PANELS)), PANELS.items(), strict=True):
         for index, (column, colour) in enumerate(COLOURS.items()):
             speedups = read_speedups(page, "fp16", measure, THREADS, column)
             places = [place + (index - 0.5) * BAR for place in range(len(speedups))]
@@ -24,9 +25,9 @@ def draw(page: str) -> Figure:
             axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
         axes.axvline(1, color="grey", linewidth=0.8, linestyle="--", zorder=0)
         axes.set_yticks(range(len(speedups)), list(speedups))
-        axes.set_title(measure.title(), fontsize=10)
+        axes.set_title(title, fontsize=10)
         axes.invert_yaxis()
-        axes.margins(x=0.12)
+        axes.margins(x=0.16)
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(axes.containers, LEGEND, loc="outside lower center", ncols=2, frameon=False)
     return figure

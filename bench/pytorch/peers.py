@@ -1,137 +1,127 @@
-"""Times the module beside FBGEMM's and PyTorch's embedding_bag on the CPU, and weighs their memory.
+"""Times the module beside FBGEMM's and PyTorch's on the CPU, and weighs their memory.
 
+It prints each shape's tables to stderr as they come, and at the end all of them to stdout.
 Other flags, such as --shape or --tables, choose the shapes as they do for `make bench`.
 """
 
 import argparse
-import dataclasses
-import json
+import gc
 import multiprocessing
 import os
-import re
 import subprocess
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import contenders
+import fbgemm_kernels
+import memory
 import standings
 import torch
 from batches import Table, read_shapes
-from race import Race, drop_gradients, fresh_batches
-from standings import Row
+from contenders import DTYPES, entrants
+from race import Race, draw_turns
+from standings import TIMED, Row
 
-DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
-MEMORY_STEPS = 2
+MEASURES = (*TIMED, "memory")
 
-
-def kernel_field(path: str, name: str) -> str:
-    found = re.search(rf"^{name}\s*:\s*(.*)$", Path(path).read_text(), re.MULTILINE)
-    return found[1] if found else ""
-
-
-def megabytes(path: str, name: str) -> float:
-    return int(kernel_field(path, name).removesuffix("kB")) * 1024 / 1e6
-
-
-def torch_gets_huge_pages() -> bool:
-    before = megabytes("/proc/self/smaps_rollup", "AnonHugePages")
-    probe = torch.ones(2**24)
-    return megabytes("/proc/self/smaps_rollup", "AnonHugePages") - before > probe.nbytes / 2e6
+# Tuned, PyTorch's tensors are on huge pages as densetbe's are, and malloc keeps freed blocks of up
+# to 256 MiB. Without that, each step faults in new pages for its outputs and sparse gradients.
+MALLOC_TUNABLES = ("hugetlb=1", f"mmap_threshold={2**28}", f"trim_threshold={2**31}")
+ALLOCATORS = {
+    "tuned": {
+        "THP_MEM_ALLOC_ENABLE": "1",
+        "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{each}" for each in MALLOC_TUNABLES),
+    },
+    "default": {"THP_MEM_ALLOC_ENABLE": "0", "GLIBC_TUNABLES": ""},
+}
 
 
-def time_shape(shape: list[Table], dtype: str, chosen: argparse.Namespace) -> list[Row]:
-    pages = "huge" if torch_gets_huge_pages() else "ordinary"
-    race = Race(shape, DTYPES[dtype])
-    rows = []
-    for threads in chosen.threads:
-        torch.set_num_threads(threads)
-        race.check()
-        common = {"threads": threads, "torch_pages": pages}
-        rows.append({**common, "measure": "forward", "results": race.forward(chosen.rounds)})
-        if chosen.backward_rounds and not shape[0].forward_only:
-            results = race.backward(chosen.backward_rounds)
-            rows.append({**common, "measure": "backward", "results": results})
-    return rows
-
-
-def weigh(name: str, shape: list[Table], dtype: str, threads: list[int]) -> list[float]:
-    """Peak resident MB of forward and backward, above the process with its imports and batches."""
-    contenders.create(name, [dataclasses.replace(shape[0], rows=1)], DTYPES[dtype], None)  # imports
-    torch.ones(1, requires_grad=True).backward(torch.ones(1))  # and those of a first backward
-    batches = fresh_batches(shape)
-    steps = [next(batches) for _ in range(MEMORY_STEPS)]
-    baseline = megabytes("/proc/self/status", "VmRSS")
-    contender = contenders.create(name, shape, DTYPES[dtype], None)
-    upstream = contender.arrange([torch.randn(table.batch, table.width) for table in shape])
-    peaks = []
-    for count in threads:
-        torch.set_num_threads(count)
-        Path("/proc/self/clear_refs").write_text("5")  # the peak starts again, without the set-up
-        for parts in steps:
-            with torch.set_grad_enabled(not shape[0].forward_only):
-                outputs = contender.forward(contender.prepare(parts))
-            if not shape[0].forward_only:
-                torch.autograd.backward(outputs, upstream)
-            del outputs
-            drop_gradients(contender)
-        peaks.append(round(megabytes("/proc/self/status", "VmHWM") - baseline, 1))
-    return peaks
-
-
-def in_new_process(huge_pages: bool, function: Callable[..., Any], *arguments: Any) -> Any:
-    """PyTorch reads its choice of pages once, and a peak is that of a whole process."""
-    os.environ["THP_MEM_ALLOC_ENABLE"] = str(int(huge_pages))
+def in_new_process(allocator: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """These variables count only as a process starts, and a peak is that of a whole process."""
+    os.environ.update(fbgemm_kernels.ENVIRONMENT | ALLOCATORS[allocator])
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def measure_shape(shape: list[Table], dtype: str, chosen: argparse.Namespace) -> list[Row]:
+def time_shape(shape: list[Table], measures: list[str], chosen: argparse.Namespace) -> list[Row]:
+    fbgemm_kernels.require_vector_kernels()
+    torch.manual_seed(0)
+    turns = draw_turns(shape)
     rows = []
-    for is_huge in (False, True) if chosen.huge_pages else (False,):
-        timed = in_new_process(is_huge, time_shape, shape, dtype, chosen)
-        if is_huge and timed[0]["torch_pages"] != "huge":
-            print("skipped the huge-page column: PyTorch was given none", file=sys.stderr)
-            continue
-        rows += [{**row, "asked_for_huge_pages": is_huge} for row in timed]
-    if chosen.memory:
-        peaks = {
-            name: in_new_process(False, weigh, name, shape, dtype, chosen.threads)
-            for name in contenders.names_for(shape)
-        }
-        for index, threads in enumerate(chosen.threads):
-            results = {name: each[index] for name, each in peaks.items()}
-            rows.append({"threads": threads, "measure": "memory", "results": results})
+    for measure in measures:
+        rounds = {"forward": chosen.rounds, "backward": chosen.backward_rounds}
+        # The peers take seconds for a dense backward.
+        threads = [max(chosen.threads)] if measure == "backward" else chosen.threads
+        for dtype in chosen.dtype:
+            start = time.perf_counter()
+            race = Race(shape, dtype, measure, turns)
+            mid = time.perf_counter()
+            times = race.run(threads, rounds.get(measure, chosen.step_rounds))
+            print("DEBUG", measure, dtype, round(mid-start,1), round(time.perf_counter()-mid,1), time.process_time(), memory.megabytes("/proc/self/status", "VmHWM"), memory.megabytes("/proc/self/status", "VmRSS"), file=sys.stderr)
+            rows.append({"measure": measure, "dtype": dtype, "results": times})
+            del race
+            gc.collect()  # two races' tables would not fit
     return rows
 
 
-def at_least(least: int) -> Callable[[str], int]:
-    def count(text: str) -> int:
-        if int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text} is below {least}")
-        return int(text)
+def measure_shape(shape: list[Table], chosen: argparse.Namespace) -> Iterator[Row]:
+    possible = ["forward"] if shape[0].forward_only else TIMED
+    if timed := [measure for measure in possible if measure in chosen.measure]:
+        for allocator in chosen.allocators:
+            for row in in_new_process(allocator, time_shape, shape, timed, chosen):
+                yield {"allocator": allocator, **row}
+    if "memory" in chosen.measure:
+        dtype, threads = chosen.dtype[0], max(chosen.threads)
+        peaks = {
+            title: in_new_process("default", memory.weigh, entrant, shape, threads)
+            for title, entrant in entrants(shape, dtype, "backward").items()
+        }
+        yield {"measure": "memory", "dtype": dtype, "threads": threads, "results": peaks}
 
-    return count
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is below 1")
+    return int(text)
+
+
+def counts(text: str) -> list[int]:
+    return sorted(set(map(count, text.split(","))))
+
+
+def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def names(text: str) -> list[str]:
+        if not set(text.split(",")) <= set(choices):
+            raise argparse.ArgumentTypeError(f"takes some of {','.join(choices)}")
+        return list(dict.fromkeys(text.split(",")))
+
+    return names
 
 
 def read_arguments() -> tuple[argparse.Namespace, dict[str, list[Table]]]:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("speed", help="the C benchmark, which describes the shapes")
-    parser.add_argument("--dtype", type=lambda text: text.split(","), default="fp16,fp32")
+    for flag, choices in (("--measure", MEASURES), ("--dtype", tuple(DTYPES))):
+        everything = ",".join(choices)
+        parser.add_argument(flag, type=some_of(choices), default=everything, metavar=everything)
+    parser.add_argument("--threads", type=counts, default="1,2")
+    parser.add_argument("--rounds", type=count, default=15, help="of the forward")
+    parser.add_argument("--step-rounds", type=count, default=7)
+    parser.add_argument("--backward-rounds", type=count, default=3)
     parser.add_argument(
-        "--threads", type=lambda text: list(map(at_least(1), text.split(","))), default="1,2"
+        "--tuned-only",
+        dest="allocators",
+        action="store_const",
+        const=["tuned"],
+        default=list(ALLOCATORS),
+        help="leave out the second run, with the default allocator",
     )
-    parser.add_argument("--rounds", type=at_least(1), default=15, help="of the forward")
-    parser.add_argument("--backward-rounds", type=at_least(0), default=5)
-    parser.add_argument("--no-huge-pages", dest="huge_pages", action="store_false")
-    parser.add_argument("--no-memory", dest="memory", action="store_false")
     parser.add_argument("--save", type=Path, help="also write the results, as JSON")
     chosen, shape_flags = parser.parse_known_args()
-    if not set(chosen.dtype) <= set(DTYPES):
-        parser.error("--dtype takes fp16 and fp32, which are what FBGEMM has on the CPU")
     for flag in shape_flags:
         if flag.split("=")[0] in ("--device", "--output-dtype", "--pooling", "--fp32-gradient"):
             parser.error(f"{flag} does not describe a shape")
@@ -143,24 +133,37 @@ def read_arguments() -> tuple[argparse.Namespace, dict[str, list[Table]]]:
     return chosen, read_shapes(described.stdout)
 
 
-def main() -> None:
-    chosen, shapes = read_arguments()
+def describe_setting() -> dict[str, str]:
     from densetbe import Tables
 
-    rows: list[Row] = []
-    setting = {
-        "processor": kernel_field("/proc/cpuinfo", "model name"),
+    # A virtual machine may give only the brand as the name.
+    name, family, model = (
+        memory.kernel_field("/proc/cpuinfo", field)
+        for field in ("model name", "cpu family", "model")
+    )
+    return {
+        "Processor": f"{name} (family {family}, model {model})",
         "back end": Tables([(1, 1)]).backend,
+        "huge pages": "yes" if in_new_process("tuned", memory.torch_gets_huge_pages) else "no",
         **{package: version(package) for package in ("torch", "fbgemm-gpu-cpu")},
     }
-    for dtype in chosen.dtype:
+
+
+def main() -> None:
+    chosen, shapes = read_arguments()
+    setting = describe_setting()
+    rows: list[Row] = []
+    try:
         for name, shape in shapes.items():
-            print(f"{name}, {dtype}", file=sys.stderr)
-            measured = measure_shape(shape, dtype, chosen)
-            rows += [{"shape": name, "dtype": dtype, **row} for row in measured]
+            print(f"Measuring {name}\n", file=sys.stderr, flush=True)
+            measured = [{"shape": name, **row} for row in measure_shape(shape, chosen)]
+            print(*standings.tables(measured), sep="\n\n", end="\n\n", file=sys.stderr, flush=True)
+            rows += measured
             if chosen.save:
                 standings.save(chosen.save, setting, rows)
-    print(json.dumps(setting), *standings.tables(rows), sep="\n\n")
+    finally:  # a run that is interrupted still reports the shapes that it finished
+        if rows:
+            print(standings.summary(setting, rows), *standings.tables(rows), sep="\n\n")
 
 
 if __name__ == "__main__":

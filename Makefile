@@ -66,10 +66,11 @@ demo: all
 bench: all
 	@build/release/bench/speed $(ARGS)
 
-# It needs 20 GB of memory.
+# It needs 20 GB of memory. The script sets TORCH_USE_RTLD_GLOBAL=1, without which FBGEMM runs scalar code.
 bench-peers: all
 	@scripts/setup peers
-	@PYTHONPATH=build/release/package build/tools/peers/bin/python -B bench/pytorch/peers.py build/release/bench/speed $(ARGS)
+	@PYTHONPATH=build/release/package build/tools/peers/bin/python -B bench/pytorch/peers.py build/release/bench/speed \
+	    --save build/bench-peers.json $(ARGS)
 
 chart:
 	@scripts/setup peers

@@ -1,16 +1,19 @@
 """Times the module beside FBGEMM's and PyTorch's on the CPU, and weighs their memory.
 
 It prints each shape's tables to stderr as they come, and at the end all of them to stdout.
+A shape that fails is left out and named, and the exit status is then 1.
 Other flags, such as --shape or --tables, choose the shapes as they do for `make bench`.
 """
 
 import argparse
 import gc
+import hashlib
 import multiprocessing
 import os
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
@@ -24,9 +27,11 @@ import torch
 from batches import Table, read_shapes
 from contenders import DTYPES, entrants
 from race import Race, draw_turns
+from record import Record
 from standings import TIMED, Row
 
 MEASURES = (*TIMED, "memory")
+UNMEASURED_FLAGS = ("speed", "save", "resume")
 
 # Tuned, PyTorch's tensors are on huge pages as densetbe's are, and malloc keeps freed blocks of up
 # to 256 MiB. Without that, each step faults in new pages for its outputs and sparse gradients.
@@ -120,8 +125,11 @@ def read_arguments() -> tuple[argparse.Namespace, dict[str, list[Table]]]:
         default=list(ALLOCATORS),
         help="leave out the second run, with the default allocator",
     )
-    parser.add_argument("--save", type=Path, help="also write the results, as JSON")
+    parser.add_argument("--save", type=Path, help="write the results as JSON after each shape")
+    parser.add_argument("--resume", action="store_true", help="keep the shapes already in --save")
     chosen, shape_flags = parser.parse_known_args()
+    if chosen.resume and not chosen.save:
+        parser.error("--resume needs --save")
     for flag in shape_flags:
         if flag.split("=")[0] in ("--device", "--output-dtype", "--pooling", "--fp32-gradient"):
             parser.error(f"{flag} does not describe a shape")
@@ -133,37 +141,67 @@ def read_arguments() -> tuple[argparse.Namespace, dict[str, list[Table]]]:
     return chosen, read_shapes(described.stdout)
 
 
-def describe_setting() -> dict[str, str]:
-    from densetbe import Tables
-
-    # A virtual machine may give only the brand as the name.
+def describe_processor() -> str:
+    """With the family and model, as a virtual machine may give only the brand as the name."""
     name, family, model = (
         memory.kernel_field("/proc/cpuinfo", field)
         for field in ("model name", "cpu family", "model")
     )
+    return f"{name} (family {family}, model {model})"
+
+
+def describe_setting() -> dict[str, str]:
+    from densetbe import Tables
+
     return {
-        "Processor": f"{name} (family {family}, model {model})",
+        "Processor": describe_processor(),
         "back end": Tables([(1, 1)]).backend,
         "huge pages": "yes" if in_new_process("tuned", memory.torch_gets_huge_pages) else "no",
         **{package: version(package) for package in ("torch", "fbgemm-gpu-cpu")},
     }
 
 
+def describe_run(chosen: argparse.Namespace, shapes: dict[str, list[Table]]) -> dict[str, Any]:
+    """All that two runs must share, besides the setting, for their rows to go in one table."""
+    flags = {name: value for name, value in vars(chosen).items() if name not in UNMEASURED_FLAGS}
+    return flags | {"shapes": hashlib.sha256(repr(shapes).encode()).hexdigest()}
+
+
 def main() -> None:
     chosen, shapes = read_arguments()
-    setting = describe_setting()
-    rows: list[Row] = []
     try:
-        for name, shape in shapes.items():
+        in_new_process("tuned", fbgemm_kernels.require_vector_kernels)
+    except RuntimeError as error:
+        sys.exit(str(error))
+    setting = describe_setting()
+    record = Record(chosen.save, {"setting": setting, "run": describe_run(chosen, shapes)})
+    rows = record.read() if chosen.resume else []
+    record.write(rows)  # so that a bad path shows before any work
+
+    def missing() -> list[str]:
+        return [name for name in shapes if not standings.select(rows, shape=name)]
+
+    failed = []
+    try:
+        for name in missing():
             print(f"Measuring {name}\n", file=sys.stderr, flush=True)
-            measured = [{"shape": name, **row} for row in measure_shape(shape, chosen)]
-            print(*standings.tables(measured), sep="\n\n", end="\n\n", file=sys.stderr, flush=True)
+            try:
+                measured = [{"shape": name, **row} for row in measure_shape(shapes[name], chosen)]
+            except Exception:  # such as a process killed for its memory; the next shape may fit
+                traceback.print_exc()
+                failed.append(name)
+                continue
             rows += measured
-            if chosen.save:
-                standings.save(chosen.save, setting, rows)
+            record.write(rows)
+            print(*standings.tables(measured), sep="\n\n", end="\n\n", file=sys.stderr, flush=True)
     finally:  # a run that is interrupted still reports the shapes that it finished
         if rows:
+            rows.sort(key=lambda row: list(shapes).index(row["shape"]))
+            if missing():
+                print(f"These results lack {', '.join(missing())}.\n")
             print(standings.summary(setting, rows), *standings.tables(rows), sep="\n\n")
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
-"""The results of peers.py, as a file and as Markdown tables."""
+"""The results of peers.py, as Markdown tables."""
 
-import json
 from collections.abc import Iterator
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
@@ -22,11 +20,6 @@ TRAINING_STEPS = ("adagrad", "sgd")
 # Each allocator's column of speed-ups. The times shown are the first's.
 SPEEDUPS = {"tuned": "Speed-up", "default": "With the default allocator"}
 MEAN = "Geometric mean"
-
-
-def save(path: Path, setting: dict[str, str], rows: list[Row]) -> None:
-    lines = ",\n".join(map(json.dumps, rows))
-    path.write_text(f'{{"setting": {json.dumps(setting)}, "rows": [\n{lines}\n]}}\n')
 
 
 def select(rows: list[Row], **wanted: object) -> list[Row]:

@@ -1,15 +1,18 @@
-"""`make bench-peers` runs, notices a wrong result, and is what the docs' chart shows."""
+"""`make bench-peers` gives FBGEMM its vector kernels, notices a wrong result, and reports truly."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-import torch
 
 SOURCE = Path(__file__).resolve().parents[3]
 BENCH = SOURCE / "bench/pytorch"
+SMALL = "--tables 2 --rows 50 --dims 8 --lengths 3 --batch 16 --dtype fp16 --threads 2"
+# PyTorch takes any value of this variable for a yes, even 0.
+UNCURED = {name: value for name, value in os.environ.items() if name != "TORCH_USE_RTLD_GLOBAL"}
 
 
 @pytest.fixture(autouse=True)
@@ -17,34 +20,140 @@ def find_the_benchmark(monkeypatch):
     monkeypatch.syspath_prepend(BENCH)
 
 
-def run(script, *arguments):
+def run(script, *arguments, status=0, **variables):
     command = [sys.executable, "-B", BENCH / script, *arguments]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    done = subprocess.run(command, capture_output=True, text=True, env=UNCURED | variables)
+    assert done.returncode == status, done.stderr
+    return done
 
 
-def test_the_tables_give_the_speedup_over_the_fastest_peer(build, tmp_path):
-    from standings import read_speedups
+def test_the_check_of_fbgemm_fails_without_the_cure_and_passes_with_it():
+    refusal = run("fbgemm_kernels.py", status=1).stderr
+    assert "no kernel for its FP16 forward, FP32 forward, FP32 row-wise Adagrad" in refusal
+    run("fbgemm_kernels.py", TORCH_USE_RTLD_GLOBAL="1")
 
-    flags = "--tables 2 --rows 50 --dims 8 --lengths 3 --batch 16 --dtype fp16 --threads 2"
+
+def test_nothing_is_timed_if_fbgemm_is_scalar_in_spite_of_the_cure(build):
+    done = run("peers.py", build / "bench/speed", *SMALL.split(), status=1, FBGEMM_NO_ASMJIT="1")
+    assert "FBGEMM generated no kernel" in done.stderr
+    assert "Measuring" not in done.stderr
+
+
+def test_a_run_gives_the_speedups_over_the_fastest_peer_and_their_chart(build, tmp_path):
+    from standings import SPEEDUPS, read_speedups
+
     saved = tmp_path / "results.json"
-    page = run("peers.py", build / "bench/speed", *flags.split(), "--save", saved)
-    rows = json.loads(saved.read_text())["rows"]
-    assert {row["measure"] for row in rows} == {"forward", "backward", "memory"}
-    for row in rows[:2]:
-        ours, *peers = (row["results"][name][1] for name in sorted(row["results"]))
-        shown = read_speedups(page, "fp16", row["measure"], 2, "Speed-up")["custom"]
-        assert len(peers) == 3
-        assert shown == round(min(peers) / ours, 2)
+    page = run("peers.py", build / "bench/speed", *SMALL.split(), "--save", saved).stdout
+    *timed, weighed = json.loads(saved.read_text())["rows"]
+    assert weighed["measure"] == "memory"
+
+    pooling = {"FBGEMM", "Per table", "Stacked"}
+    peers = {
+        "forward": pooling,
+        "adagrad": {"FBGEMM FP16", "FBGEMM FP32"},
+        "sgd": {f"{kind} {dtype}" for kind in pooling for dtype in ("FP16", "FP32")},
+        "backward": pooling,
+    }
+    assert [row["measure"] for row in timed] == [*peers] * len(SPEEDUPS)
+    for row in timed:
+        medians = {title: times["2"][1] for title, times in row["results"].items()}
+        fastest = min(medians[title] for title in peers[row["measure"]])
+        shown = read_speedups(page, "fp16", row["measure"], 2, SPEEDUPS[row["allocator"]])
+        assert shown["custom"] == round(fastest / medians["densetbe"], 2)
+
+    (tmp_path / "page.md").write_text(page)
+    run("chart.py", tmp_path / "page.md", tmp_path / "chart.svg")
+    chart = (tmp_path / "chart.svg").read_text()
+    for measure in ("forward", "adagrad", "sgd"):
+        assert f">{read_speedups(page, 'fp16', measure, 2, 'Speed-up')['custom']:.2f}<" in chart
 
 
-def test_a_contender_that_differs_stops_the_race():
+def forward_row(shape, ours, peer):
+    """From each one's medians at one thread and at two."""
+    results = {
+        title: {threads: [median] * 3 for threads, median in enumerate(medians, 1)}
+        for title, medians in (("densetbe", ours), ("FBGEMM", peer))
+    }
+    fields = {"shape": shape, "allocator": "tuned", "measure": "forward", "dtype": "fp16"}
+    return fields | {"results": results}
+
+
+def test_the_summary_gives_the_mean_and_the_worst_shape_at_a_peers_best_threads():
+    from standings import summary
+
+    rows = [forward_row("won", (2, 1), (9, 8)), forward_row("lost", (9, 4), (2, 7))]
+    assert "| FP16 forward | 2 | **2.00** | 0.50 on `lost` |" in summary({}, rows)
+
+
+def test_the_processor_is_named_with_its_family_and_model(monkeypatch):
+    import peers
+
+    cpuinfo = "cpu family\t: 25\nmodel\t\t: 1\nmodel name\t: AMD EPYC\n"
+    monkeypatch.setattr(Path, "read_text", lambda _: cpuinfo)
+    assert peers.describe_processor() == "AMD EPYC (family 25, model 1)"
+
+
+def test_a_failed_shape_costs_no_other_and_is_all_that_a_resumed_run_measures(
+    build, tmp_path, monkeypatch, capsys
+):
+    import peers
+
+    measured = []
+
+    def measure_shape(shape, _):
+        measured.append(shape[0].shape)
+        if measured == ["dcn"]:
+            raise MemoryError
+        yield forward_row(shape[0].shape, (1, 1), (2, 2))
+
+    def main(*flags):
+        command = ["peers.py", build / "bench/speed", "--shape", "dcn,hot", *flags]
+        monkeypatch.setattr(sys, "argv", [*map(str, command), f"--save={tmp_path}/results.json"])
+        peers.main()
+
+    monkeypatch.setattr(peers, "measure_shape", measure_shape)
+    monkeypatch.setattr(peers, "in_new_process", lambda *_: None)
+    with pytest.raises(SystemExit, match="Failed: dcn"):
+        main()
+    assert "These results lack dcn." in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="other flags"):
+        main("--resume", "--rounds", "3")
+    main("--resume")
+    assert measured == ["dcn", "hot", "dcn"]
+    page = capsys.readouterr().out
+    assert "lack" not in page
+    assert page.index("| `dcn` | 2 |") < page.index("| `hot` | 2 |")
+
+
+def small_race(measure):
     from batches import Table
-    from race import Race
+    from race import Race, draw_turns
 
-    race = Race([Table("small", 50, 8, 3, 16, 0.0, False, False, False)] * 2, torch.float16)
+    shape = [Table("small", 50, 8, 3, 16, 0.0, False, False, False)] * 2
+    race = Race(shape, "fp16", measure, draw_turns(shape))
     race.check()
-    race.field["fbgemm"].weights[0].detach()[: 10 * 8] = 0
-    with pytest.raises(RuntimeError, match="fbgemm's output differs"):
+    return race
+
+
+def test_a_wrong_output_stops_the_race():
+    race = small_race("forward")
+    race.field["FBGEMM"].tables[0][:20] = 0
+    with pytest.raises(RuntimeError, match="FBGEMM's output differs"):
+        race.check()
+
+
+def test_a_wrong_gradient_stops_the_race():
+    race = small_race("backward")
+    race.field["Stacked"].parameters[0].register_hook(lambda gradient: gradient / 2)
+    with pytest.raises(RuntimeError, match="Stacked's gradient differs"):
+        race.check()
+
+
+@pytest.mark.parametrize("measure", ["adagrad", "sgd"])
+def test_a_wrong_update_stops_the_race(measure):
+    race = small_race(measure)
+    race.field["FBGEMM FP32"].module.set_learning_rate(0.012)
+    with pytest.raises(RuntimeError, match="FBGEMM FP32's update differs"):
         race.check()
 
 

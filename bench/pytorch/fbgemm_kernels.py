@@ -5,17 +5,19 @@ that nothing fills, finds no AVX2, and falls back to scalar reference kernels wi
 """
 
 import ctypes
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 from batches import Table, fresh_batches
-from contenders import FBGEMM, Entrant, create
+from contenders import DTYPES, FBGEMM, Entrant, create
 
 # PyTorch reads this as it is imported.
 ENVIRONMENT = {"TORCH_USE_RTLD_GLOBAL": "1"}
 
-# FBGEMM keeps a kernel for each width, so this is one that no benchmark has used before.
-PROBE = [Table("probe", 4, 1012, 2, 2, 0.0, poisson=False, weighted=False, forward_only=False)]
+# The modules that are timed, by a measure that uses each. FBGEMM keeps a kernel for each width, so
+# each module is probed at one that nothing has used before.
+PROBES = {"dense": ("forward", 1004), "fused": ("adagrad", 1012)}
 
 
 def generated_code() -> list[bytes]:
@@ -29,25 +31,31 @@ def generated_code() -> list[bytes]:
     return [ctypes.string_at(start, end - start) for start, end in spans]
 
 
+def scalar_passes(module: str, dtype: str) -> Iterator[str]:
+    """FBGEMM generates a vector kernel at its first use, and a scalar one never."""
+    measure, width = PROBES[module]
+    shape = [Table("probe", 4, width, 2, 2, 0.0, poisson=False, weighted=False, forward_only=False)]
+    fbgemm = create(Entrant(FBGEMM, dtype), shape, measure)
+    batch = fbgemm.prepare(next(fresh_batches(shape)))
+    before = generated_code()
+    outputs = fbgemm.forward(batch)
+    after_forward = generated_code()
+    if after_forward == before:
+        yield f"{module} {dtype.upper()} forward"
+    if (module, dtype) == ("fused", "fp32"):  # it has no vector kernel for any other update
+        torch.autograd.backward(outputs, [torch.ones_like(outputs[0])])
+        if generated_code() == after_forward:
+            yield "FP32 row-wise Adagrad"
+
+
 def require_vector_kernels() -> None:
-    """Once in a process. FBGEMM writes a vector kernel at its first use, and a scalar one never."""
-    parts = next(fresh_batches(PROBE))
-    scalar = []
-    for dtype in ("fp16", "fp32"):
-        fbgemm = create(Entrant(FBGEMM, dtype), PROBE, "adagrad")
-        batch = fbgemm.prepare(parts)
-        before = generated_code()
-        outputs = fbgemm.forward(batch)
-        after_forward = generated_code()
-        if after_forward == before:
-            scalar.append(f"{dtype.upper()} forward")
-        if dtype == "fp32":  # it has no vector kernel for any other update
-            torch.autograd.backward(outputs, [torch.ones_like(outputs[0])])
-            if generated_code() == after_forward:
-                scalar.append("FP32 row-wise Adagrad")
+    """Call it once in a process, as a second call finds the kernels already there."""
+    scalar = [
+        name for module in PROBES for dtype in DTYPES for name in scalar_passes(module, dtype)
+    ]
     if scalar:
         raise RuntimeError(
-            f"FBGEMM generated no kernel for its {', '.join(scalar)}, so timing it would be unfair. "
+            f"FBGEMM generated no kernel for its {', '.join(scalar)}, so a race would be unfair. "
             "It needs AVX2, TORCH_USE_RTLD_GLOBAL=1, and no FBGEMM_ variable that turns its JIT off"
         )
 

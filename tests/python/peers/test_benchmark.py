@@ -29,7 +29,7 @@ def run(script, *arguments, status=0, **variables):
 
 def test_the_check_of_fbgemm_fails_without_the_cure_and_passes_with_it():
     refusal = run("fbgemm_kernels.py", status=1).stderr
-    assert "no kernel for its FP16 forward, FP32 forward, FP32 row-wise Adagrad" in refusal
+    assert "its dense FP16 forward, fused FP16 forward, FP32 row-wise Adagrad," in refusal
     run("fbgemm_kernels.py", TORCH_USE_RTLD_GLOBAL="1")
 
 

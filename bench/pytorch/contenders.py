@@ -146,13 +146,13 @@ class Stacked(PerTable):
 
 
 class WithoutRandomWeights(TorchFunctionMode):
-    """Constructors take longer to draw their weights than a race takes, and `fill` replaces them."""
+    """Drawing them takes a constructor longer than a race takes, and `fill` replaces them."""
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if function in (Tensor.uniform_, torch.nn.init.uniform_):
+        if function in (Tensor.uniform_, torch.nn.init.uniform_, torch.nn.init.normal_):
             return args[0] if args else kwargs["tensor"]
         return (torch.empty if function is torch.randn else function)(*args, **kwargs)
 

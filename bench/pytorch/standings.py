@@ -1,5 +1,6 @@
 """The results of peers.py, as Markdown tables."""
 
+import itertools
 from collections.abc import Iterator
 from statistics import geometric_mean
 from typing import Any
@@ -10,6 +11,7 @@ Times = dict[str, dict[int, list[float]]]
 
 OURS = "densetbe"
 OURS_STOCHASTIC = "densetbe, stochastic"
+REMARKS = {OURS: "", OURS_STOCHASTIC: ", rounding stochastically"}
 TIMED = {
     "forward": "forward",
     "adagrad": "whole step with row-wise Adagrad",
@@ -124,8 +126,8 @@ def _races(rows: list[Row]) -> Iterator[tuple[str, str, list[Row]]]:
 def summary(setting: dict[str, str], rows: list[Row]) -> str:
     lines = []
     for dtype, measure, some in _races(rows):
-        threads = _thread_counts(some)[-1]
-        for ours, remark in ((OURS, ""), (OURS_STOCHASTIC, ", rounding stochastically")):
+        # FBGEMM's wheel has no threads, so one thread is the comparison of the kernels alone.
+        for (ours, remark), threads in itertools.product(REMARKS.items(), _thread_counts(some)):
             if ours in _titles(some):
                 tuned, default = (_speedups(some, each, threads, ours) for each in SPEEDUPS)
                 cells = [_mean(tuned), _worst(tuned), _mean(default), _worst(default)]

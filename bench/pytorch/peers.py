@@ -12,7 +12,6 @@ import multiprocessing
 import os
 import subprocess
 import sys
-import time
 import traceback
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -62,11 +61,8 @@ def time_shape(shape: list[Table], measures: list[str], chosen: argparse.Namespa
         # The peers take seconds for a dense backward.
         threads = [max(chosen.threads)] if measure == "backward" else chosen.threads
         for dtype in chosen.dtype:
-            start = time.perf_counter()
             race = Race(shape, dtype, measure, turns)
-            mid = time.perf_counter()
             times = race.run(threads, rounds.get(measure, chosen.step_rounds))
-            print("DEBUG", measure, dtype, round(mid-start,1), round(time.perf_counter()-mid,1), time.process_time(), memory.megabytes("/proc/self/status", "VmHWM"), memory.megabytes("/proc/self/status", "VmRSS"), file=sys.stderr)
             rows.append({"measure": measure, "dtype": dtype, "results": times})
             del race
             gc.collect()  # two races' tables would not fit

@@ -12,6 +12,7 @@
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
 #   make bench-peers  the module beside FBGEMM and embedding_bag, on the CPU; make chart redraws the docs' chart
+#   make bench-latency    the tail of small requests on the pool, on idle and on busy cores
 #   make bench-training   time and memory of each way to train; bench-optimizers, against torch.optim
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
@@ -33,7 +34,7 @@ setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench bench-peers chart bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
+.PHONY: all demo bench bench-peers chart bench-latency bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
 .PHONY: test test-c test-python test-docs test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
@@ -75,6 +76,10 @@ bench-peers: all
 chart:
 	@scripts/setup peers
 	@build/tools/peers/bin/python -B bench/pytorch/chart.py docs/performance.md docs/peers.svg
+
+bench-latency: all
+	@scripts/setup python
+	@PYTHONPATH=build/release/package build/tools/python/bin/python -B bench/latency.py $(ARGS)
 
 bench-training: all
 	@build/release/bench/training $(or $(ARGS),--shape uniform$(comma)dcn --rounds 9)

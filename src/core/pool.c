@@ -1,5 +1,6 @@
 /* The opt-in thread pool. It runs one job at a time, and the job's caller takes part. */
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -84,8 +85,19 @@ static void run_unclaimed(tbe_pool *pool) {
     }
 }
 
+/* On busy cores a worker is often woken on its caller's. A batch thread does not preempt, so the
+ * caller goes on, where it would else wait out the worker's spin and then another program's turn. */
+static void give_way_when_woken(void) {
+#ifdef SCHED_BATCH
+    if (sched_getscheduler(0) == SCHED_OTHER) {
+        (void)sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    }
+#endif
+}
+
 static void *worker_main(void *arg) {
     tbe_pool *pool = arg;
+    give_way_when_woken();
     while (!pool->stopping) {
         run_unclaimed(pool);
         wait_until(pool, has_work, &pool->work);

@@ -1,5 +1,6 @@
 /* The pool, the caller's parallel-for, and calls from many threads at once. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -208,6 +209,33 @@ static void pool_wakes_all_its_threads(void) {
     EXPECT(pthread_barrier_destroy(&barrier) == 0);
 }
 
+typedef struct policy_poll {
+    pthread_barrier_t barrier;
+    int policies[3];
+} policy_poll;
+
+static void note_policy(void *arg, int64_t index) {
+    policy_poll *poll = arg;
+    poll->policies[index] = sched_getscheduler(0);
+    meet(&poll->barrier, index);
+}
+
+/* That keeps the tail short on busy cores, which bench/latency.py measures. */
+static void workers_do_not_preempt_their_caller(void) {
+    const int callers = sched_getscheduler(0);
+    policy_poll poll;
+    EXPECT(pthread_barrier_init(&poll.barrier, NULL, 3) == 0);
+    tbe_pool_run(open_pool(3), 3, note_policy, &poll);
+    EXPECT(pthread_barrier_destroy(&poll.barrier) == 0);
+    int64_t changed = 0;
+    for (int64_t i = 0; i < COUNT(poll.policies); i++) {
+        EXPECT(poll.policies[i] == callers || poll.policies[i] == SCHED_BATCH);
+        changed += poll.policies[i] != callers;
+    }
+    EXPECT_EQUAL(changed, callers == SCHED_OTHER ? 2 : 0);
+    EXPECT_EQUAL(sched_getscheduler(0), callers);
+}
+
 const test_case threads_cases[] = {
     CASE(case_19_pool_works_in_a_forked_child),
     CASE(callers_parallel_for_gives_the_same_bits),
@@ -218,5 +246,6 @@ const test_case threads_cases[] = {
     CASE(concurrent_callers_share_layout_weights_and_pool),
     CASE(pool_runs_each_task_once),
     CASE(pool_wakes_all_its_threads),
+    CASE(workers_do_not_preempt_their_caller),
     {0},
 };

@@ -12,6 +12,7 @@
     <elf-symbol name='tbe_fallback_reason' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_close' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_convert' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_file_convert_as' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_feature' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_load' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_map' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -217,7 +218,7 @@
         <var-decl name='sparse' type-id='09256d3f' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tbe_layout_spec' size-in-bits='384' is-struct='yes' visibility='default' id='c8b97d49'>
+    <class-decl name='tbe_layout_spec' size-in-bits='448' is-struct='yes' visibility='default' id='c8b97d49'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -241,6 +242,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='352'>
         <var-decl name='device_index' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='table_names' type-id='13956559' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='tbe_matrix' size-in-bits='256' is-struct='yes' visibility='default' id='a29ad4a2'>
@@ -603,6 +607,13 @@
       <parameter type-id='80f4b756'/>
       <parameter type-id='db2ffe12'/>
       <parameter type-id='d6550ffa'/>
+      <parameter type-id='45acb3a4'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_file_convert_as' mangled-name='tbe_file_convert_as' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_file_convert_as'>
+      <parameter type-id='80f4b756'/>
+      <parameter type-id='db2ffe12'/>
+      <parameter type-id='f0ac72e8'/>
       <parameter type-id='45acb3a4'/>
       <return type-id='68267a24'/>
     </function-decl>

@@ -1,18 +1,17 @@
-"""Splits delimited text into records, by the rules of the C example's csv.c.
-
-The csv module cannot: it reads "1"2 as 12, or in its strict mode refuses a space after a quote.
-"""
+"""The records of delimited text that may have comments, and a title with another delimiter."""
 
 import contextlib
+import csv
+import io
 import re
 
 DELIMITERS = ",;\t|"
 
 # A comment needs its space, as spreadsheets write errors as #N/A.
 COMMENTS = re.compile(r"(#( .*)?\n)*")
-QUOTED = r'(?: *"[^"]*")+ *'
-FIRST_DELIMITER = re.compile(rf"(?:{QUOTED})?[^{DELIMITERS}\n]*([{DELIMITERS}]?)")
-FIELD = {d: re.compile(rf'({QUOTED}|(?! *")[^{d}\n]*)([{d}\n])') for d in DELIMITERS}
+FIRST_DELIMITER = re.compile(rf'(?: *"[^"]*")*[^{DELIMITERS}\n]*([{DELIMITERS}]?)')
+# The csv module's strict mode, which keeps "1"2 from becoming 12, refuses these too.
+SPACES_AFTER_QUOTE = re.compile(rf'" +(?=[{DELIMITERS}\n])')
 
 
 class Records:
@@ -20,7 +19,9 @@ class Records:
 
     def __init__(self, text: str) -> None:
         # Files that were joined have a byte-order mark in the middle.
-        self._text = re.sub(r"\r\n?", "\n", text.replace("\ufeff", "")) + "\n"
+        text = io.StringIO(text.replace("\ufeff", "") + "\n", newline=None).read()
+        self._text = SPACES_AFTER_QUOTE.sub('"', text)
+        self._lines = io.StringIO(self._text)
         self._start = self._end = 0
         self.seen_delimiter = ","
 
@@ -42,7 +43,8 @@ class Records:
             if delimiter is None:
                 first = FIRST_DELIMITER.match(self._text, self._start)
                 self.seen_delimiter = (first and first[1]) or ","
-            fields, self._end = self._split(delimiter or self.seen_delimiter)
+            fields = self._split(delimiter or self.seen_delimiter)
+            self._end = self._lines.tell()
         return fields
 
     def unread(self) -> None:
@@ -51,26 +53,18 @@ class Records:
     def split_again(self, delimiter: str) -> list[str]:
         """The last record by another delimiter, or no fields if its quotes rule that one out."""
         with contextlib.suppress(ValueError):
-            return self._split(delimiter)[0]
+            return self._split(delimiter)
         return []
 
-    def _split(self, delimiter: str) -> tuple[list[str], int]:
-        end = self._text.index("\n", self._start) + 1
-        if '"' in (line := self._text[self._start : end]):
-            fields, end = self._split_with_quotes(delimiter)
-        else:
-            fields = line.split(delimiter)
-        fields = [field.strip() for field in fields]
+    def _split(self, delimiter: str) -> list[str]:
+        self._lines.seek(self._start)
+        reader = csv.reader(self._lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            fields = [field.strip() for field in next(reader)]
+        except csv.Error as error:
+            raise ValueError(
+                f"line {self.line}: a quote is never closed, or text follows its close ({error})"
+            ) from None
         while fields and not fields[-1]:
             fields.pop()
-        return fields, end
-
-    def _split_with_quotes(self, delimiter: str) -> tuple[list[str], int]:
-        fields, position = [], self._start
-        while match := FIELD[delimiter].match(self._text, position):
-            field = match[1].strip(" ")
-            fields.append(re.sub('"("?)', r"\1", field[1:-1]) if field.startswith('"') else field)
-            position = match.end()
-            if match[2] == "\n":
-                return fields, position
-        raise ValueError(f"line {self.line}: a quote is never closed, or text follows its close")
+        return fields

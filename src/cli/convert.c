@@ -76,7 +76,7 @@ static void print_report(const arguments *given, const input *in, const float *e
         printf("\n");
         if (all_non_finite > 0) {
             printf("%" PRId64 " value%s NaN or infinite, as in the input. The rounding errors "
-                              "cover only finite values.\n",
+                   "cover only finite values.\n",
                    all_non_finite, all_non_finite > 1 ? "s are" : " is");
         }
     }

@@ -86,7 +86,7 @@ static void run_unclaimed(tbe_pool *pool) {
 }
 
 /* On busy cores a worker is often woken on its caller's. A batch thread does not preempt, so the
- * caller goes on, where it would else wait out the worker's spin and then another program's turn. */
+ * caller need not wait out the worker's spin, and then another program's turn. */
 static void give_way_when_woken(void) {
 #ifdef SCHED_BATCH
     if (sched_getscheduler(0) == SCHED_OTHER) {

@@ -75,9 +75,10 @@ typedef struct tbe_save_options {
     uint32_t reserved;
     const char *const *names; /* distinct, in UTF-8; by default "0", "1" and so on */
     float *rounding_errors;   /* if set, receives each table's largest absolute error */
-    int64_t num_tables;       /* the length of those two */
+    int64_t num_tables;       /* the length of each array here */
     tbe_progress_fn progress;
     void *progress_user;
+    int64_t *non_finite_counts; /* if set, receives each table's count of NaNs and infinities */
 } tbe_save_options;
 
 /* Writes the tables in `dtype`, with their features and padding ids. `options` may be NULL. */

@@ -149,6 +149,7 @@ SaveOptions = _sized_struct(
     num_tables=c_int64,
     progress=pointer,
     progress_user=pointer,
+    non_finite_counts=pointer,
 )
 
 _INITIALISER = (c_int32, pointer, Buffer, c_int64, c_uint64, c_float, c_float, pointer)

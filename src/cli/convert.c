@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/non_finite.h"
 #include "cli/output.h"
 #include "cli/values.h"
 
@@ -50,17 +49,15 @@ static void print_findings(const tbe_table *table, int64_t non_finite, float err
     }
 }
 
-static void print_report(const arguments *given, const input *in, const float *errors,
+static void print_report(const arguments *given, const input *in, const tbe_save_options *found,
                          int64_t bytes) {
     const int64_t count = in->spec.num_tables;
-    static int64_t *non_finite; /* lasts until the program ends */
-    non_finite = allocate((size_t)count, sizeof *non_finite);
-    count_non_finite(given->paths[1], non_finite, count);
+    const int64_t *non_finite = found->non_finite_counts;
     int64_t all_non_finite = 0;
     begin_tables("not finite  largest rounding error", given->json);
     for (int64_t t = 0; t < count; t++) {
         begin_table(in, t, given->json);
-        print_findings(&in->spec.tables[t], non_finite[t], errors[t], given->json);
+        print_findings(&in->spec.tables[t], non_finite[t], found->rounding_errors[t], given->json);
         all_non_finite += non_finite[t];
         end_table(in, t, given->json);
     }
@@ -131,8 +128,9 @@ void run_convert(const arguments *given) {
     const int64_t count = in->spec.num_tables;
     progress p = {.is_shown = isatty(STDERR_FILENO), .percent = -1};
     const tbe_save_options options = {
-        sizeof options, .rounding_errors = allocate((size_t)count, sizeof(float)),
-        .num_tables = count, .progress = show_progress, .progress_user = &p};
+        sizeof options,      .rounding_errors = allocate((size_t)count, sizeof(float)),
+        .num_tables = count, .progress = show_progress,
+        .progress_user = &p, .non_finite_counts = allocate((size_t)count, sizeof(int64_t))};
 
     handle_signals(note_signal);
     const tbe_status status = tbe_file_convert_as(given->paths[1], in->file, &spec, &options);
@@ -144,9 +142,10 @@ void run_convert(const arguments *given) {
         (void)raise(caught_signal);
     }
     if (status == TBE_OK) {
-        print_report(given, in, options.rounding_errors, p.total);
+        print_report(given, in, &options, p.total);
     }
     free(options.rounding_errors);
+    free(options.non_finite_counts);
     if (status == TBE_VALUE_OVERFLOW) {
         fail(EXIT_FAILURE, "%s. Nothing was written; %s has the range", tbe_last_error(),
              given->dtype == TBE_FP16 ? "--dtype bf16 or fp32" : "--dtype fp32");

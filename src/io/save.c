@@ -88,12 +88,16 @@ static tbe_status read_options(const tbe_save_options *source, tbe_stream *strea
     TBE_TRY(TBE_READ_STRUCT(options, source, progress_user, "options"));
     TBE_TRY(tbe_check_reserved(options->reserved, "options"));
     const int64_t count = stream->layout->num_tables;
-    if ((options->names || options->rounding_errors) && options->num_tables != count) {
+    const bool has_arrays =
+        options->names || options->rounding_errors || options->non_finite_counts;
+    if (has_arrays && options->num_tables != count) {
         return TBE_INVALID("options.num_tables is %" PRId64 ", and there are %" PRId64 " tables",
                            options->num_tables, count);
     }
     TBE_TRY(tbe_check_array(options->rounding_errors, options->rounding_errors ? count : 0,
                             sizeof(float), "options.rounding_errors"));
+    TBE_TRY(tbe_check_array(options->non_finite_counts, options->non_finite_counts ? count : 0,
+                            sizeof(int64_t), "options.non_finite_counts"));
     return tbe_check_strings(options->names, options->names ? count : 0, "options.names");
 }
 

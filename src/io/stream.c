@@ -110,8 +110,29 @@ __attribute__((noinline)) static void raise_error(const piece *p, tbe_dtype targ
     *largest = fmaxf(*largest, error);
 }
 
+/* A value is not finite if its exponent is all ones. */
+static int64_t count_non_finite(const piece *p) {
+    uint32_t count = 0;
+    if (p->dtype == TBE_FP32) {
+        const uint32_t *bits = (const void *)p->source;
+        for (int64_t i = 0; i < p->count; i++) {
+            count += (bits[i] & TBE_FP32_INFINITY) == TBE_FP32_INFINITY;
+        }
+    } else {
+        const uint16_t *bits = (const void *)p->source;
+        const uint16_t exponent = p->dtype == TBE_FP16 ? 0x7c00 : 0x7f80;
+        for (int64_t i = 0; i < p->count; i++) {
+            count += (bits[i] & exponent) == exponent;
+        }
+    }
+    return count;
+}
+
 static tbe_status move_piece(const tbe_stream *stream, const piece *p) {
     TBE_TRY(read_piece(stream, p));
+    if (stream->options.non_finite_counts) {
+        stream->options.non_finite_counts[p->table] += count_non_finite(p);
+    }
     if (p->dtype == stream->target_dtype) {
         return write_piece(stream, p, p->source);
     }
@@ -146,6 +167,9 @@ static tbe_status move_tables(const tbe_stream *stream, piece *p) {
                                   : layout->dtype;
         if (options->rounding_errors) {
             options->rounding_errors[p->table] = 0;
+        }
+        if (options->non_finite_counts) {
+            options->non_finite_counts[p->table] = 0;
         }
         for (p->first = 0; p->first < table->rows * table->width; p->first += p->count) {
             p->count = tbe_min(PIECE_ELEMENTS, table->rows * table->width - p->first);

@@ -149,18 +149,22 @@ static void rounding_errors_are_each_tables_largest(void) {
     set_value(m, 300000, -1000.2F);
     FOR_EACH_DTYPE (dtype) {
         float errors[MODEL_TABLES] = {9, 9, 9, 9};
+        int64_t counts[MODEL_TABLES] = {9, 9, 9, 9};
         const tbe_save_options options = {sizeof options, .rounding_errors = errors,
-                                          .num_tables = MODEL_TABLES};
+                                          .num_tables = MODEL_TABLES, .non_finite_counts = counts};
         EXPECT_OK(tbe_file_save("file", m.layout, m.weights, dtype, &options, NULL));
         for (int64_t t = 0; t < MODEL_TABLES; t++) {
             const int64_t elements = model_tables[t].rows * model_tables[t].width;
             const contents values = export_table(m, t, elements, TBE_FP32);
             double largest = 0;
+            int64_t non_finite = 0;
             for (int64_t i = 0; i < elements; i++) {
                 const double value = get_element(values.data, TBE_FP32, i);
                 largest = fmax(largest, fabs(value - round_to(dtype, value)));
+                non_finite += !isfinite(value);
             }
             EXPECT_EQUAL(errors[t], largest);
+            EXPECT_EQUAL(counts[t], non_finite);
         }
     }
     free_model(m);

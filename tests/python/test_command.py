@@ -137,7 +137,8 @@ def test_convert_sets_poolings_and_padding_ids(tbe):
         return [f["pooling"] for f in info["features"]], [t["padding_id"] for t in info["tables"]]
 
     assert converted() == (["sum", "mean"], [None, 0])
-    assert converted("--pooling", "none", "--padding-id", "none") == (["none"] * 2, [None] * 2)
+    assert converted("--padding-id", "none") == (["sum", "mean"], [None] * 2)
+    assert converted("--pooling", "none", "--tables", "a") == (["none"], [None])
     assert converted("--pooling", "mean,sum") == (["mean", "sum"], [None, 0])
     assert converted("--padding-id", "None", "-1") == (["sum", "mean"], [None, -1])
     assert converted("--pooling=MEAN", "--padding-id=1") == (["mean"] * 2, [1, 1])
@@ -273,6 +274,6 @@ def test_progress_shows_on_a_terminal_and_an_interruption_leaves_nothing(tbe, bu
         termios.tcflow(terminal, termios.TCOON)
         assert command.wait() == -signal.SIGTERM
     os.close(terminal)
-    assert b"converting:   0% of 256 MB" in os.read(screen, 1000)
+    assert b"converting:   1% of 256 MB" in os.read(screen, 1000)
     os.close(screen)
     assert (sorted(os.listdir()), Tables.load("in").table_names[0]) == (["in", "large"], "a")

@@ -354,7 +354,7 @@
         <var-decl name='valid_max' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tbe_save_options' size-in-bits='384' is-struct='yes' visibility='default' id='cd9036eb'>
+    <class-decl name='tbe_save_options' size-in-bits='448' is-struct='yes' visibility='default' id='cd9036eb'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -375,6 +375,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='320'>
         <var-decl name='progress_user' type-id='eaa32e2f' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='non_finite_counts' type-id='cb785ebf' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='tbe_sparse_gradient' size-in-bits='640' is-struct='yes' visibility='default' id='3bdedd1c'>

@@ -60,8 +60,8 @@ class File:
         )
         self.dtype = dtype.value
         # Tied names are a feature each, and together one table.
-        lists_ties = num_tables.value < options.num_tables == num_features.value
-        self._is_listed = lists_ties or options.num_tables == num_tables.value
+        self._lists_ties = num_tables.value < options.num_tables == num_features.value
+        self._is_listed = self._lists_ties or options.num_tables == num_tables.value
         self._tables = dict(map(self._table, range(num_tables.value)))
         self._features = list(map(self._feature, range(num_features.value)))
 
@@ -99,6 +99,11 @@ class File:
         is_mixed = len(set(poolings)) > 1
         if is_mixed and "feature_table_map" in options and pooling_key not in options:
             raise ValueError(f"the file mixes poolings, so feature_table_map needs {pooling_key}")
+        if self._lists_ties and "feature_table_map" in options:
+            raise ValueError(
+                "`tables` lists tied names, which are one table, so feature_table_map would not "
+                f"count as the list does. List each table once: {list(self._tables)}"
+            )
         keeps_padding = "padding_idx" not in options
         spec = Spec.from_arguments(
             [table[:2] for table in tables],

@@ -145,7 +145,11 @@ static tbe_status check_collection(const tbe_checkpoint *checkpoint,
         }
         const size_t module = (size_t)(dot - name);
         if (strcmp(dot, suffix) == 0) {
-            TBE_TRY(is_candidate ? TBE_OK : tbe_refuse_gap(name, tensor));
+            if (!is_candidate) {
+                const tbe_status status = tbe_refuse_gap(name, tensor);
+                tbe_list_candidates(checkpoint, candidates);
+                return status;
+            }
         } else if (tbe_is_absent(tensor)) {
             continue;
         } else if ((is_candidate && !strstr(dot, ".weight.")) ||

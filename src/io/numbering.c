@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -80,50 +81,70 @@ static tbe_status check_gap(const series *s, const char *like, int64_t first, in
     return TBE_OK;
 }
 
-static int64_t count_numbers(const series *s) {
-    int64_t distinct = 0;
-    int64_t highest = -1;
+typedef struct numbers {
+    int64_t lowest;
+    int64_t highest;
+    int64_t distinct;
+} numbers;
+
+static numbers read_numbers(const series *s) {
+    numbers found = {read_number(s->names[0] + s->start), -1, 0};
     for (int64_t i = 0; i < s->count; i++) {
         const int64_t number = read_number(s->names[i] + s->start);
-        distinct += number > highest;
-        highest = tbe_max(highest, number);
+        found.distinct += number > found.highest;
+        found.highest = tbe_max(found.highest, number);
     }
-    return distinct;
+    return found;
 }
 
-/* PyTorch numbers the members of a list from 0, as "emb.0.weight" or "emb.0". People count from 0
- * or 1, as "t_1" or "C1". Numbers far above the count of tables, as in "emb_64" and "emb_128", are
- * labels, unless they number modules. */
-static tbe_status check_series(const series *s) {
-    const int64_t distinct = count_numbers(s);
+/* The number that the series counts from, or -1 if its numbers are labels. PyTorch numbers the
+ * members of a list from 0, as "emb.0.weight" or "emb.0". People count from 0 or 1, as "t_1" or
+ * "C1". Where most numbers would be missing, as with "zip3" and "zip5", nobody was counting. */
+static int64_t find_origin(const series *s, numbers n) {
     const char *first = s->names[0];
-    const int64_t lowest = read_number(first + s->start);
     const char after = first[s->start + strspn(first + s->start, TBE_DIGITS)];
     const bool is_member =
         (s->start == 0 || first[s->start - 1] == '.') && (after == '.' || !after);
-    const bool is_module = is_member && after == '.';
-    const int64_t far = 2 * distinct;
-    const bool are_labels = !is_module && (lowest > far || (!is_member && distinct == 1));
-    if (distinct == 1 && s->count > 1) {
+    if (n.lowest == 0 || (is_member && (after == '.' || n.lowest <= 2 * n.distinct))) {
+        return 0;
+    }
+    if (n.distinct > 1 && n.highest <= 2 * n.distinct) {
+        return 1;
+    }
+    const int64_t missing = n.highest - n.lowest + 1 - n.distinct;
+    return 2 * missing < n.distinct ? n.lowest : -1;
+}
+
+/* A table has no bias. Layers that do are numbered around their activations, which store nothing.
+ */
+static bool is_dense_layer(const tbe_checkpoint *checkpoint, const char *name) {
+    const char *dot = strrchr(name, '.');
+    char bias[PATH_MAX];
+    return dot && snprintf(bias, sizeof bias, "%.*s.bias", (int)(dot - name), name) > 0 &&
+           tbe_find_tensor(checkpoint, bias) >= 0;
+}
+
+static tbe_status check_series(const series *s) {
+    const numbers n = read_numbers(s);
+    const char *last = s->names[0];
+    if (n.distinct == 1 && s->count > 1) {
         return TBE_OK; /* it numbers something that holds all these tables */
     }
-    if (!are_labels) {
-        TBE_TRY(check_gap(s, first, is_member ? 0 : 1, lowest));
+    if (s->pattern && is_dense_layer(s->checkpoint, last)) {
+        return TBE_OK;
     }
-    TBE_TRY(lowest > 0 ? check_left_out(s, first, lowest - 1, false) : TBE_OK);
-    const char *last = first;
-    int64_t highest = lowest;
-    for (int64_t i = 1; i < s->count; i++) {
+    TBE_TRY(n.lowest > 0 ? check_left_out(s, last, n.lowest - 1, false) : TBE_OK);
+    const int64_t origin = find_origin(s, n);
+    int64_t expected = origin;
+    for (int64_t i = 0; i < s->count; i++) {
         const int64_t number = read_number(s->names[i] + s->start);
-        if (number > highest) {
-            if (!are_labels || number - highest <= far) {
-                TBE_TRY(check_gap(s, last, highest + 1, number));
-            }
+        if (number >= expected) {
+            TBE_TRY(origin < 0 ? TBE_OK : check_gap(s, last, expected, number));
             last = s->names[i];
-            highest = number;
+            expected = number + 1;
         }
     }
-    return check_left_out(s, last, highest + 1, false);
+    return check_left_out(s, last, n.highest + 1, false);
 }
 
 /* The series around `names[0]`, unless the name before it belongs to that too. */

@@ -22,6 +22,18 @@ typedef struct shard_name {
     int64_t total;   /* 0 for any other name */
 } shard_name;
 
+/* Folds and epochs are named "3-of-5" too. Tools pad a shard's numbers, or call it what it is. */
+static bool is_named_as_shard(const char *name, int stem_length, const char *total) {
+    static const char *const words[] = {"model", "shard", "part"};
+    bool has_word = false;
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        const int length = (int)strlen(words[i]);
+        has_word |= stem_length >= length &&
+                    strncasecmp(name + stem_length - length, words[i], (size_t)length) == 0;
+    }
+    return has_word || strncmp(total, "00", 2) == 0;
+}
+
 static shard_name read_shard_name(const char *name) {
     for (const char *at = name; *at;) {
         const char *number = at + strcspn(at, TBE_DIGITS);
@@ -31,9 +43,10 @@ static shard_name read_shard_name(const char *name) {
             continue;
         }
         const char *total = of + 2 + strspn(of + 2, separators);
-        if (isdigit((unsigned char)*total)) {
-            const bool is_separated = number > name && strchr(separators, number[-1]);
-            return (shard_name){(int)(number - name) - is_separated, strtoll(total, NULL, 10)};
+        const bool is_separated = number > name && strchr(separators, number[-1]);
+        const int stem_length = (int)(number - name) - is_separated;
+        if (isdigit((unsigned char)*total) && is_named_as_shard(name, stem_length, total)) {
+            return (shard_name){stem_length, strtoll(total, NULL, 10)};
         }
     }
     return (shard_name){0};

@@ -101,6 +101,14 @@ static const tbe_tensor *candidate_tensor(const selection *s, int64_t candidate)
     return &s->checkpoint->tensors[s->candidates.tensors[candidate]];
 }
 
+/* A refusal that asks for exact names shows them. */
+static tbe_status with_candidates(const selection *s, tbe_status status) {
+    if (status == TBE_AMBIGUOUS_FILE) {
+        tbe_list_candidates(s->checkpoint, &s->candidates);
+    }
+    return status;
+}
+
 static tbe_status take_default(selection *s) {
     if (!is_saved(s)) {
         TBE_TRY(tbe_recognise_tables(s->checkpoint, &s->candidates, s->is_recognised));
@@ -114,7 +122,9 @@ static tbe_status take_default(selection *s) {
     }
     /* A saved file lists its own tables, and a file's only tensor may have any name. */
     const size_t stem = is_saved(s) || count == 0 ? 0 : tbe_stem_length(s->matched[0]);
-    return stem > 0 ? tbe_check_numbering(s->checkpoint, s->matched, count, NULL, stem) : TBE_OK;
+    return stem > 0 ? with_candidates(
+                          s, tbe_check_numbering(s->checkpoint, s->matched, count, NULL, stem))
+                    : TBE_OK;
 }
 
 static tbe_status check_none_is_passed_over(const selection *s, const char *pattern,
@@ -129,15 +139,12 @@ static tbe_status check_none_is_passed_over(const selection *s, const char *patt
     return tbe_check_numbering(s->checkpoint, s->matched, num_matched, pattern, 0);
 }
 
-/* "source": "emb.weight" is a note, as a parameter is seldom tied to one at another depth. But
- * "source": "emb" could be either, and a guess would add or drop a feature. */
-static tbe_status check_is_note(const tbe_tensor *tensor) {
-    return strchr(tensor->tied_to, '.')
-               ? TBE_OK
-               : TBE_FAIL(TBE_AMBIGUOUS_FILE,
-                          "its metadata \"%s\": \"%s\" may be a tied table or a note, so list the "
-                          "tables by their exact names",
-                          tbe_show(tensor->name).text, tbe_show(tensor->tied_to).text);
+/* "source": "emb.weight" could be either, and a guess would add or drop a feature. */
+static tbe_status refuse_tie_or_note(const tbe_tensor *tensor) {
+    return TBE_FAIL(TBE_AMBIGUOUS_FILE,
+                    "its metadata \"%s\": \"%s\" may be a tied table or a note, so list the "
+                    "tables by their exact names",
+                    tbe_show(tensor->name).text, tbe_show(tensor->tied_to).text);
 }
 
 static tbe_status take_pattern(selection *s, const char *pattern) {
@@ -148,14 +155,14 @@ static tbe_status take_pattern(selection *s, const char *pattern) {
             continue;
         }
         if (!is_saved(s) && !s->table_of[k] && tbe_may_be_note(tensor)) {
-            TBE_TRY(check_is_note(tensor));
-            continue;
+            return with_candidates(s, refuse_tie_or_note(tensor));
         }
         s->matched[count++] = tensor->name;
         TBE_TRY(s->table_of[k] ? TBE_OK : take(s, k));
     }
     if (count > 0) {
-        return is_saved(s) ? TBE_OK : check_none_is_passed_over(s, pattern, count);
+        return is_saved(s) ? TBE_OK
+                           : with_candidates(s, check_none_is_passed_over(s, pattern, count));
     }
     const int64_t tensor = tbe_find_tensor(s->checkpoint, pattern);
     const bool is_tensor = tensor >= 0 && !tbe_is_absent(&s->checkpoint->tensors[tensor]);
@@ -215,7 +222,7 @@ static bool lists_exact_names(const selection *s, const tbe_open_options *option
 static tbe_status choose(selection *s, const tbe_open_options *options) {
     TBE_TRY(find_candidates(s));
     if (!is_saved(s) && !lists_exact_names(s, options)) {
-        TBE_TRY(tbe_check_whole(s->checkpoint));
+        TBE_TRY(with_candidates(s, tbe_check_whole(s->checkpoint)));
     }
     TBE_TRY(tbe_reserve_tables(s->chosen, s->candidates.num_tables));
     TBE_TRY(tbe_reserve_features(s->chosen, s->candidates.num_features + s->candidates.num_tables));

@@ -64,7 +64,8 @@ static void a_note_in_the_metadata_is_no_table(void) {
     enter_scratch_folder();
     write_matrices("f", NAMES("emb.weight", "source=emb.weight", "modelspec.title=words"));
     expect_feature_tables("f", NULL, LIST(0));
-    expect_feature_tables("f", NAMES("*"), LIST(0));
+    expect_feature_tables("f", NAMES("*.weight"), LIST(0));
+    EXPECT_REFUSED("f", NAMES("*"), "may be a tied table or a note");
     write_matrices("f", NAMES("user", "item", "source=user"));
     EXPECT_REFUSED("f", NAMES("*"), "\"source\": \"user\" may be a tied table or a note");
     expect_feature_tables("f", NAMES("user", "item", "source"), LIST(0, 1, 0));
@@ -81,8 +82,22 @@ static void a_lone_shard_is_known_by_its_name(void) {
 
     write_json("index", "{'weight_map':{'emb_l.0.weight':'" SHARD(1) "'}}");
     EXPECT_REFUSED("index", NULL, "is one of 2 shards, and the index lists 1");
-    EXPECT(rename(SHARD(1), "model-00001-of-00001.safetensors") == 0);
-    EXPECT_OK(try_to_open("model-00001-of-00001.safetensors", NULL));
+}
+
+static void a_fold_or_an_epoch_is_no_shard(void) {
+    static const char *const whole[] = {"model-00001-of-00001.safetensors", "dlrm_fold1of5",
+                                        "run-3-of-5.safetensors", "epoch_01_of_10.safetensors"};
+    static const char *const shards[] = {"dlrm-00001-of-00002", "model-1-of-2", "dlrm.part1of2"};
+    enter_scratch_folder();
+    for (int64_t i = 0; i < COUNT(whole); i++) {
+        write_matrices(whole[i], NAMES(EMB(0)));
+        EXPECT_OK(try_to_open(whole[i], NULL));
+    }
+    for (int64_t i = 0; i < COUNT(shards); i++) {
+        write_matrices(shards[i], NAMES(EMB(0)));
+        EXPECT_REFUSED(shards[i], NULL, "one shard of a checkpoint");
+        EXPECT_REFUSED(shards[i], NULL, "candidates are:\n  " EMB(0));
+    }
 }
 
 static void a_lone_shard_is_known_by_the_index_beside_it(void) {
@@ -112,6 +127,8 @@ static void a_missing_number_is_named(void) {
         {{EMB(0), EMB(1) "=gone.weight"}, "\"emb_l.1.weight\" is missing, though the metadata"},
         {{BAG(t_0), BAG(t_1), BAG(t_3)}, "t_2.weight\" is missing"},
         {{BAG(C2), BAG(C3)}, "C1.weight\" is missing"},
+        {{BAG(t_0), BAG(t_9)}, "t_1.weight\" is missing"},
+        {{BAG(t_100), BAG(t_101), BAG(t_103)}, "t_102.weight\" is missing"},
         {{BAG(t01), BAG(t03)}, "t02.weight\" is missing"},
         {{BAG(a), BAG(b) ":I16:1,1", BAG(c)}, "b.weight\" is I16"},
     };
@@ -121,6 +138,8 @@ static void a_missing_number_is_named(void) {
         write_matrices("f", cases[i].entries);
         EXPECT_REFUSED("f", NULL, cases[i].cause);
         EXPECT_REFUSED("f", NAMES("*.weight"), cases[i].cause);
+        EXPECT_REFUSED("f", NULL, "The candidates are:");
+        EXPECT_REFUSED("f", NAMES("*.weight"), "The candidates are:");
     }
     write_matrices("f", NAMES(BAG(a), "ebc.embedding_bags.b.packed:I16:4", BAG(c)));
     EXPECT_REFUSED("f", NULL, "b.packed\" lies among the tables");
@@ -149,6 +168,10 @@ static void numbers_that_count_nothing_leave_no_gap(void) {
         {BAG(emb_64), BAG(emb_128)},
         {BAG(clicks_1d), BAG(clicks_7d)},
         {BAG(item), BAG(zip5)},
+        {BAG(age), BAG(zip3), BAG(zip5)},
+        {BAG(clicks_1), BAG(clicks_7), BAG(clicks_30)},
+        {BAG(t_2023), BAG(t_2025)},
+        {BAG(C1), BAG(C14), BAG(C15)},
         {"towers.2.emb_l.0.weight", "towers.2.emb_l.1.weight"},
     };
     enter_scratch_folder();
@@ -160,6 +183,8 @@ static void numbers_that_count_nothing_leave_no_gap(void) {
     }
     write_matrices("f", NAMES("embeddings.LayerNorm.weight:F16:2", "embeddings.word.weight"));
     expect_tables("f", NULL, NAMES("embeddings.word.weight"));
+    write_matrices("f", NAMES("bot_l.0.weight", "bot_l.0.bias:F16:1", "bot_l.2.weight", EMB(0)));
+    expect_tables("f", NAMES("*"), NAMES("bot_l.0.weight", "bot_l.2.weight", EMB(0)));
 }
 
 static void a_saved_file_opens_whole_whatever_its_names(void) {
@@ -180,6 +205,7 @@ const test_case missing_tables_cases[] = {
     CASE(ties_cross_shards),
     CASE(a_note_in_the_metadata_is_no_table),
     CASE(a_lone_shard_is_known_by_its_name),
+    CASE(a_fold_or_an_epoch_is_no_shard),
     CASE(a_lone_shard_is_known_by_the_index_beside_it),
     CASE(a_missing_number_is_named),
     CASE(a_table_that_the_index_leaves_out_is_named),

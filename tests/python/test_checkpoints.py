@@ -74,6 +74,14 @@ def test_tied_names_take_one_new_name(path, load):
 
 
 @pytest.mark.parametrize("load", LOADS)
+def test_a_feature_map_cannot_count_tied_names(path, load):
+    official.save_model(tied_model(), str(path))
+    with pytest.raises(ValueError, match="lists tied names"):
+        load(path, tables=NAMES, feature_table_map=[0, 1, 1])
+    assert load(path, tables=NAMES[1:], feature_table_map=[0, 1, 1]).table_names == NAMES[1:]
+
+
+@pytest.mark.parametrize("load", LOADS)
 def test_a_lone_shard_and_a_gap_need_exact_names(path, load):
     index = save_shards(path.parent, {name: torch.ones(2, 2) for name in NAMES})
     assert load(index).table_names == NAMES

@@ -24,6 +24,7 @@ from ._layout import Layout, Memory
 from ._library import check, library
 from ._limits import check_count, list_within
 from ._locks import fork_safe_lock
+from ._out_of_memory import retry_without_idle_memory
 from ._spec import Spec, skips_bad_ids, whole_number
 
 _DTYPES = {"fp32": c.FP32, "fp16": c.FP16, "bf16": c.BF16}
@@ -188,6 +189,7 @@ class Tables:
     def init_normal(self, mean: float = 0.0, std: float = 1.0, *, seed: int = 0) -> None:
         self._initialise(library.tbe_init_normal, seed, mean, std)
 
+    @retry_without_idle_memory
     def write_table(self, table: int | str, values: ArrayLike) -> None:
         """Converts to the tables' type. A value too large for it changes nothing, and raises.
 
@@ -201,6 +203,7 @@ class Tables:
             array = array.copy()
         self._call(library.tbe_import_table, table, byref(matrix_of(array)))
 
+    @retry_without_idle_memory
     def read_table(self, table: int | str, dtype: DTypeLike = "fp32") -> NDArray[Any]:
         """A copy of the table with this position or name."""
         table = self._spec.find_table(table)
@@ -208,6 +211,7 @@ class Tables:
         self._call(library.tbe_export_table, table, byref(matrix_of(values)))
         return values
 
+    @retry_without_idle_memory
     def lookup(
         self,
         indices: ArrayLike,

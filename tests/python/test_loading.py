@@ -153,6 +153,7 @@ def model_with(**layers):
         (model_with(top=nn.Linear(4, 4, bias=False)), "{}.weight"),
         (model_with(top=nn.Sequential(nn.RMSNorm(12), nn.Linear(12, 1))), "{}.weight"),
         (nn.ModuleDict({"module": model_with(top=nn.Linear(12, 1))}), "module.{}.weight"),
+        (nn.ModuleDict({"module": model_with(top=nn.Linear(4, 4, False))}), "module.{}.weight"),
     ],
 )
 def test_a_models_other_weights_are_ignored(device, model, key):

@@ -211,6 +211,17 @@ def for_a_conversion(*_):
     return large_tables(torch.float16).float
 
 
+def for_a_numpy_result(*_):
+    tables = Tables([(1, WIDTH)], num_threads=1)
+    offsets = torch.zeros(MANY // WIDTH + 1, dtype=torch.long).numpy()
+    return lambda: tables.lookup([], offsets)
+
+
+def for_a_copy_of_a_table(*_):
+    tables = Tables([(MANY // WIDTH, WIDTH)], "fp16", num_threads=1)
+    return lambda: tables.read_table(0)
+
+
 def for_a_file(_, folder):
     try:
         Tables([(MANY // WIDTH, WIDTH)], dtype="fp16").save(folder / "tables")
@@ -230,6 +241,8 @@ def for_a_file(_, folder):
         for_a_gradient,
         for_optimizer_state,
         for_a_conversion,
+        for_a_numpy_result,
+        for_a_copy_of_a_table,
         for_a_file,
         lambda *_: lambda: DenseTBE([(MANY // WIDTH, WIDTH)], use_cpu=True),
         lambda *_: lambda: Tables([(MANY // WIDTH, WIDTH)], dtype="fp32"),

@@ -58,9 +58,20 @@ def test_renamed_tables_load_by_position(saved, own):
     assert target.table_names == list(own)
 
 
-def test_without_metadata_tables_load_by_position():
+@pytest.mark.parametrize("carry", [dict, copy.deepcopy, through_a_file])
+def test_the_order_is_known_after_keys_are_renamed(carry):
+    wrapped = nn.ModuleDict({"module": named("ab")}).state_dict()
+    state = carry({key.removeprefix("module."): value for key, value in wrapped.items()})
+    with pytest.raises(RuntimeError, match="'a' is table 0 there, and table 1 here"):
+        named("ba").load_state_dict(state)
+    target = named("ab")
+    target.load_state_dict(state)
+    assert torch.equal(target.weights, state["weights"])
+
+
+def test_bare_tensors_load_by_position():
     source, target = named("ab"), named("ba")
-    target.load_state_dict(dict(source.state_dict()))
+    target.load_state_dict({key: value.clone() for key, value in source.state_dict().items()})
     assert torch.equal(target.weights, source.weights)
 
 
@@ -120,8 +131,9 @@ def test_a_moving_average_computes_right_and_loads(device, carry):
     assert torch.equal(resumed(*batch), module(*batch))
 
 
-def test_an_average_that_was_saved_with_its_drift_and_no_metadata_loads():
-    source, target = DenseTBE(SMALL, use_cpu=True), DenseTBE(SMALL, use_cpu=True)
+@pytest.mark.parametrize("shapes", [SMALL, [(1000, 128), (1000, 1)]])
+def test_an_average_that_was_saved_with_its_drift_and_no_metadata_loads(shapes):
+    source, target = DenseTBE(shapes, use_cpu=True), DenseTBE(shapes, use_cpu=True)
     target.load_state_dict(dict(drifted(source)))
     assert_same_bits([target.weights, *target.buffers()], [source.weights, *source.buffers()])
 

@@ -9,6 +9,7 @@ from .._out_of_memory import retry_without_idle_memory
 from .._spec import Spec
 
 _PIECE = 2**22  # elements searched at a time, which bounds the memory of a search
+_WRAPPERS = {"", "module", "_orig_mod"}  # what DDP and torch.compile put before a model's keys
 
 
 def holds_values(tensor: Tensor) -> bool:
@@ -62,7 +63,8 @@ def _holds_tables_alone(keys: Iterable[str], key: str) -> bool:
         return False
     names = [name.removesuffix(after) for name in within]
     # At a model's top, layers stand beside the tables unless the model is a list.
-    return all("." not in name if before else name.isdecimal() for name in names)
+    is_top = set(before.split(".")) <= _WRAPPERS
+    return all(name.isdecimal() if is_top else "." not in name for name in names)
 
 
 def copy_tables(

@@ -409,6 +409,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             return
         if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:
             metadata.update(_state_dicts.describe_tables(self._spec, self.table_names))
+        if not keep_vars:
+            _state_dicts.attach_names(destination.get(prefix + "weights"), self.table_names)
         # A moving average of the module makes its buffers drift, so they are saved afresh.
         if not keep_vars and _loading.holds_values(self.D_offsets):
             buffers = _state_dicts.layout_buffers(self._spec, self.D_offsets.device)
@@ -430,7 +432,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         try:
             _state_dicts.check_layout_buffers(self._spec, state_dict, prefix, local_metadata)
             if saved is not None:
-                _state_dicts.check_table_order(self.table_names, local_metadata)
+                _state_dicts.check_table_order(self.table_names, local_metadata, saved)
                 _state_dicts.check_table_shapes(self._spec, local_metadata)
             if isinstance(saved, Tensor) and not local_metadata.get("assign_to_params_buffers"):
                 self._check_range(saved.detach(), self.weights.dtype)

@@ -2,7 +2,7 @@
 
 The weights are flat, so other tables of the same total size would load without complaint, and give
 wrong rows. FBGEMM's buffers tell the shapes. The names go in the state dict's `_metadata`, as
-FBGEMM would refuse another key.
+FBGEMM would refuse another key, and on the weights' tensor, which outlasts a copy of the dict.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from ._loading import holds_values
 
 # A moving average in FP32 moves a constant: at a decay of 0.99999, by up to 2 and a 700th of it.
 _DRIFT_UNITS, _DRIFT_FRACTION = 2, 1 / 500
+_NAMES_ATTRIBUTE = "densetbe_table_names"
 
 
 def describe_tables(spec: Spec, names: Sequence[str]) -> dict[str, Any]:
@@ -31,9 +32,16 @@ def _describe_layout(spec: Spec) -> dict[str, Any]:
     }
 
 
-def check_table_order(names: Sequence[str], metadata: Mapping[str, Any]) -> None:
+def attach_names(weights: object, names: Sequence[str]) -> None:
+    if type(weights) is Tensor and not are_default_names(names):
+        setattr(weights, _NAMES_ATTRIBUTE, list(names))
+
+
+def check_table_order(
+    names: Sequence[str], metadata: Mapping[str, Any], weights: object = None
+) -> None:
     """Tables may be renamed, but a name that both sides have must be in the same place."""
-    saved_names = metadata.get("table_names", names)
+    saved_names = getattr(weights, _NAMES_ATTRIBUTE, metadata.get("table_names", names))
     # Default names only count the tables, so it means nothing that other names include a few.
     if set(saved_names) != set(names) and (
         are_default_names(names) or are_default_names(saved_names)
@@ -104,7 +112,8 @@ def _differs_by_averaging(
         # Other tables of the same total size have a larger entry somewhere, or start a row away.
         fits &= drift >= 0
         if name == "weights_offsets":
-            fits &= drift < min(spec.feature_widths)
+            widths_before = [spec.tables[max(f.table - 1, 0)].width for f in spec.features]
+            fits &= drift < torch.tensor(widths_before, device="cpu")
     return bool(fits.all())
 
 

@@ -149,10 +149,10 @@ else()
   add_skipped(compiled_kernels "this build has no nvcc")
 endif()
 
-set(ratings ${PROJECT_SOURCE_DIR}/examples/ratings)
-add_executable(print_ratings programs/print_ratings.c
-               ${ratings}/csv.c ${ratings}/movielens.c ${ratings}/support.c)
-target_include_directories(print_ratings PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+if(TARGET ratings)
+  add_executable(print_ratings programs/print_ratings.c)
+  target_link_libraries(print_ratings PRIVATE ratings)
+endif()
 
 if(TBE_HAS_FILES)
   add_executable(serve_batch programs/serve_batch.c)

@@ -82,7 +82,18 @@ LayoutSpec = _sized_struct(
 Matrix = _sized_struct(
     "tbe_matrix", dtype=c_int32, data=pointer, bytes=c_size_t, row_stride=c_int64
 )
-Report = _sized_struct("tbe_report", status=c_int32, skipped_ids=c_int64, details=c_int64 * 7)
+Report = _sized_struct(
+    "tbe_report",
+    status=c_int32,
+    skipped_ids=c_int64,
+    feature=c_int64,
+    table=c_int64,
+    sample=c_int64,
+    position=c_int64,
+    value=c_int64,
+    valid_min=c_int64,
+    valid_max=c_int64,
+)
 Context = _sized_struct(
     "tbe_context",
     on_bad_id=c_int32,

@@ -68,7 +68,8 @@ class Tables:
         on_bad_index: Whether an id outside its table raises IndexError, or is ignored and
             counted in `skipped_ids`.
         num_threads: 0 is one for each processor that the process may use, within its CPU quota.
-        table_names: For files, messages, read_table() and write_table(). By default "0", "1" and so on.
+        table_names: For files, messages, read_table() and write_table(). By default "0", "1"
+            and so on.
 
     Any number of threads may look up at once.
     """

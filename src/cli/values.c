@@ -98,8 +98,8 @@ int64_t read_integer(const char *item, const char *rule) {
 }
 
 tbe_pooling read_pooling(const char *item, tbe_pooling last, const char *rule) {
-    for (tbe_pooling pooling = TBE_POOL_SUM; pooling <= last; pooling++) {
-        if (strcasecmp(item, tbe_pooling_names[pooling]) == 0) {
+    for (tbe_pooling pooling = TBE_POOL_SUM; pooling <= TBE_POOL_NONE; pooling++) {
+        if (pooling <= last && strcasecmp(item, tbe_pooling_names[pooling]) == 0) {
             return pooling;
         }
     }

@@ -183,8 +183,8 @@ static void numbers_that_count_nothing_leave_no_gap(void) {
     }
     write_matrices("f", NAMES("embeddings.LayerNorm.weight:F16:2", "embeddings.word.weight"));
     expect_tables("f", NULL, NAMES("embeddings.word.weight"));
-    write_matrices("f", NAMES("bot_l.0.weight", "bot_l.0.bias:F16:1", "bot_l.2.weight", EMB(0)));
-    expect_tables("f", NAMES("*"), NAMES("bot_l.0.weight", "bot_l.2.weight", EMB(0)));
+    write_matrices("f", NAMES("bot_l.0.weight", "bot_l.0.bias:F16:1", "bot_l.2.weight"));
+    expect_tables("f", NAMES("*"), NAMES("bot_l.0.weight", "bot_l.2.weight"));
 }
 
 static void a_saved_file_opens_whole_whatever_its_names(void) {

@@ -69,3 +69,15 @@ def defers_errors(request, device):
 @pytest.fixture
 def build(request):
     return (request.config.getoption("build") or pytest.skip("it needs --build")).resolve()
+
+
+@pytest.fixture
+def path(tmp_path):
+    """For a file of tables. It skips the test in a build without files."""
+    try:
+        densetbe.Tables.load(Path(__file__).parents[1] / "saved/tables_v1.safetensors")
+    except RuntimeError as error:
+        if "without jansson" not in str(error):
+            raise
+        pytest.skip(str(error))
+    return tmp_path / "modèle.safetensors"

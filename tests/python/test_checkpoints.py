@@ -5,7 +5,6 @@ import json
 import pytest
 import torch
 from problems import assert_same_bits
-from test_files import path  # noqa: F401
 from torch import nn
 
 from densetbe import Tables

@@ -22,17 +22,6 @@ VERSION_1 = Path(__file__).parents[1] / "saved/tables_v1.safetensors"
 NAMES = ['say "é" \\ 表 🙂', "line\nbreak\x1b[31m", "", "emb.10", "emb.2", "*"]
 
 
-@pytest.fixture
-def path(tmp_path):
-    try:
-        Tables.load(VERSION_1)
-    except RuntimeError as error:
-        if "without jansson" not in str(error):
-            raise
-        pytest.skip(str(error))
-    return tmp_path / "modèle.safetensors"
-
-
 def any_bits(dtype, *shape):
     """NaNs with payloads, infinities and subnormals are among them."""
     count = int(np.prod(shape)) * dtype.itemsize

@@ -221,7 +221,7 @@ class Gpu:
 def _could_cause(spec: Spec, fault: Any) -> bool:
     if not 0 <= fault.table < len(spec.tables):
         return False
-    return fault.feature < 0 or (
+    return fault.feature < 0 or bool(
         fault.feature < len(spec.features)
         and spec.features[fault.feature].table == fault.table
         and spec.tables[fault.table].rows == fault.valid_max + 1

@@ -404,7 +404,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if torch.compiler.is_compiling():
             return
         if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:

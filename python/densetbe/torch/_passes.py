@@ -49,7 +49,7 @@ def check_limits(indices: Tensor, offsets: Tensor, sample_weights: Tensor | None
 def to_fp32_scales(indices: Tensor, offsets: Tensor, sample_weights: Tensor) -> Tensor:
     # Comparing a tracer's sizes would tie its graph to them.
     is_traced = torch.compiler.is_compiling() or type(indices) is not Tensor
-    if is_traced or torch.jit.is_tracing() or sample_weights.dtype == torch.float32:
+    if is_traced or torch.jit.is_tracing() or sample_weights.dtype == torch.float32:  # type: ignore[attr-defined,no-untyped-call]
         return sample_weights.float()
     check_limits(indices, offsets, sample_weights)
     return retry_without_idle_memory(sample_weights.float)()

@@ -59,11 +59,11 @@ def test_a_bad_id_names_its_table(device, trains):
             look_up_bad_id(twin, device)
 
 
-def test_a_gpu_gives_the_number_where_two_modules_could_be_meant(device):
+def test_a_gpu_gives_the_number_where_two_modules_could_be_meant(device, defers_errors):
     modules = [
         DenseTBE([(4, 2), (29, 2)], table_names=["user", name], device=device) for name in "ab"
     ]
-    label = 'table "b"' if modules[1].use_cpu else "table 1"
+    label = "table 1" if defers_errors else 'table "b"'
     with pytest.raises(IndexError, match=f"{label} has rows"):
         look_up_bad_id(modules[1], device)
 

@@ -63,8 +63,12 @@ bool is_none(const char *item) { return strcasecmp(item, "none") == 0; }
 
 static bool could_be_item(int code, const char *text, size_t length) {
     if (code == 'p') {
-        return is_word(text, length, "sum") || is_word(text, length, "mean") ||
-               is_word(text, length, "none");
+        for (tbe_pooling pooling = TBE_POOL_SUM; pooling <= TBE_POOL_NONE; pooling++) {
+            if (is_word(text, length, tbe_pooling_names[pooling])) {
+                return true;
+            }
+        }
+        return false;
     }
     return strspn(text, "+-0123456789") == length || (code == 'P' && is_word(text, length, "none"));
 }

@@ -12,7 +12,7 @@ struct tbe_file {
 };
 
 static inline const tbe_tensor *tbe_file_tensor(const tbe_file *file, int64_t table) {
-    return &file->checkpoint.tensors[file->chosen.tensors[table]];
+    return tbe_tensor_of(&file->checkpoint, &file->chosen, table);
 }
 
 #endif

@@ -26,11 +26,6 @@ size_t tbe_stem_length(const char *name) {
     return 0;
 }
 
-static const tbe_tensor *tensor_of(const tbe_checkpoint *checkpoint, const tbe_table_set *set,
-                                   int64_t k) {
-    return &checkpoint->tensors[set->tensors[k]];
-}
-
 /* Whether candidate a is listed before b: the larger first, and equals in their order. */
 static bool precedes(const tbe_table_set *candidates, int64_t a, int64_t b) {
     const double size = (double)candidates->tables[a].rows * (double)candidates->tables[a].width;
@@ -53,7 +48,7 @@ static void list_largest(const tbe_checkpoint *checkpoint, const tbe_table_set *
                 next = k;
             }
         }
-        const tbe_tensor *tensor = tensor_of(checkpoint, candidates, next);
+        const tbe_tensor *tensor = tbe_tensor_of(checkpoint, candidates, next);
         tbe_extend_error("\n  %s  (%" PRId64 " x %" PRId64 ")", tbe_show(tensor->name).text,
                          tensor->rows, tensor->width);
         previous = next;
@@ -72,7 +67,7 @@ static int64_t scan_collections(const tbe_checkpoint *checkpoint, const tbe_tabl
     int64_t count = 0;
     const char *previous = "";
     for (int64_t k = 0; k < candidates->num_tables; k++) {
-        const char *name = tensor_of(checkpoint, candidates, k)->name;
+        const char *name = tbe_tensor_of(checkpoint, candidates, k)->name;
         const size_t stem = tbe_stem_length(name);
         is_table[k] = stem > 0;
         if (stem == 0 ||
@@ -191,11 +186,11 @@ tbe_status tbe_recognise_tables(const tbe_checkpoint *checkpoint, const tbe_tabl
             first++;
         }
         return check_collection(checkpoint, candidates,
-                                tensor_of(checkpoint, candidates, first)->name);
+                                tbe_tensor_of(checkpoint, candidates, first)->name);
     }
     if (candidates->num_tables > 0 && has_one_tensor(checkpoint)) {
         for (int64_t k = 0; k < candidates->num_tables; k++) {
-            is_table[k] = !tensor_of(checkpoint, candidates, k)->tied_to;
+            is_table[k] = !tbe_tensor_of(checkpoint, candidates, k)->tied_to;
         }
         return TBE_OK;
     }

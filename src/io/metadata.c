@@ -70,7 +70,7 @@ static tbe_status find_metadata(const tbe_checkpoint *checkpoint, const json_t *
 }
 
 static tbe_status check_version(const char *version) {
-    if (!version || version[0] < '1' || version[strspn(version, "0123456789")] != '\0') {
+    if (!version || version[0] < '1' || version[strspn(version, TBE_DIGITS)] != '\0') {
         return TBE_DAMAGED(VERSION_KEY " is not a version number");
     }
     if (strcmp(version, VERSION) != 0) {

@@ -59,6 +59,5 @@ tbe_status tbe_refuse_slices(const json_t *metadata, const char *path) {
     TBE_TRY(tbe_json_in_string(json_object_get(metadata, key), key, &places));
     TBE_TRY(tbe_visit_json(&places, JSON_OBJECT, check_place, NULL));
     /* The first rank's offsets are zeros, like a whole tensor's, so only its name tells. */
-    const char *slash = strrchr(path, '/');
-    return strncmp(slash ? slash + 1 : path, "shard-", 6) == 0 ? refuse_slice() : TBE_OK;
+    return strncmp(tbe_base_name(path), "shard-", 6) == 0 ? refuse_slice() : TBE_OK;
 }

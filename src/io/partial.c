@@ -9,11 +9,6 @@
 
 #include "io/index.h"
 
-static const char *base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static const char separators[] = "-_.";
 
 /* What a name such as "model-00002-of-00003.safetensors" says. */
@@ -79,7 +74,7 @@ static bool is_index_of(const char *shard_path, const char *neighbour) {
     json_t *index = NULL;
     const bool lists =
         tbe_open_shard(path, &file) == TBE_OK && tbe_read_index(&file, &index) == TBE_OK &&
-        lists_among_others(json_object_get(index, "weight_map"), base_name(shard_path));
+        lists_among_others(json_object_get(index, "weight_map"), tbe_base_name(shard_path));
     json_decref(index);
     tbe_release_shard(&file);
     return lists;
@@ -114,7 +109,7 @@ bool tbe_is_lone_shard(const tbe_checkpoint *checkpoint, tbe_shown *index) {
     if (find_index_beside(path, index)) {
         return true;
     }
-    const char *name = base_name(path);
+    const char *name = tbe_base_name(path);
     const shard_name parts = read_shard_name(name);
     char usual[sizeof *index];
     const bool has_extension = memmem(name, (size_t)parts.stem_length, ".safetensors", 12);
@@ -133,7 +128,7 @@ tbe_status tbe_check_whole(const tbe_checkpoint *checkpoint) {
                         index.text);
     }
     for (int64_t s = 0; s < checkpoint->num_shards; s++) {
-        const char *name = base_name(checkpoint->shards[s].path);
+        const char *name = tbe_base_name(checkpoint->shards[s].path);
         const int64_t total = read_shard_name(name).total;
         if (total > checkpoint->num_shards) {
             return TBE_FAIL(TBE_AMBIGUOUS_FILE,

@@ -97,10 +97,6 @@ static tbe_status take(selection *s, int64_t candidate) {
     return TBE_OK;
 }
 
-static const tbe_tensor *candidate_tensor(const selection *s, int64_t candidate) {
-    return &s->checkpoint->tensors[s->candidates.tensors[candidate]];
-}
-
 /* A refusal that asks for exact names shows them. */
 static tbe_status with_candidates(const selection *s, tbe_status status) {
     if (status == TBE_AMBIGUOUS_FILE) {
@@ -117,7 +113,7 @@ static tbe_status take_default(selection *s) {
     for (int64_t k = 0; k < s->candidates.num_tables; k++) {
         if (is_saved(s) || s->is_recognised[k]) {
             TBE_TRY(take(s, k));
-            s->matched[count++] = candidate_tensor(s, k)->name;
+            s->matched[count++] = tbe_tensor_of(s->checkpoint, &s->candidates, k)->name;
         }
     }
     /* A saved file lists its own tables, and a file's only tensor may have any name. */
@@ -150,7 +146,7 @@ static tbe_status refuse_tie_or_note(const tbe_tensor *tensor) {
 static tbe_status take_pattern(selection *s, const char *pattern) {
     int64_t count = 0;
     for (int64_t k = 0; k < s->candidates.num_tables; k++) {
-        const tbe_tensor *tensor = candidate_tensor(s, k);
+        const tbe_tensor *tensor = tbe_tensor_of(s->checkpoint, &s->candidates, k);
         if (fnmatch(pattern, tensor->name, 0) != 0) {
             continue;
         }

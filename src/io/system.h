@@ -3,6 +3,7 @@
 #define TBE_IO_SYSTEM_H
 
 #include <limits.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "core/error.h"
@@ -24,6 +25,11 @@ static inline tbe_status tbe_no_memory(void) {
 
 /* Puts the path before a failure's message, and restores the errno of a TBE_IO_ERROR. */
 tbe_status tbe_about_file(tbe_status status, const char *path);
+
+static inline const char *tbe_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
 
 /* Writes the path of `name` as seen from the folder of `path`, which may be `target`. Returns false
  * if that is too long. */

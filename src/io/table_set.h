@@ -14,6 +14,11 @@ typedef struct tbe_table_set {
     int64_t num_features;
 } tbe_table_set;
 
+static inline const tbe_tensor *tbe_tensor_of(const tbe_checkpoint *checkpoint,
+                                              const tbe_table_set *set, int64_t table) {
+    return &checkpoint->tensors[set->tensors[table]];
+}
+
 static inline tbe_status tbe_reserve_tables(tbe_table_set *set, int64_t count) {
     set->tensors = calloc((size_t)count + 1, sizeof *set->tensors);
     set->tables = calloc((size_t)count + 1, sizeof *set->tables);

@@ -22,14 +22,11 @@ NO_ID = 2**32 - 1
 
 
 @pytest.fixture
-def path(tmp_path):
-    try:
-        Tables([(4, 4)]).save(tmp_path / "tables")
-    except RuntimeError as error:
-        if "without jansson" not in str(error):
-            raise
-        pytest.skip(str(error))
-    return tmp_path / "tables"
+def path(path):
+    """With an old file there."""
+    old = path.with_name("tables")
+    Tables([(4, 4)]).save(old)
+    return old
 
 
 def bytes_written(process, folder):

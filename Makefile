@@ -61,7 +61,10 @@ all:
 	@$(setup)
 	@$(call build,release,-DTBE_CUDA=$(CUDA) -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_TARGET_MESSAGES=OFF -DCMAKE_INSTALL_PREFIX="$(PREFIX)")
 
-demo: all
+# Where libcsv cannot be installed, setup says so, and the recommender still runs on generated ratings.
+demo:
+	@scripts/setup csv || true
+	@$(MAKE) all
 	@build/release/examples/recommend $(ARGS) $(if $(RATINGS),"$(patsubst ~/%,$(HOME)/%,$(RATINGS))")
 
 bench: all
@@ -126,7 +129,7 @@ test-docs: test-build
 
 .PHONY: test-gpu-check
 test-gpu-check:
-	@scripts/setup build python
+	@scripts/setup build csv python
 	@build/tools/python/bin/python -m pytest -q tests/gpu_check
 
 test-peers: test-build

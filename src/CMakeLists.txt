@@ -1,42 +1,46 @@
 add_library(tbe_objects OBJECT
-  core/arguments.c
-  core/backend.c
-  core/batch.c
+  api/arguments.c
+  api/batch.c
+  api/buffers.c
+  api/context.c
+  api/copies.c
+  api/devices.c
+  api/gradients.c
+  api/layout.c
+  api/optimizer.c
+  api/passes.c
+  api/reports.c
+  api/table_names.c
+  api/text.c
+  api/threads.c
+  api/version.c
+  api/weights.c
   core/error.c
-  core/gradients.c
-  core/layout.c
-  core/memory.c
-  core/optimizer.c
-  core/passes.c
-  core/pool.c
-  core/processors.c
-  core/reports.c
-  core/table_names.c
-  core/text.c
-  core/version.c
-  core/weights.c
-  cpu/backends.c
-  cpu/backward.c
-  cpu/faults.c
+  cpu/backend.c
+  cpu/backward/backward.c
+  cpu/backward/grouping.c
+  cpu/backward/sample_weight_gradient.c
+  cpu/backward/small_tables.c
+  cpu/backward/sort.c
+  cpu/backward/sparse_rows.c
+  cpu/backward/table_gradient.c
+  cpu/backward/workspace.c
   cpu/forward/direct.c
   cpu/forward/forward.c
   cpu/forward/listed.c
   cpu/forward/small_blocks.c
-  cpu/grouping.c
-  cpu/initialise.c
   cpu/kernels/portable.c
-  cpu/long_sum.c
-  cpu/pages.c
-  cpu/sample_weight_gradient.c
-  cpu/slices.c
-  cpu/small_tables.c
-  cpu/sort.c
-  cpu/sparse_rows.c
-  cpu/step.c
-  cpu/sum_list.c
-  cpu/table_gradient.c
-  cpu/tasks.c
-  cpu/transfer.c)
+  cpu/shared/faults.c
+  cpu/shared/long_sum.c
+  cpu/shared/slices.c
+  cpu/shared/sum_list.c
+  cpu/shared/tasks.c
+  cpu/step/step.c
+  cpu/tables/initialise.c
+  cpu/tables/transfer.c
+  system/pages.c
+  system/pool.c
+  system/processors.c)
 target_include_directories(tbe_objects PRIVATE . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tbe_objects PRIVATE Threads::Threads)
 set_target_properties(tbe_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)

@@ -102,6 +102,7 @@ set(in_the_arena TBE_TEST_DEVICE=cuda TBE_TEST_MEMORY=arena)
 add_suites(gpu "plain_runner;--together" "${in_the_arena}" ${gpu_suites})
 
 set(programs ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+add_test(NAME includes COMMAND bash ${programs}/includes.sh ${PROJECT_SOURCE_DIR})
 
 set(emulator_needs "the emulator needs the CUDA Toolkit's headers, g++ 11 or later, and x86-64")
 if(TBE_CUDA_HEADERS_LACK)

@@ -1,5 +1,5 @@
 add_executable(tbe_command
-  arguments.c convert.c info.c input.c lookup.c machine.c main.c output.c values.c ../core/text.c)
+  arguments.c convert.c exits.c info.c input.c lookup.c machine.c main.c output.c values.c ../api/text.c)
 target_include_directories(tbe_command PRIVATE ..)
 target_link_libraries(tbe_command PRIVATE tbe::tbe m)
 

@@ -2,10 +2,11 @@
 
 #include <ctype.h>
 #include <getopt.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "cli/output.h"
-#include "cli/values.h"
+#include "api/text.h"
+#include "cli/exits.h"
 
 static const char help[] =
     "Usage: tbe info [FILE] [--tables PATTERN]\n"

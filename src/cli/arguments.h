@@ -4,16 +4,8 @@
 
 #include <stdbool.h>
 
+#include "cli/values.h"
 #include "tbe/file.h"
-
-/* What an option lists, as text. */
-typedef struct item_list {
-    const char **items;
-    int64_t count;
-    int64_t room;
-    int64_t times_given;
-    bool ends_in_comma;
-} item_list;
 
 typedef struct arguments {
     const char *paths[2];
@@ -37,7 +29,5 @@ typedef struct command {
 
 /* `commands` ends with a NULL name. Exits after --help or --version, and on a bad argument. */
 const command *read_arguments(int argc, char **argv, const command *commands, arguments *given);
-
-extern const char *const dtype_names[];
 
 #endif

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/exits.h"
 #include "cli/output.h"
 #include "cli/values.h"
 

@@ -1,5 +1,6 @@
 /* tbe info FILE */
 #include "cli/commands.h"
+#include "cli/exits.h"
 #include "cli/output.h"
 #include "io/features.h"
 

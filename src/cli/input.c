@@ -1,6 +1,6 @@
 #include "cli/input.h"
 
-#include "cli/output.h"
+#include "cli/exits.h"
 
 static void describe(input *in) {
     tbe_layout_spec *spec = &in->spec;

@@ -1,5 +1,6 @@
 /* tbe lookup */
 #include "cli/commands.h"
+#include "cli/exits.h"
 #include "cli/output.h"
 #include "cli/values.h"
 #include "io/features.h"

@@ -1,5 +1,6 @@
 /* tbe info, without a file: it asks the library for a layout on each back end. */
 #include "cli/commands.h"
+#include "cli/exits.h"
 #include "cli/output.h"
 
 /* The name of the back end that it gets, or NULL. */

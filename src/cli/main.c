@@ -1,6 +1,6 @@
 /* The tbe command. It uses the library through the public API alone. */
 #include "cli/commands.h"
-#include "cli/output.h"
+#include "cli/exits.h"
 
 int main(int argc, char **argv) {
     static const command commands[] = {{"info", run_info, 0, 1, "jt", ""},

@@ -1,24 +1,12 @@
-/* What the commands print, and how they end. */
+/* What the commands print. */
 #ifndef TBE_CLI_OUTPUT_H
 #define TBE_CLI_OUTPUT_H
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
+#include "api/text.h"
 #include "cli/input.h"
-#include "core/text.h"
-
-enum { EXIT_USAGE = 2 };
-
-__attribute__((format(printf, 2, 3))) _Noreturn void fail(int status, const char *format, ...);
-void require(tbe_status status);
-
-/* Exits with 0, unless the output could not be written. */
-_Noreturn void finish(void);
-
-/* Zeros. */
-void *allocate(size_t count, size_t size);
 
 void print_text(const char *text);
 void print_json_text(const char *text);

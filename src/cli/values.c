@@ -4,7 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cli/output.h"
+#include "api/text.h"
+#include "cli/exits.h"
 #include "io/features.h"
 
 #define SPACES " \t\r\n"

@@ -2,7 +2,20 @@
 #ifndef TBE_CLI_VALUES_H
 #define TBE_CLI_VALUES_H
 
-#include "cli/arguments.h"
+#include <stdbool.h>
+
+#include "tbe/tbe.h"
+
+/* What an option lists, as text. */
+typedef struct item_list {
+    const char **items;
+    int64_t count;
+    int64_t room;
+    int64_t times_given;
+    bool ends_in_comma;
+} item_list;
+
+extern const char *const dtype_names[];
 
 tbe_dtype read_dtype(const char *text);
 

@@ -67,19 +67,4 @@ typedef struct tbe_backend {
     tbe_report (*step)(const tbe_call *call, const tbe_update *update);
 } tbe_backend;
 
-const tbe_backend *tbe_portable_backend(void);
-
-/* NULL where the build or the processor lacks it. */
-const tbe_backend *tbe_avx2_backend(void);
-const tbe_backend *tbe_avx512_backend(void);
-
-/* The faster of those two, unless TBE_ISA names one. */
-tbe_status tbe_cpu_backend(const tbe_backend **backend);
-
-/* Fails, and says why, where the build or the machine cannot run kernels on this GPU. */
-tbe_status tbe_cuda_backend(int32_t device_index, const tbe_backend **backend);
-
-/* Sets the layout's back end, device index and fallback reason. */
-tbe_status tbe_choose_backend(const tbe_layout_spec *spec, tbe_layout *layout);
-
 #endif

@@ -4,9 +4,6 @@
 
 #include "core/layout.h"
 
-tbe_status tbe_cpu_allocate(tbe_memory *memory);
-void tbe_cpu_release(const tbe_memory *memory);
-tbe_status tbe_cpu_copy(const tbe_call *call, void *target, const void *source, size_t bytes);
 tbe_status tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
                                    int64_t *bytes);
 

@@ -4,6 +4,10 @@
 #include "cuda/host/runtime.cuh"
 #include "cuda/operations.cuh"
 
+extern "C" {
+#include "cuda/backend.h"
+}
+
 namespace tbe_cuda {
 namespace {
 

@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-#include "core/arguments.h"
+#include "api/arguments.h"
 #include "core/layout.h"
+#include "cpu/backend.h"
 #include "io/selection.h"
 #include "io/ties.h"
 

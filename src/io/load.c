@@ -2,9 +2,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/arguments.h"
+#include "api/arguments.h"
+#include "api/buffers.h"
+#include "api/context.h"
 #include "core/layout.h"
-#include "core/memory.h"
 #include "io/stream.h"
 
 static tbe_status check_shapes(const tbe_file *file, const tbe_layout *layout) {

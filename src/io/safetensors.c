@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/arguments.h"
+#include "api/arguments.h"
 #include "io/other_formats.h"
 
 /* The first three are in the order of tbe_dtype. */

@@ -1,9 +1,10 @@
 /* The API's calls that write a file. */
 #include <string.h>
 
-#include "core/arguments.h"
+#include "api/arguments.h"
+#include "api/buffers.h"
+#include "api/context.h"
 #include "core/layout.h"
-#include "core/memory.h"
 #include "io/metadata.h"
 #include "io/stream.h"
 

@@ -2,10 +2,12 @@
 
 #include <math.h>
 
-#include "core/arguments.h"
+#include "api/arguments.h"
+#include "api/context.h"
+#include "api/table_names.h"
 #include "core/float_mode.h"
 #include "core/layout.h"
-#include "core/table_names.h"
+#include "cpu/backend.h"
 
 /* Small enough to stay in cache from reading to writing. */
 enum { PIECE_ELEMENTS = 1 << 18, PIECE_BYTES = PIECE_ELEMENTS * sizeof(float) };

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "api/text.h"
 #include "core/error.h"
-#include "core/text.h"
 
 #define TBE_DAMAGED(...) TBE_FAIL(TBE_BAD_FILE, __VA_ARGS__)
 

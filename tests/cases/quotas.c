@@ -2,8 +2,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "core/processors.h"
 #include "support/scratch.h"
+#include "system/processors.h"
 
 static const char version_2_mount[] = "22 1 0:20 / /proc rw - proc proc rw\n"
                                       "30 1 0:26 / tree rw shared:4 - cgroup2 cgroup2 rw\n";

@@ -1,7 +1,7 @@
 /* Forward: shares the bags among tasks, and sends each by the fastest route that takes it. */
-#include "cpu/faults.h"
 #include "cpu/forward/routes.h"
 #include "cpu/operations.h"
+#include "cpu/shared/faults.h"
 
 static void forward_task(void *arg, int64_t task) {
     tbe_forward_pass *pass = arg;

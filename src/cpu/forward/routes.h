@@ -3,9 +3,9 @@
 #ifndef TBE_CPU_FORWARD_ROUTES_H
 #define TBE_CPU_FORWARD_ROUTES_H
 
-#include "cpu/long_sum.h"
-#include "cpu/slices.h"
-#include "cpu/sum_list.h"
+#include "cpu/shared/long_sum.h"
+#include "cpu/shared/slices.h"
+#include "cpu/shared/sum_list.h"
 
 typedef struct tbe_forward_pass {
     const tbe_lookup *lookup;

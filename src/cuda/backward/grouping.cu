@@ -3,6 +3,7 @@
 #include "cuda/backward/steps.cuh"
 #include "cuda/device/blocks.cuh"
 #include "cuda/device/faults.cuh"
+#include "cuda/host/launch.cuh"
 #include "cuda/host/resident.cuh"
 
 namespace tbe_cuda {

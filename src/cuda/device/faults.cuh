@@ -5,7 +5,7 @@
 #define TBE_CUDA_DEVICE_FAULTS_CUH
 
 #include "cuda/device/search.cuh"
-#include "cuda/host/launch.cuh"
+#include "cuda/device/threads.cuh"
 
 namespace tbe_cuda {
 

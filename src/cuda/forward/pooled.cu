@@ -4,6 +4,7 @@
 #include "cuda/device/faults.cuh"
 #include "cuda/forward/grids.cuh"
 #include "cuda/forward/long_bags.cuh"
+#include "cuda/host/launch.cuh"
 #include "cuda/operations.cuh"
 
 namespace tbe_cuda {

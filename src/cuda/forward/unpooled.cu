@@ -1,6 +1,7 @@
 /* No pooling. A thread owns 16 bytes of the rows of a few consecutive ids. */
 #include "cuda/device/blocks.cuh"
 #include "cuda/device/faults.cuh"
+#include "cuda/host/launch.cuh"
 #include "cuda/host/resident.cuh"
 #include "cuda/operations.cuh"
 

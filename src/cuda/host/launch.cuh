@@ -4,6 +4,7 @@
 
 #include <type_traits>
 
+#include "cuda/device/threads.cuh"
 #include "cuda/host/runtime.cuh"
 #include "cuda/tuning.cuh"
 
@@ -34,12 +35,6 @@ template <class Use> tbe_status with_dtype(tbe_dtype dtype, Use use) {
            : dtype == TBE_FP16 ? use(dtype_constant<TBE_FP16>())
                                : use(dtype_constant<TBE_BF16>());
 }
-
-__device__ inline int64_t thread_index() {
-    return static_cast<int64_t>(blockIdx.x) * block_threads + threadIdx.x;
-}
-
-__device__ inline int64_t thread_count() { return static_cast<int64_t>(gridDim.x) * block_threads; }
 
 } // namespace tbe_cuda
 

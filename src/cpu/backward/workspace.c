@@ -1,0 +1,89 @@
+#include "cpu/backward/workspace.h"
+
+#include <string.h>
+
+#include "cpu/kernels/prefetch.h"
+#include "cpu/operations.h"
+
+enum { ALIGNMENT = TBE_CACHE_LINE };
+
+/* Where each array lies in the workspace, in bytes from its first aligned address. */
+typedef struct workspace_map {
+    int64_t tables;
+    int64_t features;
+    int64_t entries;
+    int64_t spare;
+    int64_t sort_counters;
+    int64_t bag_outputs;
+    int64_t mean_ids;
+    int64_t end;
+} workspace_map;
+
+static int64_t take(int64_t *end, int64_t count, size_t element_bytes) {
+    const int64_t start = *end;
+    *end += tbe_ceil_div(count * (int64_t)element_bytes, ALIGNMENT) * ALIGNMENT;
+    return start;
+}
+
+static workspace_map map_workspace(const tbe_layout *layout, int64_t num_ids, int64_t num_bags) {
+    workspace_map map = {0};
+    map.tables = take(&map.end, layout->num_tables, sizeof(tbe_table_entries));
+    map.features = take(&map.end, layout->num_features, sizeof(tbe_feature_entries));
+    map.entries = take(&map.end, num_ids, sizeof(tbe_entry));
+    map.spare = take(&map.end, num_ids, sizeof(tbe_entry));
+    map.sort_counters = take(&map.end, tbe_sort_counter_bytes(num_ids), 1);
+    map.bag_outputs = take(&map.end, layout->is_pooled ? num_bags : 0, sizeof(int64_t));
+    map.mean_ids = take(&map.end, layout->has_mean ? num_bags : 0, sizeof(int32_t));
+    return map;
+}
+
+tbe_status tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
+                                   int64_t *bytes) {
+    *bytes = map_workspace(layout, num_ids, num_bags).end + ALIGNMENT - 1;
+    return TBE_OK;
+}
+
+/* Gives each table a stretch of entries, and each feature a place in it, in input order. */
+static void place_entries(tbe_grouping *grouping, tbe_entry *entries, tbe_entry *spare) {
+    const tbe_layout *layout = grouping->call->layout;
+    const tbe_lookup *lookup = grouping->lookup;
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        grouping->tables[t] = (tbe_table_entries){.first_feature = -1};
+    }
+    for (int64_t f = 0; f < layout->num_features; f++) {
+        tbe_table_entries *table = &grouping->tables[layout->features[f].table];
+        grouping->features[f].start = (int32_t)table->count;
+        table->count +=
+            tbe_feature_first_position(lookup, f + 1) - tbe_feature_first_position(lookup, f);
+    }
+    for (int64_t f = layout->num_features - 1; f >= 0; f--) {
+        tbe_table_entries *table = &grouping->tables[layout->features[f].table];
+        grouping->features[f].next = table->first_feature;
+        table->first_feature = (int32_t)f;
+    }
+    for (int64_t t = 0, start = 0; t < layout->num_tables; t++) {
+        grouping->tables[t].entries = entries + start;
+        grouping->tables[t].spare = spare + start;
+        start += grouping->tables[t].count;
+    }
+}
+
+void tbe_lay_out_workspace(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
+                           const tbe_matrix *upstream) {
+    const tbe_layout *layout = call->layout;
+    const workspace_map map = map_workspace(layout, lookup->num_ids, lookup->num_bags);
+    char *base = call->workspace.data;
+    base += (ALIGNMENT - (uintptr_t)base % ALIGNMENT) % ALIGNMENT;
+    *grouping = (tbe_grouping){
+        .call = call,
+        .lookup = lookup,
+        .upstream = upstream,
+        .tables = (void *)(base + map.tables),
+        .features = (void *)(base + map.features),
+        .bag_outputs = layout->is_pooled ? (void *)(base + map.bag_outputs) : NULL,
+        .mean_ids = layout->has_mean ? (void *)(base + map.mean_ids) : NULL,
+        .sort_counters = (void *)(base + map.sort_counters),
+    };
+    memset(base + map.mean_ids, 0, (size_t)(map.end - map.mean_ids));
+    place_entries(grouping, (void *)(base + map.entries), (void *)(base + map.spare));
+}

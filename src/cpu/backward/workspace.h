@@ -1,0 +1,71 @@
+/* What backward keeps in the caller's workspace: the batch's ids, grouped by table and row. */
+#ifndef TBE_CPU_BACKWARD_WORKSPACE_H
+#define TBE_CPU_BACKWARD_WORKSPACE_H
+
+#include <stdatomic.h>
+
+#include "core/layout.h"
+#include "cpu/backward/sort.h"
+
+typedef enum tbe_table_route {
+    TBE_SORT_ALONE, /* one thread sorts the table's entries */
+    TBE_SORT_TOGETHER,
+    TBE_SUM_FIRST /* its ids get no entries: see small_tables.h */
+} tbe_table_route;
+
+typedef struct tbe_table_entries {
+    tbe_entry *entries;
+    tbe_entry *spare;
+    int64_t count;           /* once sorted, of used ids or of chunks */
+    const float *chunk_sums; /* if set, an entry's slot is a row of these: see small_tables.h */
+    int32_t first_feature;   /* that reads the table, or -1 */
+    tbe_table_route route;
+} tbe_table_entries;
+
+typedef struct tbe_feature_entries {
+    int32_t start; /* in its table's entries */
+    int32_t next;  /* feature that reads the same table, or -1 */
+} tbe_feature_entries;
+
+typedef struct tbe_grouping {
+    const tbe_call *call;
+    const tbe_lookup *lookup;
+    const tbe_matrix *upstream; /* NULL: every sum is empty */
+    tbe_table_entries *tables;
+    tbe_feature_entries *features;
+    int64_t *bag_outputs;      /* each bag's first element in the output */
+    _Atomic int32_t *mean_ids; /* the ids that each mean bag uses, and 0 for a sum; or NULL */
+    int32_t *sort_counters;
+    _Atomic int64_t bad_ids;
+} tbe_grouping;
+
+/* Points the grouping's arrays into the workspace, and gives each table its stretch of entries.
+ * The offsets must be valid. */
+void tbe_lay_out_workspace(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
+                           const tbe_matrix *upstream);
+
+static inline int64_t tbe_feature_first_position(const tbe_lookup *lookup, int64_t feature) {
+    return tbe_bag_start(lookup, tbe_feature_first_bag(lookup, feature));
+}
+
+static inline int32_t tbe_slot_of(tbe_pooling pooling, int64_t bag, int64_t position) {
+    return (int32_t)(pooling == TBE_POOL_NONE ? position : bag);
+}
+
+static inline const char *tbe_slot_row(const tbe_grouping *grouping, int32_t slot) {
+    const tbe_matrix *upstream = grouping->upstream;
+    const int64_t element =
+        grouping->bag_outputs ? grouping->bag_outputs[slot] : tbe_id_output(grouping->lookup, slot);
+    return (const char *)upstream->data + element * tbe_dtype_bytes(upstream->dtype);
+}
+
+/* `value` divided as the slot's forward was. */
+static inline float tbe_slot_share(const tbe_grouping *grouping, int32_t slot, float value) {
+    if (!grouping->mean_ids) {
+        return value;
+    }
+    const int32_t used = atomic_load_explicit(&grouping->mean_ids[slot], memory_order_relaxed);
+    return value / tbe_bag_divisor(TBE_POOL_MEAN, used);
+}
+
+#endif

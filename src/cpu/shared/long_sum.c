@@ -1,0 +1,181 @@
+#include "cpu/shared/long_sum.h"
+
+#include "core/formats.h"
+#include "cpu/shared/sum_list.h"
+
+/* A forward has no workspace, so chunk sums live on the stack: a panel of columns at a time, and
+ * as many chunks in a round as fit. */
+enum { PANEL_COLUMNS = 128, ROUND_FLOATS = 4096, LEVELS = 3 };
+
+_Static_assert(TBE_MAX_IDS / TBE_CHUNK_TERMS / TBE_CHUNK_TERMS / TBE_CHUNK_TERMS < TBE_CHUNK_TERMS,
+               "a chunk and LEVELS levels above it hold any sum");
+
+typedef struct panel {
+    tbe_summation *summation;
+    const tbe_long_sum *sum;
+    int64_t column;
+    int64_t width;
+    int64_t first_chunk; /* of this round */
+    int64_t round_chunks;
+    _Atomic int64_t used;
+    _Atomic int64_t bad;
+    /* Level 0 adds up to TBE_CHUNK_TERMS chunk sums, level 1 as many sums of level 0, and so on. */
+    float levels[LEVELS][PANEL_COLUMNS];
+    float chunk_sums[ROUND_FLOATS];
+} panel;
+
+static void sum_chunks(void *arg, int64_t first, int64_t end) {
+    panel *p = arg;
+    const tbe_summation *summation = p->summation;
+    const tbe_dtype source = summation->format.source;
+    tbe_sum_list list;
+    tbe_list_init(&list, summation->kernels,
+                  (tbe_sum_format){.source = source, .target = TBE_FP32});
+    tbe_list_set_width(&list, p->width);
+    tbe_tally total = {0, 0};
+    for (int64_t chunk = first; chunk < end; chunk++) {
+        const int64_t begin = p->sum->begin + (p->first_chunk + chunk) * TBE_CHUNK_TERMS;
+        tbe_list_reserve(&list, TBE_CHUNK_TERMS);
+        const char **rows = list.rows + list.num_terms;
+        const tbe_tally tally = summation->gather(summation->source, p->sum->segment, begin,
+                                                  tbe_min(begin + TBE_CHUNK_TERMS, p->sum->end),
+                                                  rows, list.weights + list.num_terms);
+        for (int32_t term = 0; term < tally.used && p->column > 0; term++) {
+            rows[term] += p->column * tbe_dtype_bytes(source);
+        }
+        tbe_list_commit(&list, tally.used, (char *)(p->chunk_sums + chunk * p->width), 1.0F);
+        total.used += tally.used;
+        total.bad += tally.bad;
+    }
+    tbe_list_flush(&list);
+    p->used += total.used;
+    p->bad += total.bad;
+}
+
+static void move_into(float *restrict total, float *restrict part, int64_t width) {
+    for (int64_t i = 0; i < width; i++) {
+        total[i] += part[i];
+        part[i] = 0.0F;
+    }
+}
+
+/* A level starts from +0 and so never holds -0. Passing it up through levels that a short sum does
+ * not need therefore changes no bit. */
+static void combine_round(panel *p) {
+    for (int64_t chunk = 0; chunk < p->round_chunks; chunk++) {
+        move_into(p->levels[0], p->chunk_sums + chunk * p->width, p->width);
+        int64_t count = p->first_chunk + chunk + 1;
+        for (int level = 1; level < LEVELS && count % TBE_CHUNK_TERMS == 0; level++) {
+            move_into(p->levels[level], p->levels[level - 1], p->width);
+            count /= TBE_CHUNK_TERMS;
+        }
+    }
+}
+
+static void store_panel(panel *p) {
+    for (int level = 1; level < LEVELS; level++) {
+        move_into(p->levels[level], p->levels[level - 1], p->width);
+    }
+    tbe_sum_format format = p->summation->format;
+    format.source = TBE_FP32;
+    tbe_sum_list list;
+    tbe_list_init(&list, p->summation->kernels, format);
+    tbe_list_set_width(&list, p->width);
+    tbe_list_add_row(&list, p->levels[LEVELS - 1], 1.0F,
+                     p->sum->target + p->column * tbe_dtype_bytes(format.target),
+                     tbe_bag_divisor(p->sum->pooling, p->used));
+    tbe_list_flush(&list);
+}
+
+static void sum_panel(tbe_summation *summation, const tbe_long_sum *sum, int64_t column,
+                      const tbe_threads *threads) {
+    panel p; /* no initialiser, which would clear chunk_sums for nothing */
+    p.summation = summation;
+    p.sum = sum;
+    p.column = column;
+    p.width = tbe_min(PANEL_COLUMNS, sum->width - column);
+    atomic_init(&p.used, 0);
+    atomic_init(&p.bad, 0);
+    memset(p.levels, 0, sizeof p.levels);
+    const int64_t chunks = tbe_ceil_div(sum->end - sum->begin, TBE_CHUNK_TERMS);
+    for (p.first_chunk = 0; p.first_chunk < chunks; p.first_chunk += p.round_chunks) {
+        p.round_chunks = tbe_min(ROUND_FLOATS / p.width, chunks - p.first_chunk);
+        tbe_run_range(threads, p.round_chunks, TBE_CHUNK_TERMS * tbe_row_cost(p.width), sum_chunks,
+                      &p);
+        combine_round(&p);
+    }
+    store_panel(&p);
+    if (column == 0) { /* every panel meets the same ids */
+        summation->bad_ids += p.bad;
+    }
+}
+
+typedef struct panel_job {
+    tbe_summation *summation;
+    const tbe_long_sum *sum;
+    const tbe_threads *chunk_threads;
+} panel_job;
+
+static void sum_panels(void *arg, int64_t first, int64_t end) {
+    const panel_job *job = arg;
+    for (int64_t index = first; index < end; index++) {
+        sum_panel(job->summation, job->sum, index * PANEL_COLUMNS, job->chunk_threads);
+    }
+}
+
+static int64_t cost_of(const tbe_long_sum *sum) {
+    return (int64_t)(sum->end - sum->begin) * tbe_row_cost(sum->width);
+}
+
+static int64_t panels_of(const tbe_long_sum *sum) {
+    return tbe_ceil_div(sum->width, PANEL_COLUMNS);
+}
+
+static int64_t chunks_at_once(const tbe_long_sum *sum) {
+    return tbe_min((sum->end - sum->begin) / TBE_CHUNK_TERMS,
+                   ROUND_FLOATS / tbe_min(sum->width, PANEL_COLUMNS));
+}
+
+/* The threads share either the panels or each panel's chunks, whichever there are more of. */
+static void compute(tbe_summation *summation, const tbe_long_sum *sum, const tbe_threads *threads) {
+    const int64_t panels = panels_of(sum);
+    const bool by_panel = panels > chunks_at_once(sum);
+    panel_job job = {summation, sum, by_panel ? &tbe_this_thread : threads};
+    tbe_run_range(by_panel ? threads : &tbe_this_thread, panels, cost_of(sum) / panels, sum_panels,
+                  &job);
+}
+
+void tbe_add_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {
+    if (cost_of(sum) > summation->plan.heavy_cost) {
+        summation->postponed[summation->num_postponed++] = *sum;
+    } else {
+        compute(summation, sum, &tbe_this_thread);
+    }
+}
+
+static void compute_postponed(void *arg, int64_t index) {
+    tbe_summation *summation = arg;
+    compute(summation, &summation->postponed[index], &tbe_this_thread);
+}
+
+void tbe_run_summation(tbe_summation *summation, const tbe_threads *threads, tbe_task_fn task,
+                       void *arg) {
+    atomic_init(&summation->bad_ids, 0);
+    atomic_init(&summation->num_postponed, 0);
+    tbe_run_tasks(threads, summation->plan.num_tasks, task, arg);
+
+    /* Sums too short to occupy the threads one at a time run side by side. */
+    const int32_t count = summation->num_postponed;
+    int32_t left = 0;
+    for (int32_t i = 0; i < count; i++) {
+        const tbe_long_sum sum = summation->postponed[i];
+        const int64_t ways = tbe_min(tbe_max(panels_of(&sum), chunks_at_once(&sum)),
+                                     tbe_task_count(threads, cost_of(&sum)));
+        if (tbe_is_worth_sharing(threads, ways, count)) {
+            compute(summation, &sum, threads);
+        } else {
+            summation->postponed[left++] = sum;
+        }
+    }
+    tbe_run_tasks(threads, left, compute_postponed, summation);
+}

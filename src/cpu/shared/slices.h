@@ -1,0 +1,42 @@
+/* Shares a batch's bags and ids among tasks. The offsets must be valid. */
+#ifndef TBE_CPU_SHARED_SLICES_H
+#define TBE_CPU_SHARED_SLICES_H
+
+#include "cpu/shared/tasks.h"
+
+/* What falls to one task of one block. Work by bag takes the bags, whole. Work by id takes the
+ * positions, which may begin and end inside a bag, so that a giant bag is shared out too. */
+typedef struct tbe_slice {
+    int64_t block_index;
+    tbe_block block;
+    int64_t first_bag;
+    int64_t end_bag;
+    int64_t first_position;
+    int64_t end_position;
+    int64_t first_position_bag; /* first_bag, or the bag before it where that one is cut */
+} tbe_slice;
+
+void tbe_plan_slices(tbe_plan *plan, const tbe_threads *threads, const tbe_lookup *lookup);
+
+/* Gives the task's slice number `index`, or false after its last. */
+bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task, int64_t index,
+                    tbe_slice *slice);
+
+typedef struct tbe_range {
+    int64_t begin;
+    int64_t end;
+} tbe_range;
+
+/* The positions that a bag and a slice have in common. */
+static inline tbe_range tbe_slice_positions(const tbe_lookup *lookup, const tbe_slice *slice,
+                                            int64_t bag) {
+    return (tbe_range){tbe_max(tbe_bag_start(lookup, bag), slice->first_position),
+                       tbe_min(tbe_bag_start(lookup, bag + 1), slice->end_position)};
+}
+
+/* Calls `body` on every slice of the batch, in parallel. */
+typedef void (*tbe_slice_fn)(void *arg, const tbe_slice *slice);
+void tbe_run_slices(const tbe_threads *threads, const tbe_lookup *lookup, tbe_slice_fn body,
+                    void *arg);
+
+#endif

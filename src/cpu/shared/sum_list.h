@@ -1,0 +1,62 @@
+/* A task's queue of sums for the kernel: row addresses and weights, and where each sum goes.
+ * Resolving addresses ahead lets the kernel prefetch across bags and across tables. */
+#ifndef TBE_CPU_SHARED_SUM_LIST_H
+#define TBE_CPU_SHARED_SUM_LIST_H
+
+#include "cpu/kernels/kernels.h"
+
+/* Small enough to stay in the first-level cache beside the rows, and on a thread's stack. */
+enum { TBE_LIST_TERMS = 2 * TBE_CHUNK_TERMS, TBE_LIST_SUMS = 256, TBE_LIST_RUNS = 32 };
+
+typedef struct tbe_sum_list {
+    const tbe_kernels *kernels;
+    tbe_sum_format format;
+    int32_t num_terms;
+    int32_t num_sums;
+    int32_t num_runs;
+    bool is_fetched; /* its rows were prefetched as they were listed */
+    struct {
+        int64_t width;
+        int32_t first_sum;
+    } runs[TBE_LIST_RUNS]; /* consecutive sums of one width */
+    tbe_sum sums[TBE_LIST_SUMS + TBE_SUMS_AHEAD];
+    const char *rows[TBE_LIST_TERMS + TBE_LOOKAHEAD];
+    float weights[TBE_LIST_TERMS];
+} tbe_sum_list;
+
+void tbe_list_init(tbe_sum_list *list, const tbe_kernels *kernels, tbe_sum_format format);
+
+/* Sets the width of the sums that follow. */
+void tbe_list_set_width(tbe_sum_list *list, int64_t width);
+
+/* Computes and stores all queued sums. */
+void tbe_list_flush(tbe_sum_list *list);
+
+/* Makes room for a sum of at most TBE_CHUNK_TERMS terms, to be written from num_terms on. */
+TBE_INLINE void tbe_list_reserve(tbe_sum_list *list, int64_t terms) {
+    if (list->num_terms + terms > TBE_LIST_TERMS || list->num_sums == TBE_LIST_SUMS) {
+        tbe_list_flush(list);
+    }
+}
+
+/* Queues the sum of the terms just written. */
+TBE_INLINE void tbe_list_commit(tbe_sum_list *list, int32_t terms, char *target, float divisor) {
+    list->num_terms += terms;
+    list->sums[list->num_sums++] = (tbe_sum){target, list->num_terms, divisor};
+}
+
+/* Queues a sum of one term. */
+TBE_INLINE void tbe_list_add_row(tbe_sum_list *list, const void *row, float weight, char *target,
+                                 float divisor) {
+    tbe_list_reserve(list, 1);
+    list->rows[list->num_terms] = row;
+    list->weights[list->num_terms] = weight;
+    tbe_list_commit(list, 1, target, divisor);
+}
+
+/* The format in which a sum of one row with weight 1 is that row, converted. */
+static inline tbe_sum_format tbe_conversion(tbe_dtype source, tbe_dtype target) {
+    return (tbe_sum_format){.source = source, .target = target, .start = -0.0F};
+}
+
+#endif

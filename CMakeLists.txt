@@ -26,6 +26,7 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 include(GNUInstallDirs)
 include(cmake/flags.cmake)
+include(cmake/instruction_sets.cmake)
 include(cmake/cuda.cmake)
 include(cmake/jansson.cmake)
 

@@ -25,4 +25,3 @@ add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
 
 include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" TBE_TARGET_IS_X86_64)
-set(TBE_AVX2_FLAGS -mavx2 -mfma -mf16c)

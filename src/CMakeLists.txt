@@ -29,7 +29,7 @@ add_library(tbe_objects OBJECT
   cpu/forward/forward.c
   cpu/forward/listed.c
   cpu/forward/small_blocks.c
-  cpu/kernels/portable.c
+  cpu/isa/detect.c
   cpu/shared/faults.c
   cpu/shared/long_sum.c
   cpu/shared/slices.c
@@ -49,17 +49,11 @@ set_target_properties(tbe_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISI
 # project may have no build type, and one in Debug does not want to debug the kernels.
 target_compile_options(tbe_objects PRIVATE $<$<AND:$<COMPILE_LANGUAGE:C>,$<CONFIG:>>:-O3>)
 
-# Only these files may hold AVX instructions, so that the library loads on any x86-64 processor.
-if(TBE_TARGET_IS_X86_64)
-  set(avx2_sources cpu/kernels/avx2.c cpu/kernels/avx2_update.c)
-  target_sources(tbe_objects PRIVATE ${avx2_sources})
-  set_source_files_properties(${avx2_sources} PROPERTIES
-    COMPILE_OPTIONS "${TBE_AVX2_FLAGS};$<$<CONFIG:Debug>:-O2>")
-  target_sources(tbe_objects PRIVATE cpu/kernels/avx512.c)
-  set_source_files_properties(cpu/kernels/avx512.c PROPERTIES
-    COMPILE_OPTIONS "${TBE_AVX2_FLAGS};-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;$<$<CONFIG:Debug>:-O2>")
-  target_compile_definitions(tbe_objects PRIVATE TBE_WITH_AVX)
-endif()
+foreach(isa ${TBE_INSTRUCTION_SETS})
+  string(TOUPPER ${isa} upper)
+  target_sources(tbe_objects PRIVATE cpu/isa/${isa}.c)
+  set_property(SOURCE cpu/isa/${isa}.c PROPERTY COMPILE_OPTIONS ${TBE_${upper}_FLAGS} $<$<CONFIG:Debug>:-O2>)
+endforeach()
 
 if(TBE_HAS_FILES)
   target_sources(tbe_objects PRIVATE

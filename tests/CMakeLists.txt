@@ -7,6 +7,8 @@ if(TBE_HAS_FILES)
 endif()
 set(cpu_suites ${common_suites} forward_routes threads quotas memory dispatch slow_thresholds
                slow_random_shapes)
+set(sum_suites known_values bad_batches addressing thresholds forward_routes random_shapes numerics
+               transfers slow_thresholds slow_random_shapes)
 set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_streams gpu_memory slow_thresholds
                slow_random_shapes)
 set(emulated_suites ${gpu_suites} gpu_runtime)
@@ -91,11 +93,14 @@ else()
   message(STATUS "Check was not found: the plain runner runs the tests")
   set(framework plain)
 endif()
-# AVX-512 has its own kernels only for sums, which these suites exercise.
-add_suites(avx512 ${framework}_runner TBE_ISA=avx512 known_values bad_batches addressing thresholds
-           forward_routes random_shapes numerics transfers slow_thresholds slow_random_shapes)
-add_suites(avx2 ${framework}_runner TBE_ISA=avx2 ${cpu_suites})
-add_suites(portable ${framework}_runner TBE_ISA=portable ${cpu_suites})
+foreach(isa ${TBE_INSTRUCTION_SETS})
+  string(TOUPPER ${isa} upper)
+  if(TBE_${upper}_ONLY_SUMS)
+    add_suites(${isa} ${framework}_runner TBE_ISA=${isa} ${sum_suites})
+  else()
+    add_suites(${isa} ${framework}_runner TBE_ISA=${isa} ${cpu_suites})
+  endif()
+endforeach()
 add_suites(io ${framework}_runner TBE_TEST_DEVICE=cpu ${file_suites})
 # On a GPU, starting a context and allocating take far longer than most cases' kernels.
 set(in_the_arena TBE_TEST_DEVICE=cuda TBE_TEST_MEMORY=arena)

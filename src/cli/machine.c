@@ -2,6 +2,10 @@
 #include "cli/commands.h"
 #include "cli/exits.h"
 #include "cli/output.h"
+#include "generated/instruction_sets.h"
+
+#define NAME_OF(set, needs, detect) #set,
+static const char *const instruction_sets[] = {TBE_BUILT_SETS(NAME_OF)};
 
 /* The name of the back end that it gets, or NULL. */
 static const char *try_layout(tbe_device device, int32_t device_index) {
@@ -34,7 +38,6 @@ void describe_machine(bool json) {
                 : "densetbe %s, which takes the %s back end on this CPU\n\n",
            tbe_version(), chosen);
 
-    static const char *const instruction_sets[] = {"portable", "avx2", "avx512"};
     for (size_t i = 0; i < sizeof instruction_sets / sizeof *instruction_sets; i++) {
         const bool works =
             setenv("TBE_ISA", instruction_sets[i], 1) == 0 && try_layout(TBE_DEVICE_CPU, 0);

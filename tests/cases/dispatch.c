@@ -2,52 +2,63 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "generated/instruction_sets.h"
 #include "support/fixture.h"
 
-/* By the compiler's own detection. Every processor with AVX2 also has F16C. */
-static bool has_avx2(void) {
+typedef struct instruction_set {
+    const char *name;
+    const char *needs;
+    bool is_built;
+} instruction_set;
+
+#define BUILT(set, needs, detect) {#set, needs, true},
+#define FOREIGN(set, needs) {#set, needs, false},
+static const instruction_set sets[] = {TBE_BUILT_SETS(BUILT) TBE_FOREIGN_SETS(FOREIGN)};
+
+/* By the compiler's own detection, as a second opinion on the library's. */
+static bool can_run(const instruction_set *set) {
 #ifdef __x86_64__
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-    return false;
+    if (strcmp(set->name, "avx2") == 0) { /* every processor with AVX2 also has F16C */
+        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    }
+    if (strcmp(set->name, "avx512") == 0) {
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    }
 #endif
+    return set->is_built;
 }
 
-static bool has_avx512(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-#else
-    return false;
-#endif
+static void expect_back_end(const char *name) {
+    const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    const char *chosen = tbe_backend_name(open_layout(&p));
+    EXPECT_THAT(strcmp(chosen, name) == 0, "the back end is %s, not %s", chosen, name);
 }
 
 static void fastest_back_end_is_the_default(void) {
-    const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
+    const char *fastest = "";
+    for (int64_t i = 0; i < COUNT(sets); i++) {
+        fastest = can_run(&sets[i]) ? sets[i].name : fastest;
+    }
     EXPECT(unsetenv("TBE_ISA") == 0);
-    const char *narrower = has_avx2() ? "avx2" : "portable";
-    EXPECT(strcmp(tbe_backend_name(open_layout(&p)), has_avx512() ? "avx512" : narrower) == 0);
+    expect_back_end(fastest);
 }
 
 static void environment_forces_a_back_end(void) {
     const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
     const tbe_layout_spec spec = {sizeof spec, .tables = p.tables, .num_tables = 1};
     tbe_layout *layout = NULL;
-    EXPECT(strcmp(tbe_backend_name(open_portable_layout(&p)), "portable") == 0);
-    EXPECT(setenv("TBE_ISA", "avx2", 1) == 0);
-    if (has_avx2()) {
-        EXPECT(strcmp(tbe_backend_name(open_layout(&p)), "avx2") == 0);
-    } else {
-        EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_UNSUPPORTED, "lacks AVX2");
-    }
-    EXPECT(setenv("TBE_ISA", "avx512", 1) == 0);
-    if (has_avx512()) {
-        EXPECT(strcmp(tbe_backend_name(open_layout(&p)), "avx512") == 0);
-    } else {
-        EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_UNSUPPORTED, "lacks AVX-512");
+    for (const instruction_set *set = sets; set < sets + COUNT(sets); set++) {
+        EXPECT(setenv("TBE_ISA", set->name, 1) == 0);
+        if (can_run(set)) {
+            expect_back_end(set->name);
+        } else {
+            EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_UNSUPPORTED, set->needs);
+        }
     }
     EXPECT(setenv("TBE_ISA", "sse9", 1) == 0);
-    EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_INVALID_ARGUMENT, "TBE_ISA is \"sse9\"");
+    EXPECT_ERROR(tbe_layout_create(&spec, &layout), TBE_INVALID_ARGUMENT,
+                 "TBE_ISA is \"sse9\"; use " TBE_BUILT_SET_NAMES);
 }
 
 static void without_a_gpu_auto_falls_back_and_cuda_is_refused(void) {

@@ -13,11 +13,11 @@ api
 cpu/backend                                     cuda/absent
                                                 cuda/backend
 cpu/forward cpu/backward cpu/step cpu/tables    cuda/forward cuda/backward cuda/step cuda/tables
-cpu/operations cpu/shared                       cuda/operations cuda/host
+cpu/operations cpu/shared cpu/isa               cuda/operations cuda/host
 cpu/kernels                                     cuda/device
                                                 cuda/core cuda/tuning
 system
-core'
+core generated'
 
 # Prints a line "FILE INCLUDED" for each include, without extensions. Public headers are left out.
 list_includes() {

@@ -144,11 +144,4 @@ typedef struct tbe_kernels {
     void (*update_rows)(const tbe_update_job *job);
 } tbe_kernels;
 
-extern const tbe_kernels tbe_portable_kernels;
-extern const tbe_kernels tbe_avx2_kernels;
-extern const tbe_kernels tbe_avx512_kernels;
-
-void tbe_avx2_dot_rows(const tbe_dot_job *job);
-void tbe_avx2_update_rows(const tbe_update_job *job);
-
 #endif

@@ -1,6 +1,6 @@
 /* The update kernel, written once for all instruction sets. It works on tiles of FP32, in plain
- * loops that the compiler vectorises. A file that includes this first defines load_tile and
- * store_tile, which convert. */
+ * loops that the compiler vectorises. A file that includes this first defines load_floats and
+ * store_floats, which convert. */
 #ifndef TBE_CPU_KERNELS_UPDATE_ROWS_H
 #define TBE_CPU_KERNELS_UPDATE_ROWS_H
 
@@ -13,7 +13,7 @@ TBE_INLINE float sum_squares(const tbe_update_job *job, const char *gradient) {
     float tile[UPDATE_TILE];
     for (int64_t column = 0; column < job->width; column += UPDATE_TILE) {
         const int64_t count = tbe_min(UPDATE_TILE, job->width - column);
-        load_tile(gradient, column, count, job->gradient_dtype, tile);
+        load_floats(gradient, column, count, job->gradient_dtype, tile);
         for (int64_t i = 0; i < count; i++) {
             const float scaled = tile[i] * job->rule.scale;
             lanes[i] += scaled * scaled;
@@ -77,8 +77,8 @@ TBE_INLINE void prefetch_elements(const void *array, int64_t first, int64_t coun
 }
 
 /* While a tile is worked on, no load leaves the core unless it is asked for ahead. */
-TBE_INLINE void prefetch_tile(const tbe_update_job *job, int64_t element, int64_t of_gradient,
-                              int64_t count) {
+TBE_INLINE void prefetch_update(const tbe_update_job *job, int64_t element, int64_t of_gradient,
+                                int64_t count) {
     prefetch_elements(job->weights, element, count, tbe_dtype_bytes(job->dtype));
     prefetch_elements(job->gradient, of_gradient, count, tbe_dtype_bytes(job->gradient_dtype));
     if (job->rule.algorithm == TBE_ADAGRAD || job->rule.algorithm == TBE_ADAMW) {
@@ -109,10 +109,10 @@ TBE_INLINE void update_row(const tbe_update_job *job, int64_t i) {
         const int64_t element = row * job->width + column;
         const int64_t ahead = (int64_t)TILES_AHEAD * UPDATE_TILE;
         if (column + ahead + UPDATE_TILE <= job->width) {
-            prefetch_tile(job, element + ahead, i * job->width + column + ahead, UPDATE_TILE);
+            prefetch_update(job, element + ahead, i * job->width + column + ahead, UPDATE_TILE);
         }
-        load_tile(gradient, column, count, job->gradient_dtype, g);
-        load_tile(job->weights, element, count, job->dtype, w);
+        load_floats(gradient, column, count, job->gradient_dtype, g);
+        load_floats(job->weights, element, count, job->dtype, w);
         update_tile(job, element, count, row_divisor, g, w);
         const uint32_t key = (uint32_t)(job->first_element + element);
         if (job->dtype == TBE_FP16) {
@@ -120,7 +120,7 @@ TBE_INLINE void update_row(const tbe_update_job *job, int64_t i) {
         } else if (job->dtype == TBE_BF16) {
             narrow_tile(&job->rule, key, count, TBE_BF16, w);
         }
-        store_tile(job->weights, element, count, job->dtype, w);
+        store_floats(job->weights, element, count, job->dtype, w);
     }
 }
 
@@ -129,8 +129,8 @@ static void update_rows(const tbe_update_job *given) {
     for (int64_t i = 0; i < job.count; i++) {
         if (i + TILES_AHEAD < job.count) {
             const int64_t row = row_at(&job, i + TILES_AHEAD);
-            prefetch_tile(&job, row * job.width, (i + TILES_AHEAD) * job.width,
-                          tbe_min(job.width, (int64_t)TILES_AHEAD * UPDATE_TILE));
+            prefetch_update(&job, row * job.width, (i + TILES_AHEAD) * job.width,
+                            tbe_min(job.width, (int64_t)TILES_AHEAD * UPDATE_TILE));
             if (job.rule.algorithm == TBE_ROWWISE_ADAGRAD) {
                 tbe_prefetch(job.squares + row);
             }

@@ -161,7 +161,7 @@ SPECIALISED int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype
         target += loop.target_step;
     }
     if (loop.streams) {
-        _mm_sfence(); /* streamed stores are not otherwise ordered before the task's end */
+        finish_streaming();
     }
     return bag;
 }

@@ -16,7 +16,7 @@ TBE_INLINE void finish_sum(const tbe_sum_format *format, const tbe_sum *sum, int
     if (format->accumulate) {
         UNROLLED
         for (int v = 0; v < shape.vectors; v++) {
-            acc[v] = acc[v] + load_from_tile(tile, shape, v, dtype);
+            acc[v] = add(acc[v], load_from_tile(tile, shape, v, dtype));
         }
     }
     store_tile(acc, shape, tile, dtype);
@@ -130,7 +130,7 @@ static void sum_rows(const tbe_sum_job *job) {
         sum_rows_as(job, TBE_FP32, sum_last_strip_fp32);
     }
     if (job->format.bypass_cache) {
-        _mm_sfence(); /* streamed stores are not otherwise ordered before the task's end */
+        finish_streaming();
     }
 }
 

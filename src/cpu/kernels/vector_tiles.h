@@ -1,4 +1,4 @@
-/* A tile is the part of a row whose sums fit in registers. Include an instruction set's *_vector.h
+/* A tile is the part of a row whose sums fit in registers. Include an instruction set's vocabulary
  * first. Each kernel is written once; its dispatcher passes element type and tile shape as
  * constants, so that the accumulators stay in registers. */
 #ifndef TBE_CPU_KERNELS_VECTOR_TILES_H
@@ -88,7 +88,7 @@ TBE_INLINE void add_to_tile(floats *acc, tile_shape shape, float weight, const c
 TBE_INLINE void divide_tile(floats *acc, tile_shape shape, float divisor) {
     UNROLLED
     for (int v = 0; v < shape.vectors; v++) {
-        acc[v] = acc[v] / broadcast(divisor);
+        acc[v] = divide(acc[v], broadcast(divisor));
     }
 }
 

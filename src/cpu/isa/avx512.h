@@ -1,17 +1,18 @@
-/* Sixteen columns of any element type, to and from an FP32 register. Only these functions know the
- * formats. The partial forms move 1 to 15 columns and touch no byte beyond them. */
-#ifndef TBE_CPU_KERNELS_AVX512_VECTOR_H
-#define TBE_CPU_KERNELS_AVX512_VECTOR_H
+/* The vector vocabulary for AVX-512. */
+#ifndef TBE_CPU_ISA_AVX512_H
+#define TBE_CPU_ISA_AVX512_H
 
 #include <immintrin.h>
 #include <math.h>
 
-#include "core/formats.h"
-
 enum { LANES = 16 };
 typedef __m512 floats;
 
+#include "cpu/kernels/vocabulary.h"
+
 TBE_INLINE floats broadcast(float value) { return _mm512_set1_ps(value); }
+TBE_INLINE floats add(floats a, floats b) { return _mm512_add_ps(a, b); }
+TBE_INLINE floats divide(floats a, floats b) { return _mm512_div_ps(a, b); }
 TBE_INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
 
 TBE_INLINE floats widen(__m256i halves, tbe_dtype dtype) {
@@ -47,7 +48,6 @@ TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values) {
     }
 }
 
-/* A non-temporal store, to an address aligned to its size. */
 TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, floats values) {
     if (dtype == TBE_FP32) {
         _mm512_stream_ps((float *)at, values);
@@ -56,9 +56,10 @@ TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, floats values) {
     }
 }
 
+TBE_INLINE void finish_streaming(void) { _mm_sfence(); }
+
 TBE_INLINE __mmask16 first_lanes(int count) { return (__mmask16)((1U << count) - 1); }
 
-/* The missing columns read as +0. */
 TBE_INLINE floats load_partial(const char *at, tbe_dtype dtype, int count) {
     return dtype == TBE_FP32 ? _mm512_maskz_loadu_ps(first_lanes(count), at)
                              : widen(_mm256_maskz_loadu_epi16(first_lanes(count), at), dtype);

@@ -1,27 +1,29 @@
-/* Eight columns of any element type, to and from an FP32 register. Only these functions know the
- * formats. The partial forms move 1 to 7 columns and touch no byte beyond them. */
-#ifndef TBE_CPU_KERNELS_AVX2_VECTOR_H
-#define TBE_CPU_KERNELS_AVX2_VECTOR_H
+/* The vector vocabulary for AVX2, with FMA and F16C. */
+#ifndef TBE_CPU_ISA_AVX2_H
+#define TBE_CPU_ISA_AVX2_H
 
 #include <immintrin.h>
 #include <math.h>
 
-#include "core/formats.h"
-
 enum { LANES = 8 };
 typedef __m256 floats;
 
+#include "cpu/isa/tails.h"
+#include "cpu/kernels/vocabulary.h"
+
 TBE_INLINE floats broadcast(float value) { return _mm256_set1_ps(value); }
+TBE_INLINE floats add(floats a, floats b) { return _mm256_add_ps(a, b); }
+TBE_INLINE floats divide(floats a, floats b) { return _mm256_div_ps(a, b); }
 TBE_INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
 
-TBE_INLINE __m256 widen(__m128i halves, tbe_dtype dtype) {
+TBE_INLINE floats widen(__m128i halves, tbe_dtype dtype) {
     if (dtype == TBE_FP16) {
         return _mm256_cvtph_ps(halves);
     }
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
 }
 
-TBE_INLINE __m128i narrow(__m256 values, tbe_dtype dtype) {
+TBE_INLINE __m128i narrow(floats values, tbe_dtype dtype) {
     if (dtype == TBE_FP16) {
         return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
     }
@@ -34,14 +36,14 @@ TBE_INLINE __m128i narrow(__m256 values, tbe_dtype dtype) {
     return _mm_packus_epi32(_mm256_castsi256_si128(rounded), _mm256_extracti128_si256(rounded, 1));
 }
 
-TBE_INLINE __m256 load_vector(const char *at, tbe_dtype dtype) {
+TBE_INLINE floats load_vector(const char *at, tbe_dtype dtype) {
     if (dtype == TBE_FP32) {
         return _mm256_castsi256_ps(_mm256_loadu_si256((const __m256i_u *)at));
     }
     return widen(_mm_loadu_si128((const __m128i_u *)at), dtype);
 }
 
-TBE_INLINE void store_vector(char *at, tbe_dtype dtype, __m256 values) {
+TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values) {
     if (dtype == TBE_FP32) {
         _mm256_storeu_si256((__m256i_u *)at, _mm256_castps_si256(values));
     } else {
@@ -49,8 +51,7 @@ TBE_INLINE void store_vector(char *at, tbe_dtype dtype, __m256 values) {
     }
 }
 
-/* A non-temporal store, to an address aligned to its size. */
-TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, __m256 values) {
+TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, floats values) {
     if (dtype == TBE_FP32) {
         _mm256_stream_ps((float *)at, values);
     } else {
@@ -58,21 +59,12 @@ TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, __m256 values) {
     }
 }
 
-/* An even number of bytes below 16, in pieces of 8, 4 and 2. AVX2 has no 16-bit masked move, and
- * its 32-bit masked store is slow on AMD. These branches go one way for a whole table. */
+TBE_INLINE void finish_streaming(void) { _mm_sfence(); }
+
+/* An even number of bytes below 16. AVX2 has no 16-bit masked move, and
+ * its 32-bit masked store is slow on AMD. */
 TBE_INLINE __m128i load_bytes(const char *at, int bytes) {
-    const char *rest = at + (bytes & 8);
-    uint16_t two = 0;
-    if (bytes & 2) {
-        memcpy(&two, rest + (bytes & 4), sizeof two);
-    }
-    uint64_t tail = two;
-    if (bytes & 4) {
-        uint32_t four;
-        memcpy(&four, rest, sizeof four);
-        tail = tail << 32 | four;
-    }
-    const __m128i last = _mm_cvtsi64_si128((int64_t)tail);
+    const __m128i last = _mm_cvtsi64_si128((int64_t)load_tail(at + (bytes & 8), bytes));
     if (bytes & 8) {
         int64_t eight;
         memcpy(&eight, at, sizeof eight);
@@ -88,18 +80,10 @@ TBE_INLINE void store_bytes(char *at, int bytes, __m128i values) {
         at += 8;
         next = (uint64_t)_mm_extract_epi64(values, 1);
     }
-    if (bytes & 4) {
-        memcpy(at, &next, 4);
-        at += 4;
-        next >>= 32;
-    }
-    if (bytes & 2) {
-        memcpy(at, &next, 2);
-    }
+    store_tail(at, bytes, next);
 }
 
-/* The missing columns read as +0. */
-TBE_INLINE __m256 load_partial(const char *at, tbe_dtype dtype, int count) {
+TBE_INLINE floats load_partial(const char *at, tbe_dtype dtype, int count) {
     if (dtype != TBE_FP32) {
         return widen(load_bytes(at, count * 2), dtype);
     }
@@ -110,7 +94,7 @@ TBE_INLINE __m256 load_partial(const char *at, tbe_dtype dtype, int count) {
     return _mm256_castsi256_ps(_mm256_set_m128i(_mm_setzero_si128(), rest));
 }
 
-TBE_INLINE void store_partial(char *at, tbe_dtype dtype, int count, __m256 values) {
+TBE_INLINE void store_partial(char *at, tbe_dtype dtype, int count, floats values) {
     if (dtype != TBE_FP32) {
         store_bytes(at, count * 2, narrow(values, dtype));
         return;
@@ -122,6 +106,18 @@ TBE_INLINE void store_partial(char *at, tbe_dtype dtype, int count, __m256 value
         rest = _mm256_extracti128_si256(_mm256_castps_si256(values), 1);
     }
     store_bytes(at, (count & 3) * 4, rest);
+}
+
+TBE_INLINE floats blend_first(int count, floats first, floats rest) {
+    const __m256i lane_numbers = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+    const __m256i is_first = _mm256_cmpgt_epi32(_mm256_set1_epi32(count), lane_numbers);
+    return _mm256_blendv_ps(rest, first, _mm256_castsi256_ps(is_first));
+}
+
+TBE_INLINE float fold_lanes(floats eight) {
+    const __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    const __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
 #endif

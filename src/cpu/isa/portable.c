@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "core/formats.h"
-#include "cpu/kernels/kernels.h"
+#include "cpu/isa/sets.h"
 #include "cpu/kernels/locate_rows.h"
 
 enum { TILE_COLUMNS = 128, PREFETCH_TERMS = 8 };
@@ -19,8 +19,8 @@ TBE_INLINE void store_as(char *row, int64_t count, tbe_dtype dtype, const float 
     }
 }
 
-static void load_tile(const char *row, int64_t column, int64_t count, tbe_dtype dtype,
-                      float *values) {
+static void load_floats(const char *row, int64_t column, int64_t count, tbe_dtype dtype,
+                        float *values) {
     row += column * tbe_dtype_bytes(dtype);
     if (dtype == TBE_FP16) {
         load_as(row, count, TBE_FP16, values);
@@ -31,8 +31,8 @@ static void load_tile(const char *row, int64_t column, int64_t count, tbe_dtype 
     }
 }
 
-static void store_tile(char *row, int64_t column, int64_t count, tbe_dtype dtype,
-                       const float *values) {
+static void store_floats(char *row, int64_t column, int64_t count, tbe_dtype dtype,
+                         const float *values) {
     row += column * tbe_dtype_bytes(dtype);
     if (dtype == TBE_FP16) {
         store_as(row, count, TBE_FP16, values);
@@ -67,7 +67,7 @@ static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_t
     }
     for (int32_t term = first_term; term < sum->end_term; term++) {
         tbe_prefetch(job->rows[term + PREFETCH_TERMS] + column * tbe_dtype_bytes(format.source));
-        load_tile(job->rows[term], column, count, format.source, values);
+        load_floats(job->rows[term], column, count, format.source, values);
         add_scaled(sums, job->weights[term], values, count);
     }
     if (sum->divisor != 1.0F) {
@@ -76,10 +76,10 @@ static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_t
         }
     }
     if (format.accumulate) {
-        load_tile(sum->target, column, count, format.target, values);
+        load_floats(sum->target, column, count, format.target, values);
         add_scaled(sums, 1.0F, values, count);
     }
-    store_tile(sum->target, column, count, format.target, sums);
+    store_floats(sum->target, column, count, format.target, sums);
 }
 
 static void sum_rows(const tbe_sum_job *job) {
@@ -97,7 +97,7 @@ static void scatter_rows(const tbe_scatter_job *job) {
     for (int64_t column = 0; column < job->width; column += TILE_COLUMNS) {
         const int64_t count = tbe_min(TILE_COLUMNS, job->width - column);
         for (int32_t i = 0, term = 0; i < job->num_rows; i++) {
-            load_tile(job->rows[i].values, column, count, job->row_dtype, values);
+            load_floats(job->rows[i].values, column, count, job->row_dtype, values);
             for (; term < job->rows[i].end_term; term++) {
                 add_scaled(job->sums[term] + column, job->weights[term], values, count);
             }
@@ -111,8 +111,8 @@ static float dot(const tbe_dot_job *job, const char *row, const char *upstream) 
     float right[TBE_DOT_LANES];
     for (int64_t column = 0; column < job->width; column += TBE_DOT_LANES) {
         const int64_t count = tbe_min(TBE_DOT_LANES, job->width - column);
-        load_tile(row, column, count, job->row_dtype, left);
-        load_tile(upstream, column, count, job->upstream_dtype, right);
+        load_floats(row, column, count, job->row_dtype, left);
+        load_floats(upstream, column, count, job->upstream_dtype, right);
         for (int64_t i = 0; i < count; i++) {
             lanes[i] = fmaf(left[i], right[i], lanes[i]);
         }

@@ -1,6 +1,7 @@
 /* The AVX-512 kernels. Converting and adding bound a sum of cached rows, and these take half the
  * instructions for it. The other kernels are AVX2's. */
-#include "cpu/kernels/avx512_vector.h"
+#include "cpu/isa/avx512.h"
+#include "cpu/isa/sets.h"
 #include "cpu/kernels/locate_rows.h"
 #include "cpu/kernels/vector_bags.h"
 #include "cpu/kernels/vector_scatter.h"
@@ -19,6 +20,8 @@ static void scatter_rows_by_width(const tbe_scatter_job *job) {
     (job->width % LANES ? tbe_avx2_kernels.scatter_rows : scatter_rows)(job);
 }
 
-const tbe_kernels tbe_avx512_kernels = {locate_rows,       sum_rows_by_width,
-                                        sum_bags_by_width, scatter_rows_by_width,
-                                        tbe_avx2_dot_rows, tbe_avx2_update_rows};
+static void dot_rows(const tbe_dot_job *job) { tbe_avx2_kernels.dot_rows(job); }
+static void update_rows(const tbe_update_job *job) { tbe_avx2_kernels.update_rows(job); }
+
+const tbe_kernels tbe_avx512_kernels = {locate_rows,           sum_rows_by_width, sum_bags_by_width,
+                                        scatter_rows_by_width, dot_rows,          update_rows};

@@ -1,0 +1,31 @@
+/* The words in which the vector kernels are written. A header in cpu/isa defines them for one
+ * instruction set. Before it includes this file, it defines the type `floats`, which holds `LANES`
+ * FP32 values.
+ *
+ * Arithmetic rounds as IEEE 754 says, subnormals included. Only the loads and stores know the
+ * element types: they convert as core/formats.h does, NaN payloads aside, at any alignment. */
+#ifndef TBE_CPU_KERNELS_VOCABULARY_H
+#define TBE_CPU_KERNELS_VOCABULARY_H
+
+#include "core/formats.h"
+
+TBE_INLINE floats broadcast(float value);
+TBE_INLINE floats add(floats a, floats b);
+TBE_INLINE floats divide(floats a, floats b);
+
+/* a * b + c, rounded once. */
+TBE_INLINE floats multiply_add(floats a, floats b, floats c);
+
+TBE_INLINE floats load_vector(const char *at, tbe_dtype dtype);
+TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values);
+
+/* These move 1 to LANES - 1 columns, and touch no byte beyond them. The other lanes read as +0. */
+TBE_INLINE floats load_partial(const char *at, tbe_dtype dtype, int count);
+TBE_INLINE void store_partial(char *at, tbe_dtype dtype, int count, floats values);
+
+/* A store that may bypass the cache, to an address aligned to its size. Another thread is sure to
+ * see it only after finish_streaming. */
+TBE_INLINE void stream_vector(char *at, tbe_dtype dtype, floats values);
+TBE_INLINE void finish_streaming(void);
+
+#endif

@@ -85,6 +85,9 @@ if(TBE_HAS_CUDA)
   list(APPEND linked_suites ${gpu_suites})
 endif()
 add_runner(plain_runner plain tbe_static ${linked_suites})
+# The cases count the bags that take each of the forward's routes.
+target_link_options(cases_forward_routes INTERFACE
+                    LINKER:--wrap=tbe_list_small_blocks,--wrap=tbe_pool_directly,--wrap=tbe_list_slice)
 if(CHECK_FOUND)
   set(framework check)
   add_runner(check_runner check tbe_static ${linked_suites})

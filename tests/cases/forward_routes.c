@@ -1,13 +1,82 @@
 /* The CPU forward's short cuts (src/cpu/forward), and each point at which they hand bags over to
  * the general route. A block of more than 32 bags is pooled directly. */
-#include "support/shapes.h"
+#include <stdatomic.h>
 
-enum { DIRECT_BAGS = 37 };
+#include "cpu/forward/routes.h"
+#include "support/fixture.h"
 
-static void verify_and_release(const problem *p) {
-    verify(p);
+enum { DIRECT_BAGS = 37, MOST_SMALL_BAGS = 32 };
+
+/* The bags that each route has taken. The linker sends the library's calls of the routes through
+ * the wrappers below, so the library itself counts nothing. */
+static struct {
+    _Atomic int64_t small;
+    _Atomic int64_t direct;
+    _Atomic int64_t listed;
+    _Atomic int64_t largest_group; /* in small blocks; exact on one thread */
+} taken;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+__typeof__(tbe_list_small_blocks) __real_tbe_list_small_blocks, __wrap_tbe_list_small_blocks;
+__typeof__(tbe_pool_directly) __real_tbe_pool_directly, __wrap_tbe_pool_directly;
+__typeof__(tbe_list_slice) __real_tbe_list_slice, __wrap_tbe_list_slice;
+
+int64_t __wrap_tbe_list_small_blocks(const tbe_forward_pass *pass, int64_t first, int64_t end,
+                                     tbe_sum_list *list) {
+    const int64_t blocks = __real_tbe_list_small_blocks(pass, first, end, list);
+    taken.small += tbe_block_first_bag(pass->lookup, first + blocks) -
+                   tbe_block_first_bag(pass->lookup, first);
+    taken.largest_group = tbe_max(taken.largest_group, blocks);
+    return blocks;
+}
+
+int64_t __wrap_tbe_pool_directly(const tbe_forward_pass *pass, const tbe_slice *slice) {
+    const int64_t next_bag = __real_tbe_pool_directly(pass, slice);
+    taken.direct += next_bag - slice->first_bag;
+    return next_bag;
+}
+
+void __wrap_tbe_list_slice(tbe_forward_pass *pass, const tbe_slice *slice, tbe_sum_list *list) {
+    taken.listed += slice->end_bag - slice->first_bag;
+    __real_tbe_list_slice(pass, slice, list);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+/* The bags that the two short cuts should take. The general route should take all the others. */
+typedef struct short_cuts {
+    int64_t small;
+    int64_t direct;
+} short_cuts;
+
+/* For blocks of `batch` bags each, where nothing but their size decides. */
+static short_cuts by_block_size(int64_t batch, int64_t bags) {
+    return batch <= MOST_SMALL_BAGS ? (short_cuts){.small = bags} : (short_cuts){.direct = bags};
+}
+
+static fixture *verify_routes(const problem *p, short_cuts expected) {
+    fixture *f = verify(p);
+    if (strcmp(tbe_backend_name(f->layout), "portable") == 0) {
+        expected.direct = 0; /* it has no kernel for that route */
+    }
+    taken.small = taken.direct = taken.listed = taken.largest_group = 0;
+    EXPECT_OK(run_forward(f));
+    EXPECT_EQUAL(taken.small, expected.small);
+    EXPECT_EQUAL(taken.direct, expected.direct);
+    EXPECT_EQUAL(taken.listed, num_bags(p) - expected.small - expected.direct);
+    return f;
+}
+
+static void verify_and_release(const problem *p, short_cuts expected) {
+    verify_routes(p, expected);
     release_fixtures();
 }
+
+typedef struct shape {
+    int64_t rows;
+    int64_t width;
+    int64_t batch;
+    int64_t length;
+} shape;
 
 /* Bags of `length` ids, but for one. Returns the ids. */
 static int64_t *fill_uneven_batch(problem *p, int64_t batch, int64_t length, int64_t odd_bag,
@@ -40,7 +109,7 @@ static void every_width_is_pooled_directly(void) {
                 if (random_below(&state, 2)) {
                     fill_sample_weights(&p);
                 }
-                verify_and_release(&p);
+                verify_and_release(&p, (short_cuts){.direct = DIRECT_BAGS});
             }
         }
     }
@@ -50,7 +119,16 @@ static void every_width_is_pooled_directly(void) {
 static void prefetching_stops_at_the_last_id(void) {
     static const shape shapes[] = {
         {50, 16, 128, 1}, {50, 48, 128, 1}, {50, 49, 125, 1}, {50, 128, 48, 1}, {9, 800, 33, 1}};
-    verify_around(shapes, COUNT(shapes), (shape){.batch = 1});
+    for (const shape *s = shapes; s < shapes + COUNT(shapes); s++) {
+        for (int64_t batch = s->batch - 1; batch <= s->batch + 1; batch++) {
+            problem p = {.dtype = TBE_FP16, .seed = (uint64_t)batch};
+            test_note("width %" PRId64 ", batch %" PRId64, s->width, batch);
+            add_table(&p, s->rows, s->width, batch == s->batch ? TBE_POOL_SUM : TBE_POOL_MEAN);
+            fill_batch(&p, batch, s->length);
+            fill_sample_weights(&p);
+            verify_and_release(&p, by_block_size(batch, batch));
+        }
+    }
 }
 
 static void as_many_ids_as_bags_need_not_be_one_each(void) {
@@ -59,7 +137,7 @@ static void as_many_ids_as_bags_need_not_be_one_each(void) {
         add_table(&p, 50, 16, TBE_POOL_MEAN);
         fill_batch(&p, DIRECT_BAGS, 1);
         ((int64_t *)p.offsets.at)[moved]++;
-        verify_and_release(&p);
+        verify_and_release(&p, (short_cuts){.direct = DIRECT_BAGS});
     }
 }
 
@@ -72,13 +150,16 @@ static void unusual_bags_are_handed_over(void) {
                 problem p = {.dtype = TBE_FP16};
                 add_table(&p, 50, 24, TBE_POOL_MEAN);
                 fill_uneven_batch(&p, DIRECT_BAGS, others, bag, lengths[i]);
-                verify_and_release(&p);
+                const int64_t before_long_bag = lengths[i] > 256 ? bag : DIRECT_BAGS;
+                verify_and_release(&p,
+                                   (short_cuts){.direct = p.ids.count < 16 ? 0 : before_long_bag});
             }
         }
     }
 }
 
-/* A prefetch meets the bad id before the check does. */
+/* A prefetch meets the bad id before the check does. A small block is handed over whole, and a
+ * larger one from the bad id's bag on. */
 static void bad_ids_are_handed_over(void) {
     static const int64_t bad_ids[] = {-1, 50, INT64_MAX, INT64_MIN, INT64_C(1) << 32};
     static const shape shapes[] = {
@@ -92,8 +173,10 @@ static void bad_ids_are_handed_over(void) {
             int64_t *ids = fill_uneven_batch(&p, shapes[s].batch, shapes[s].length, -1, 0);
             const int64_t position = (p.ids.count - 1) * i / (COUNT(bad_ids) - 1);
             ids[position] = bad_ids[i];
-            fixture *f = verify(&p);
-            EXPECT_OK(run_forward(f));
+            const int64_t batch = shapes[s].batch;
+            const int64_t sample = position / shapes[s].length % batch;
+            const int64_t handed_over = batch <= MOST_SMALL_BAGS ? batch : batch - sample;
+            fixture *f = verify_routes(&p, by_block_size(batch, num_bags(&p) - handed_over));
             EXPECT_EQUAL(f->report.skipped_ids, 1);
             f->context.on_bad_id = TBE_REFUSE_BAD_IDS;
             EXPECT_EQUAL(run_forward(f), TBE_BAD_ID);
@@ -107,7 +190,9 @@ static void bad_ids_are_handed_over(void) {
 static void small_blocks_are_grouped_while_they_fit(void) {
     static const struct {
         int64_t tables, batch, length;
-    } groups[] = {{3, 32, 1}, {3, 33, 1}, {3, 1, 255}, {8, 32, 0}, {9, 32, 1}, {5, 2, 64}};
+        int64_t largest[3]; /* the blocks in a group, as the second bag gets 0, 1 and 2 extra ids */
+    } groups[] = {{3, 32, 1, {3, 3, 3}}, {3, 33, 1, {0, 0, 0}}, {3, 1, 255, {2, 2, 1}},
+                  {8, 32, 0, {8, 8, 8}}, {9, 32, 1, {8, 8, 8}}, {5, 2, 64, {4, 3, 3}}};
     for (int64_t g = 0; g < COUNT(groups); g++) {
         for (int64_t extra = 0; extra <= 2; extra++) {
             problem p = {.dtype = TBE_BF16, .ids_32bit = extra == 1};
@@ -116,7 +201,9 @@ static void small_blocks_are_grouped_while_they_fit(void) {
             }
             fill_uneven_batch(&p, groups[g].batch, groups[g].length, 1, groups[g].length + extra);
             fill_sample_weights(&p);
-            verify_and_release(&p);
+            const int64_t too_long = groups[g].length + extra > 256;
+            verify_and_release(&p, by_block_size(groups[g].batch, num_bags(&p) - too_long));
+            EXPECT_EQUAL(taken.largest_group, groups[g].largest[extra]);
         }
     }
 }
@@ -129,7 +216,7 @@ static void a_padded_table_between_others_takes_the_general_route(void) {
         }
         set_padding(&p, 2, 1);
         fill_batch(&p, batch, 6);
-        verify_and_release(&p);
+        verify_and_release(&p, by_block_size(batch, 4 * batch));
     }
 }
 

@@ -1,24 +1,37 @@
 /* Trains a small recommender in FP32, converts its tables to FP16, and serves from both.
  *
  *   score = (user + mean of the user's liked movies) . movie + user's bias + movie's bias
+ *
+ * The same code runs on the CPU and on a GPU: the layout says where the tables are, and
+ * tbe_buffer_write and tbe_buffer_read carry data there and back.
  */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tbe/optimizer.h>
 #include <tbe/tbe.h>
 
 #include "arguments.h"
-#include "mirrored.h"
 #include "ratings/dataset.h"
+#include "ratings/ranking.h"
 #include "ratings/support.h"
 
-enum { WIDTH = 16, BATCH = 256, MAX_LIKED = 64, TOP_MOVIES = 10 };
-static const float learning_rate = 0.15F, initial_scale = 0.05F, decay = 0.1F, bias_decay = 0.01F;
+enum { WIDTH = 16, BATCH = 256, MAX_LIKED = 64 };
+static const float initial_scale = 0.05F, decay = 0.1F, bias_decay = 0.01F;
+
+static void require(tbe_status status) {
+    if (status != TBE_OK) {
+        die("%s", tbe_last_error());
+    }
+}
+
+/* ---- The model: four tables, and five features that read them ------------------------------- */
 
 enum { USER_TABLE, MOVIE_TABLE, USER_BIAS_TABLE, MOVIE_BIAS_TABLE, NUM_TABLES };
 enum { USER, LIKED, USER_BIAS, MOVIE, MOVIE_BIAS, NUM_FEATURES };
+enum { MAX_IDS_PER_SAMPLE = NUM_FEATURES - 1 + MAX_LIKED };
 
 static const int64_t table_widths[NUM_TABLES] = {WIDTH, WIDTH, 1, 1};
 
@@ -30,13 +43,13 @@ static const tbe_feature features[NUM_FEATURES] = {
     [MOVIE_BIAS] = {sizeof(tbe_feature), TBE_POOL_SUM, MOVIE_BIAS_TABLE},
 };
 
-/* One row of the output: the features side by side. */
 typedef struct user_side {
     float own[WIDTH];
     float liked[WIDTH];
     float bias;
 } user_side;
 
+/* One row of the forward's output: the features side by side. */
 typedef struct pooled_row {
     user_side user;
     float movie[WIDTH];
@@ -45,25 +58,25 @@ typedef struct pooled_row {
 
 typedef struct model {
     tbe_layout *layout;
-    mirrored weights;
-    int64_t rows[NUM_TABLES];
+    tbe_buffer weights;
 } model;
 
 static model create_model(const dataset *data, tbe_dtype dtype, tbe_device device) {
-    model m = {.rows = {data->num_users, data->num_movies, data->num_users, data->num_movies}};
+    const int64_t rows[] = {data->num_users, data->num_movies, data->num_users, data->num_movies};
     tbe_table tables[NUM_TABLES];
     for (int t = 0; t < NUM_TABLES; t++) {
-        tables[t] = (tbe_table){sizeof(tbe_table), .rows = m.rows[t], .width = table_widths[t]};
+        tables[t] = (tbe_table){sizeof(tbe_table), .rows = rows[t], .width = table_widths[t]};
     }
     const tbe_layout_spec spec = {sizeof spec, dtype,        tables,          NUM_TABLES,
                                   features,    NUM_FEATURES, .device = device};
+    model m = {0};
     require(tbe_layout_create(&spec, &m.layout));
-    m.weights = create_mirrored(m.layout, tbe_weights_bytes(m.layout));
+    require(tbe_buffer_alloc(m.layout, tbe_weights_bytes(m.layout), &m.weights));
     return m;
 }
 
 static void free_model(model *m) {
-    free_mirrored(&m->weights);
+    tbe_buffer_free(&m->weights);
     tbe_layout_destroy(m->layout);
 }
 
@@ -75,46 +88,58 @@ static float score(const user_side *user, const float *movie, float movie_bias) 
     return total;
 }
 
-/* ---- Batches -------------------------------------------------------------------------------- */
+/* ---- Batches: all the bags of the first feature, then those of the second, and so on -------- */
 
-typedef struct bag_list {
-    mirrored memory; /* holds both arrays */
+typedef struct batch_memory {
     int32_t *ids;
     int32_t *offsets;
-    int32_t num_ids;
     int32_t num_bags;
-} bag_list;
+    tbe_buffer device_ids;
+    tbe_buffer device_offsets;
+    tbe_buffer pooled; /* on the device too */
+} batch_memory;
 
-static bag_list create_bag_list(const model *m, int64_t samples) {
+static batch_memory create_batch_memory(const model *m, int64_t samples) {
+    const int64_t ids = samples * MAX_IDS_PER_SAMPLE;
     const int64_t offsets = samples * NUM_FEATURES + 1;
-    const int64_t ids = samples * (NUM_FEATURES + MAX_LIKED);
-    const mirrored memory = create_mirrored(m->layout, (size_t)(offsets + ids) * sizeof(int32_t));
-    return (bag_list){memory, .offsets = memory.host, .ids = (int32_t *)memory.host + offsets};
+    batch_memory memory = {.ids = allocate(ids, sizeof(int32_t)),
+                           .offsets = allocate(offsets, sizeof(int32_t))};
+    require(tbe_buffer_alloc(m->layout, (size_t)ids * sizeof(int32_t), &memory.device_ids));
+    require(tbe_buffer_alloc(m->layout, (size_t)offsets * sizeof(int32_t), &memory.device_offsets));
+    require(tbe_buffer_alloc(m->layout, (size_t)samples * sizeof(pooled_row), &memory.pooled));
+    return memory;
 }
 
-static void add_bag(bag_list *bags, const dataset *data, int feature, example sample) {
+static void free_batch_memory(batch_memory *memory) {
+    free(memory->ids);
+    free(memory->offsets);
+    tbe_buffer_free(&memory->device_ids);
+    tbe_buffer_free(&memory->device_offsets);
+    tbe_buffer_free(&memory->pooled);
+}
+
+static void add_bag(batch_memory *memory, const dataset *data, int feature, example sample) {
+    int32_t end = memory->offsets[memory->num_bags];
     if (feature == LIKED) {
-        /* The latest ones in training, without the sample's own movie: that would leak its label.
-         */
-        const user_history *user = &data->users[sample.user];
-        const int32_t full = bags->num_ids + MAX_LIKED;
-        for (int64_t i = user->held_out - 1; i >= user->first && bags->num_ids < full; i--) {
-            if (data->examples[i].liked && data->examples[i].movie != sample.movie) {
-                bags->ids[bags->num_ids++] = data->examples[i].movie;
-            }
-        }
+        end += list_liked_movies(data, sample, MAX_LIKED, memory->ids + end);
     } else {
-        bags->ids[bags->num_ids++] = feature < MOVIE ? sample.user : sample.movie;
+        memory->ids[end++] = feature < MOVIE ? sample.user : sample.movie;
     }
-    bags->offsets[++bags->num_bags] = bags->num_ids;
+    memory->offsets[++memory->num_bags] = end;
 }
 
-static tbe_batch send_batch(const bag_list *bags) {
-    to_device(&bags->memory);
-    const int32_t *offsets = bags->memory.device.data;
-    return (tbe_batch){sizeof(tbe_batch), .ids32 = offsets + (bags->ids - bags->offsets),
-                       .num_ids = bags->num_ids, .offsets32 = offsets,
-                       .num_offsets = bags->num_bags + 1};
+/* Copies the bags to the device, and leaves the host's arrays free for the next batch. */
+static tbe_batch send_batch(const model *m, batch_memory *memory) {
+    const tbe_batch batch = {sizeof batch, .ids32 = memory->device_ids.data,
+                             .num_ids = memory->offsets[memory->num_bags],
+                             .offsets32 = memory->device_offsets.data,
+                             .num_offsets = memory->num_bags + 1};
+    require(tbe_buffer_write(m->layout, memory->device_ids, 0, memory->ids,
+                             (size_t)batch.num_ids * sizeof(int32_t), NULL));
+    require(tbe_buffer_write(m->layout, memory->device_offsets, 0, memory->offsets,
+                             (size_t)batch.num_offsets * sizeof(int32_t), NULL));
+    memory->num_bags = 0;
+    return batch;
 }
 
 /* ---- Training ------------------------------------------------------------------------------- */
@@ -133,150 +158,134 @@ static pooled_row loss_gradient(const pooled_row *row, bool liked) {
     return gradient;
 }
 
-/* Adagrad on the batch's rows. Packed FP32 weights lie exactly as their gradient does. Zeroing
- * each row once it is applied keeps a repeated id from stepping twice, and leaves the whole
- * gradient zero for the next backward to accumulate into. */
-static void apply_gradient(const model *m, const bag_list *bags, float *gradient, float *squares) {
-    float *weights = m->weights.host;
-    const int64_t samples = bags->num_bags / NUM_FEATURES;
-    for (int64_t f = 0; f < NUM_FEATURES; f++) {
-        const int64_t width = table_widths[features[f].table];
-        int64_t table_start = 0;
-        require(tbe_locate_table(m->layout, features[f].table, NULL, &table_start));
-        for (int32_t k = bags->offsets[f * samples]; k < bags->offsets[(f + 1) * samples]; k++) {
-            const int64_t row = table_start + bags->ids[k] * width;
-            for (int64_t i = row; i < row + width; i++) {
-                squares[i] += gradient[i] * gradient[i];
-                weights[i] -= learning_rate * gradient[i] / sqrtf(squares[i] + 1);
-                gradient[i] = 0;
-            }
-        }
-    }
-}
+typedef struct trainer {
+    tbe_sparse_gradient gradient; /* only the rows that a batch touches */
+    tbe_optimizer optimizer;
+    tbe_context context;
+    batch_memory memory;
+} trainer;
 
-static void shuffle_training_examples(const dataset *data, example *order, uint64_t *state) {
-    int64_t count = 0;
-    for (const user_history *user = data->users; user < data->users + data->num_users; user++) {
-        for (int64_t i = user->first; i < user->held_out; i++, count++) {
-            const int64_t other = (int64_t)(random_unit(state) * (double)(count + 1));
-            order[count] = order[other];
-            order[other] = data->examples[i];
+static void train_on_batch(const model *m, trainer *t, const dataset *data, const example *samples,
+                           int64_t count) {
+    for (int feature = 0; feature < NUM_FEATURES; feature++) {
+        for (int64_t i = 0; i < count; i++) {
+            add_bag(&t->memory, data, feature, samples[i]);
         }
     }
+    const tbe_batch batch = send_batch(m, &t->memory);
+    const tbe_buffer pooled = t->memory.pooled;
+    const size_t bytes = (size_t)count * sizeof(pooled_row);
+    const tbe_matrix output = {sizeof output, TBE_FP32, .data = pooled.data, .bytes = bytes};
+    require(tbe_forward(m->layout, m->weights, &batch, &output, &t->context));
+
+    /* The rest of the model runs on the host, and replaces each row with its gradient. */
+    pooled_row rows[BATCH];
+    require(tbe_buffer_read(m->layout, pooled, 0, rows, bytes, NULL));
+    for (int64_t i = 0; i < count; i++) {
+        rows[i] = loss_gradient(&rows[i], samples[i].liked);
+    }
+    require(tbe_buffer_write(m->layout, pooled, 0, rows, bytes, NULL));
+
+    const tbe_const_matrix upstream = {sizeof upstream, TBE_FP32, pooled.data, .bytes = bytes};
+    const tbe_gradients gradients = {sizeof gradients, .sparse = &t->gradient};
+    require(tbe_backward(m->layout, m->weights, &batch, &upstream, &gradients, &t->context));
+    require(tbe_step(m->layout, m->weights, &gradients, &t->optimizer, &t->context));
 }
 
 static void train(const model *m, const dataset *data, int epochs) {
-    size_t gradient_bytes = 0;
-    size_t workspace_bytes = 0;
-    require(tbe_gradient_bytes(m->layout, TBE_FP32, &gradient_bytes));
-    require(tbe_workspace_bytes(m->layout, (int64_t)BATCH * (NUM_FEATURES + MAX_LIKED),
-                                (int64_t)BATCH * NUM_FEATURES, &workspace_bytes));
-    mirrored gradient = create_mirrored(m->layout, gradient_bytes);
-    const tbe_gradients gradients = {sizeof gradients, TBE_FP32, gradient.device,
-                                     .mode = TBE_ACCUMULATE};
-    tbe_context context = {.struct_size = sizeof context};
-    float *squares = allocate((int64_t)gradient_bytes, 1);
-    require(tbe_buffer_alloc(m->layout, workspace_bytes, &context.workspace));
-    require(tbe_pool_create(0, &context.pool));
-    require(
-        tbe_init_normal(m->layout, m->weights.device, USER_TABLE, 1, 0, initial_scale, &context));
-    require(
-        tbe_init_normal(m->layout, m->weights.device, MOVIE_TABLE, 1, 0, initial_scale, &context));
-    to_host(&m->weights);
+    /* A large epsilon keeps the first steps small for a movie that has few ratings. */
+    trainer t = {.gradient = {.struct_size = sizeof t.gradient},
+                 .optimizer = {sizeof t.optimizer, .algorithm = TBE_ROWWISE_ADAGRAD,
+                               .learning_rate = 0.15, .epsilon = 1},
+                 .context = {.struct_size = sizeof t.context},
+                 .memory = create_batch_memory(m, BATCH)};
 
-    mirrored pooled = create_mirrored(m->layout, BATCH * sizeof(pooled_row));
-    pooled_row *rows = pooled.host;
-    const tbe_matrix output = {sizeof output, TBE_FP32, pooled.device.data, pooled.device.bytes, 0};
-    const tbe_const_matrix upstream = {sizeof upstream, TBE_FP32, output.data, output.bytes, 0};
+    /* The library says how large each buffer must be, and allocates nothing while it trains. */
+    const int64_t ids = (int64_t)BATCH * MAX_IDS_PER_SAMPLE;
+    const int64_t bags = (int64_t)BATCH * NUM_FEATURES;
+    require(tbe_size_sparse_gradient(m->layout, ids, &t.gradient));
+    require(tbe_size_optimizer(m->layout, &t.optimizer));
+    require(tbe_workspace_bytes(m->layout, ids, bags, &t.context.workspace.bytes));
+    tbe_buffer *const buffers[] = {
+        &t.gradient.starts,   &t.gradient.rows,      &t.gradient.values,   &t.optimizer.steps,
+        &t.optimizer.squares, &t.optimizer.momentum, &t.context.workspace, NULL};
+    for (int i = 0; buffers[i]; i++) {
+        require(tbe_buffer_alloc(m->layout, buffers[i]->bytes, buffers[i]));
+    }
+    require(tbe_pool_create(0, &t.context.pool));
+
+    /* The biases start at zero, as they were allocated. */
+    require(tbe_init_normal(m->layout, m->weights, USER_TABLE, /*seed=*/1, 0, initial_scale, NULL));
+    require(
+        tbe_init_normal(m->layout, m->weights, MOVIE_TABLE, /*seed=*/1, 0, initial_scale, NULL));
+
     const int64_t count = data->num_examples - data->num_held_out;
     example *order = allocate(count, sizeof *order);
-    bag_list bags = create_bag_list(m, BATCH);
-    uint64_t state = 1;
+    uint64_t random_state = 1;
     for (int epoch = 0; epoch < epochs; epoch++) {
-        shuffle_training_examples(data, order, &state);
-        for (int64_t first = 0; first < count; first += BATCH) {
-            const int64_t samples = count - first < BATCH ? count - first : BATCH;
-            bags.num_ids = bags.num_bags = 0;
-            for (int feature = 0; feature < NUM_FEATURES; feature++) {
-                for (int64_t i = 0; i < samples; i++) {
-                    add_bag(&bags, data, feature, order[first + i]);
-                }
-            }
-            const tbe_batch batch = send_batch(&bags);
-            require(tbe_forward(m->layout, m->weights.device, &batch, &output, &context));
-            to_host(&pooled);
-            for (int64_t i = 0; i < samples; i++) {
-                rows[i] = loss_gradient(&rows[i], order[first + i].liked);
-            }
-            to_device(&pooled);
-            require(tbe_backward(m->layout, m->weights.device, &batch, &upstream, &gradients,
-                                 &context));
-            to_host(&gradient);
-            apply_gradient(m, &bags, gradient.host, squares);
-            to_device(&gradient);
-            to_device(&m->weights);
+        shuffle_training_examples(data, order, &random_state);
+        for (int64_t i = 0; i < count; i += BATCH) {
+            train_on_batch(m, &t, data, order + i, count - i < BATCH ? count - i : BATCH);
         }
     }
-    free_mirrored(&bags.memory);
+
     free(order);
-    tbe_pool_destroy(context.pool);
-    tbe_buffer_free(&context.workspace);
-    free(squares);
-    free_mirrored(&pooled);
-    free_mirrored(&gradient);
+    tbe_pool_destroy(t.context.pool);
+    for (int i = 0; buffers[i]; i++) {
+        tbe_buffer_free(buffers[i]);
+    }
+    free_batch_memory(&t.memory);
 }
 
 /* ---- Serving -------------------------------------------------------------------------------- */
 
 static model convert_to_fp16(const model *trained, const dataset *data) {
-    model half = create_model(data, TBE_FP16, tbe_layout_device(trained->layout));
-    const tbe_buffer source = trained->weights.device;
+    const model half = create_model(data, TBE_FP16, tbe_layout_device(trained->layout));
     for (int t = 0; t < NUM_TABLES; t++) {
         int64_t byte = 0;
         require(tbe_locate_table(trained->layout, t, &byte, NULL));
-        const tbe_const_matrix table = {sizeof table, TBE_FP32, (char *)source.data + byte,
-                                        source.bytes - (size_t)byte, 0};
-        require(tbe_import_table(half.layout, half.weights.device, t, &table, NULL));
+        const tbe_const_matrix table = {sizeof table, TBE_FP32,
+                                        .data = (char *)trained->weights.data + byte,
+                                        .bytes = trained->weights.bytes - (size_t)byte};
+        require(tbe_import_table(half.layout, half.weights, t, &table, NULL));
     }
     return half;
 }
 
-/* One request, as a variable batch: the user's features once, and the movie's for each candidate.
- */
+/* One request, as a variable batch: it pools the user's features once, and the movie's for each
+ * candidate. The output is flat, with one feature after another. */
 static void score_candidates(const model *m, const dataset *data, const example *candidates,
                              int64_t count, float *scores) {
     const example request = {.user = candidates[0].user, .movie = -1};
-    bag_list bags = create_bag_list(m, count);
+    batch_memory memory = create_batch_memory(m, count);
     int64_t bag_starts[NUM_FEATURES + 1] = {0};
     int64_t output_starts[NUM_FEATURES + 1] = {0};
-    for (int feature = 0; feature < NUM_FEATURES; feature++) {
-        const int64_t size = feature < MOVIE ? 1 : count;
-        for (int64_t i = 0; i < size; i++) {
-            add_bag(&bags, data, feature, feature < MOVIE ? request : candidates[i]);
+    for (int f = 0; f < NUM_FEATURES; f++) {
+        const int64_t bags = f < MOVIE ? 1 : count;
+        for (int64_t i = 0; i < bags; i++) {
+            add_bag(&memory, data, f, f < MOVIE ? request : candidates[i]);
         }
-        bag_starts[feature + 1] = bags.num_bags;
-        output_starts[feature + 1] =
-            output_starts[feature] + size * table_widths[features[feature].table];
+        bag_starts[f + 1] = bag_starts[f] + bags;
+        output_starts[f + 1] = output_starts[f] + bags * table_widths[features[f].table];
     }
-    tbe_batch batch = send_batch(&bags);
+    tbe_batch batch = send_batch(m, &memory);
     batch.num_blocks = NUM_FEATURES;
     batch.block_bag_starts = bag_starts;
     batch.block_output_starts = output_starts;
-    mirrored pooled =
-        create_mirrored(m->layout, (size_t)output_starts[NUM_FEATURES] * sizeof(float));
-    const tbe_matrix output = {sizeof output, TBE_FP32, pooled.device.data, pooled.device.bytes, 0};
-    require(tbe_forward(m->layout, m->weights.device, &batch, &output, NULL));
-    to_host(&pooled);
+    const size_t bytes = (size_t)output_starts[NUM_FEATURES] * sizeof(float);
+    const tbe_matrix output = {sizeof output, TBE_FP32, .data = memory.pooled.data, .bytes = bytes};
+    require(tbe_forward(m->layout, m->weights, &batch, &output, NULL));
 
-    const float *flat = pooled.host;
+    float *flat = allocate(output_starts[NUM_FEATURES], sizeof *flat);
+    require(tbe_buffer_read(m->layout, memory.pooled, 0, flat, bytes, NULL));
     user_side user;
     memcpy(&user, flat, sizeof user);
     for (int64_t i = 0; i < count; i++) {
         scores[i] = score(&user, flat + output_starts[MOVIE] + i * WIDTH,
                           flat[output_starts[MOVIE_BIAS] + i]);
     }
-    free_mirrored(&pooled);
-    free_mirrored(&bags.memory);
+    free(flat);
+    free_batch_memory(&memory);
 }
 
 static double evaluate(const model *m, const dataset *data) {
@@ -290,34 +299,16 @@ static double evaluate(const model *m, const dataset *data) {
     return auc;
 }
 
-static void print_top_movies(const model *m, const dataset *data, const char *ratings_path) {
-    const user_history *user = &data->users[0];
+static void recommend_to_first_user(const model *m, const dataset *data, const char *ratings_path) {
     example *candidates = allocate(data->num_movies, sizeof *candidates);
     float *scores = allocate(data->num_movies, sizeof *scores);
     for (int32_t movie = 0; movie < data->num_movies; movie++) {
         candidates[movie] = (example){.user = 0, .movie = movie};
     }
     score_candidates(m, data, candidates, data->num_movies, scores);
-    for (int64_t i = user->first; i < user->end; i++) {
-        scores[data->examples[i].movie] = -INFINITY;
-    }
-    printf("\nTop movies that user %" PRId64 " has not rated, from the FP16 tables:\n", user->id);
-    for (int rank = 1; rank <= TOP_MOVIES; rank++) {
-        int64_t best = 0;
-        for (int64_t movie = 1; movie < data->num_movies; movie++) {
-            best = scores[movie] > scores[best] ? movie : best;
-        }
-        if (scores[best] == -INFINITY) {
-            break;
-        }
-        char title[256] = "";
-        if (ratings_path) {
-            find_title(ratings_path, data->movie_ids[best], title, sizeof title);
-        }
-        printf("%3d. %.3f  movie %-*" PRId64 "%s\n", rank, 1 / (1 + expf(-scores[best])),
-               title[0] ? 7 : 0, data->movie_ids[best], title);
-        scores[best] = -INFINITY;
-    }
+    printf("\nTop movies that user %" PRId64 " has not rated, from the FP16 tables:\n",
+           data->users[0].id);
+    print_top_movies(data, &data->users[0], scores, ratings_path);
     free(scores);
     free(candidates);
 }
@@ -341,7 +332,7 @@ int main(int argc, char **argv) {
     train(&trained, &data, chosen.epochs);
     model half = convert_to_fp16(&trained, &data);
 
-    print_top_movies(&half, &data, path);
+    recommend_to_first_user(&half, &data, path);
     printf("\ntables fp32 %zu bytes\ntables fp16 %zu bytes\n", tbe_weights_bytes(trained.layout),
            tbe_weights_bytes(half.layout));
     printf("AUC fp32 %.5f\n", evaluate(&trained, &data));

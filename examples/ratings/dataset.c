@@ -5,8 +5,6 @@
 
 #include "support.h"
 
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
 static int by_user_then_time(const void *left, const void *right) {
     const rating *a = left;
     const rating *b = right;
@@ -81,35 +79,24 @@ void free_dataset(dataset *data) {
     free(data->movie_ids);
 }
 
-typedef struct scored {
-    float score;
-    bool liked;
-} scored;
-
-static int by_score(const void *left, const void *right) {
-    return COMPARE(((const scored *)left)->score, ((const scored *)right)->score);
-}
-
-double held_out_auc(const dataset *data, const float *scores) {
-    scored *all = allocate(data->num_held_out, sizeof *all);
+void shuffle_training_examples(const dataset *data, example *order, uint64_t *random_state) {
     int64_t count = 0;
     for (const user_history *user = data->users; user < data->users + data->num_users; user++) {
-        for (int64_t i = user->held_out; i < user->end; i++) {
-            all[count++] = (scored){scores[i], data->examples[i].liked};
+        for (int64_t i = user->first; i < user->held_out; i++, count++) {
+            const int64_t other = (int64_t)(random_unit(random_state) * (double)(count + 1));
+            order[count] = order[other];
+            order[other] = data->examples[i];
         }
     }
-    qsort(all, (size_t)count, sizeof *all, by_score);
-    double wins = 0;
-    double seen[2] = {0, 0}; /* by label */
-    for (int64_t first = 0, end = 0; first < count; first = end) {
-        double tied[2] = {0, 0};
-        for (; end < count && by_score(&all[end], &all[first]) == 0; end++) {
-            tied[all[end].liked]++;
+}
+
+int32_t list_liked_movies(const dataset *data, example sample, int32_t most, int32_t *movies) {
+    const user_history *user = &data->users[sample.user];
+    int32_t count = 0;
+    for (int64_t i = user->held_out - 1; i >= user->first && count < most; i--) {
+        if (data->examples[i].liked && data->examples[i].movie != sample.movie) {
+            movies[count++] = data->examples[i].movie;
         }
-        wins += tied[1] * (seen[0] + tied[0] / 2);
-        seen[0] += tied[0];
-        seen[1] += tied[1];
     }
-    free(all);
-    return wins / (seen[0] * seen[1]);
+    return count;
 }

@@ -34,7 +34,11 @@ typedef struct dataset {
 dataset make_dataset(rating_list ratings);
 void free_dataset(dataset *data);
 
-/* The chance that a liked held-out movie outscores one not liked. `scores` has one per example. */
-double held_out_auc(const dataset *data, const float *scores);
+/* Fills `order` with every example that is not held out. */
+void shuffle_training_examples(const dataset *data, example *order, uint64_t *random_state);
+
+/* Writes the latest movies that the sample's user liked in training, and returns how many. It
+ * leaves out the sample's own movie, which would give its label away. */
+int32_t list_liked_movies(const dataset *data, example sample, int32_t most, int32_t *movies);
 
 #endif

@@ -5,6 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* -1, 0 or 1, as qsort wants. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
 __attribute__((format(printf, 1, 2))) _Noreturn void die(const char *format, ...);
 
 void *allocate(int64_t count, size_t size); /* zeroed */

@@ -184,6 +184,7 @@ if(CMAKE_CROSSCOMPILING)
   add_skipped(programs "their scripts cannot start a program for another processor")
 elseif(TBE_BUILD_PROGRAMS)
   add_test(NAME recommender COMMAND bash ${programs}/recommender.sh $<TARGET_FILE:recommend>)
+  set_tests_properties(recommender PROPERTIES SKIP_RETURN_CODE 77)
   add_test(NAME benchmarks COMMAND bash ${programs}/benchmarks.sh $<TARGET_FILE:speed>
            $<TARGET_FILE:footprint> $<TARGET_FILE:training>)
   if(TBE_HAS_FILES)

@@ -2,11 +2,12 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "csv.h"
 #include "ratings.h"
+#include "records.h"
 #include "support.h"
 
 enum { USER, MOVIE, STARS, TIME, NUM_COLUMNS };
@@ -20,7 +21,7 @@ typedef struct ratings_file {
     const char *path;
     int field_of[NUM_COLUMNS];
     int num_fields;
-    csv_reader csv;
+    record_reader csv;
 } ratings_file;
 
 #define DIE_AT(file, format, ...)                                                                  \
@@ -70,13 +71,13 @@ static bool read_header(ratings_file *file) {
 }
 
 static bool next_record(ratings_file *file) {
-    if (!csv_next(&file->csv) && file->csv.error) {
+    if (!read_record(&file->csv) && file->csv.error) {
         DIE_AT(file, "%s", file->csv.error);
     }
     return file->csv.num_fields > 0;
 }
 
-static bool looks_like_a_rating(const csv_reader *csv) {
+static bool looks_like_a_rating(const record_reader *csv) {
     return csv->num_fields > 1 && isdigit((unsigned char)csv->fields[0][0]) &&
            isdigit((unsigned char)csv->fields[1][0]);
 }
@@ -91,7 +92,7 @@ static bool find_columns(ratings_file *file) {
             break; /* a header of unknown names went by, and its order is anyone's guess */
         }
         if (is_rating || read_header(file)) {
-            file->csv.delimiter = file->csv.seen_delimiter;
+            file->csv.keeps_delimiter = true;
             file->num_fields = is_rating ? NUM_COLUMNS : file->csv.num_fields;
             return is_rating;
         }
@@ -165,9 +166,8 @@ static bool repeats_header(const ratings_file *file) {
 }
 
 rating_list read_ratings(const char *path) {
-    static ratings_file file;
-    file = (ratings_file){path, .field_of = {USER, MOVIE, STARS, TIME}};
-    if (!csv_open(&file.csv, path)) {
+    ratings_file file = {path, .field_of = {USER, MOVIE, STARS, TIME}};
+    if (!open_records(&file.csv, path)) {
         die("cannot open %s: %s", path, strerror(errno));
     }
     rating_list list = {0};
@@ -178,7 +178,7 @@ rating_list read_ratings(const char *path) {
             list.at[list.count++] = r;
         }
     }
-    csv_close(&file.csv);
+    close_records(&file.csv);
     if (list.count == 0) {
         die("%s holds no ratings", path);
     }
@@ -186,20 +186,20 @@ rating_list read_ratings(const char *path) {
 }
 
 void find_title(const char *ratings_path, int64_t movie, char *title, size_t size) {
-    static csv_reader csv;
+    record_reader csv;
     const char *slash = strrchr(ratings_path, '/');
     char path[4096];
     (void)snprintf(path, sizeof path, "%.*smovies.csv", slash ? (int)(slash + 1 - ratings_path) : 0,
                    ratings_path);
     title[0] = '\0';
-    if (!csv_open(&csv, path)) {
+    if (!open_records(&csv, path)) {
         return;
     }
-    while (title[0] == '\0' && csv_next(&csv)) {
+    while (title[0] == '\0' && read_record(&csv)) {
         char *end = NULL;
         if (csv.num_fields > 1 && strtoll(csv.fields[0], &end, 10) == movie && *end == '\0') {
             (void)snprintf(title, size, "%s", printable(csv.fields[1]));
         }
     }
-    csv_close(&csv);
+    close_records(&csv);
 }

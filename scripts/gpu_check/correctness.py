@@ -7,7 +7,7 @@ from pathlib import Path
 
 import choices
 from builds import Build
-from host import CORES, SOURCE, digest_of, find_tool
+from host import CORES, SOURCE, digest_of, find_tool, has_libcsv
 from outcomes import Failed, Findings, Skipped
 from processes import Command
 from report import table
@@ -148,11 +148,13 @@ class Tests:
             yield from work.tally(names)
 
     def recommender(self, work: Work) -> Findings:
-        files = [self.ratings] if self.ratings else []
+        files = [self.ratings] if self.ratings and has_libcsv(work.budget) else []
+        if self.ratings and not files:
+            yield Skipped(f"{self.ratings.name}: reading it needs libcsv (libcsv-dev on Debian).")
         work.journal.set_inputs(work.step, digest_of(files))
         flags = [str(file) for file in files]
         (program,) = self.build.programs(work, "recommend")
-        yield f"On {self.ratings.name if self.ratings else 'generated ratings'}."
+        yield f"On {files[0].name if files else 'generated ratings'}."
         if self.build.is_emulated:
             flags.append(f"--epochs={REHEARSAL_EPOCHS}")
             yield f"For the emulator's sake, both devices train for only {REHEARSAL_EPOCHS} epochs."

@@ -108,16 +108,28 @@ def settings() -> str:
     return " ".join(f"{name}={os.environ.get(name)}" for name in VARIABLES.split())
 
 
+def _c_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")
+
+
+def has_libcsv(budget: Budget) -> bool:
+    """Without it, the recommender reads no file."""
+    return bool(ask(budget, *_c_compiler(), "-E", "-include", "csv.h", "-x", "c", os.devnull))
+
+
 def fault_in_ratings(budget: Budget, path: Path) -> str:
     """Why the recommender would refuse the file, from its own reader. That compiles in a second."""
     if not path.is_file():
         return f"{path} is no file"
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    files = [SOURCE / "tests/programs/read_ratings.c", *SOURCE.glob("examples/ratings/*.c")]
+    if not has_libcsv(budget):
+        return ""  # the recommender's step says that it skips the file
+    files = [file for file in SOURCE.glob("examples/ratings/*.c") if file.stem != "without_libcsv"]
+    files.append(SOURCE / "tests/programs/read_ratings.c")
+    flags = [f"-I{SOURCE}/examples", "-lcsv", "-lm"]
     with tempfile.TemporaryDirectory() as folder:
         reader = Path(folder, "read_ratings")
         try:
-            ending = _run(budget, *compiler, f"-I{SOURCE}/examples", *files, "-lm", "-o", reader)
+            ending = _run(budget, *_c_compiler(), *files, *flags, "-o", reader)
             ending = ending if ending.status else _run(budget, reader, path)
         except Failed as failure:
             return str(failure)

@@ -91,6 +91,15 @@ def test_the_auc_must_be_the_cpus(host, auc, result):
     assert host.check("--only=recommender", GPU_AUC=auc).result("recommender") == result
 
 
+def test_without_libcsv_the_ratings_are_skipped_for_generated_ones(host):
+    (host.root / "csv.h").write_text("#error not installed\n")
+    (ratings := host.root / "ratings.csv").touch()
+    call = host.check("--only=recommender", "--ratings", ratings, CPATH=str(host.root))
+    assert call.result("recommender") == "partly skipped"
+    assert "ratings.csv: reading it needs libcsv (libcsv-dev" in call.report
+    assert call.done[-2:] == ["recommend --device=cpu", "recommend --device=cuda"]
+
+
 def test_cuembed_is_judged_where_it_ran_and_harms_no_other_step(host):
     assert host.check("--only=cuembed").result("cuembed") == "skipped"
     headers = host.root / "peer/cuembed/include"

@@ -11,12 +11,16 @@ cuembed=${4:-}
 awk 'BEGIN { print "userId,movieId,rating,timestamp"
              for (u = 1; u <= 12; u++) for (k = 0; k < 30; k++)
                  printf "%d,%d,%d,%d\n", u, (u * 7 + k) % 45 + 1, 1 + (u * k + k * k) % 5, k }' >ratings.csv
-"$recommend" --device auto ratings.csv >gpu.txt
+input=ratings.csv
+if [[ $("$recommend" "$input" 2>&1) == *'built without libcsv'* ]]; then
+    input=--epochs=1 # of generated ratings
+fi
+"$recommend" --device auto "$input" >gpu.txt
 if grep '^Using the CPU' gpu.txt; then
     exit 77 # skipped
 fi
 grep -q 'on the cuda path' gpu.txt || fail "in $(cat gpu.txt)"
-diff <("$recommend" ratings.csv | grep -v ' path\.$') <(grep -v ' path\.$' gpu.txt) ||
+diff <("$recommend" "$input" | grep -v ' path\.$') <(grep -v ' path\.$' gpu.txt) ||
     fail "training on the GPU gives other results than on the CPU"
 
 "$speed" --device cuda --tables 3 --rows '50,700' --dims '3,16' --lengths '1,5' --batch 40 --poisson \

@@ -10,6 +10,12 @@ awk '/^AUC fp32/ { a = $3 } /^AUC fp16/ { b = $3 } /^tables fp32/ { x = $3 } /^t
      END { exit !(a > 0.85 && a - b < 0.001 && b - a < 0.001 && y > 0 && x == 2 * y) }' generated.txt ||
     fail "wrong AUC or sizes: $(cat generated.txt)"
 
+if [[ $("$recommend" absent.csv 2>&1) == *'built without libcsv'* ]]; then
+    [ -z "${CI:-}" ] || fail "this build has no libcsv, and CI must test the reader"
+    echo "skipped: the files of ratings, as this build has no libcsv"
+    exit 77
+fi
+
 # Every user likes the even movies alone, so a right reading, split and AUC give exactly 1.
 awk 'BEGIN { print "userId,movieId,rating,timestamp"
              for (u = 1; u <= 8; u++) for (k = 0; k < 10; k++) {
@@ -56,9 +62,27 @@ same "no header" sed 1d
 same "other spellings" sed '1s/.*/User ID,movie_id,RATING,Timestamp/'
 same "two files joined" sed '1{s/^/\xEF\xBB\xBF/;h};40G'
 same "whole numbers with a fraction" sed '1!s/,/.0,/'
+same "bars" tr , '|'
+same "no-break spaces" sed 's/,/\xC2\xA0,\xC2\xA0/g'
+same "spaces around quotes" sed 's/[^,]*/ "&" /g'
+same "quotes and tabs" sed 's/[^,]*/"&"/g;s/,/\t/g'
+same "a byte-order mark before a quote" sed 's/[^,]*/"&"/g;1s/^/\xEF\xBB\xBF/'
+same "a title with another delimiter" sed '1s/^/"a;b"|"c" "d"\n/'
+same "comments among the rows" sed 's/$/\n# an "open quote\n#/'
+same "a quote inside a note" sed '1s/$/,note/;1!s/$/,a 12" single/'
+same "a comment's mark inside a note" sed '1s/$/,note/;1!s/$/,"a\n# b"/'
+same "a note in Latin-1" sed '1s/$/,note/;1!s/$/,caf\xE9/'
+same "a long note" sed "1s/\$/,note/;5s/\$/,$(printf '%070000d' 1)/"
 same "UTF-16" iconv -f UTF-8 -t UTF-16
+big_endian() { printf '\xFE\xFF' && iconv -f UTF-8 -t UTF-16BE; }
+same "big-endian UTF-16" big_endian
+half_an_emoji() { printf '\xFE\xFF\xD8\x3D\x00\n' && iconv -f UTF-8 -t UTF-16BE; }
+same "half a character in a title" half_an_emoji
 # shellcheck disable=SC2016 # awk's own fields
 same "other columns, in another order" awk -F, '{ print $4 ",\"a\nb,c\"," $3 "," $2 "," $1 }'
+
+"$recommend" /dev/stdin < <(cat plain.csv) >piped.txt
+cmp -s <(tail -n 4 piped.txt) <(tail -n 4 expected.txt) || fail "the results differ through a pipe"
 
 # refused TEXT COMMAND...
 refused() {
@@ -73,6 +97,9 @@ refused 'line 5: rating is "nan"' sed '5s/[34]\.[05]/nan/'
 refused 'line 5: rating is "0x4"' sed '5s/[34]\.[05]/0x4/'
 refused 'line 5: userId is "#N/A"' sed '5s/^1/#N\/A/'
 refused 'line 5: text after a closing quote' sed '5s/^1/"1"2/'
+refused 'line 5: text after a closing quote' sed '5s/^/"/;9s/^1/"1"/'
+refused 'line 5: userId is "1"2"' sed '5s/^1/1"2/'
+refused 'line 7: userId is "x"' sed '1s/$/,note/;2s/$/,"a\r\nb"\n# c/;5s/^1/x/'
 refused 'line 6: userId is "1.5"' sed '5s/^1/\n1.5/'
 refused 'line 5: userId is "1.000"' sed '5s/^1/1.000/'
 refused 'line 5: userId is "-1"' sed '5s/^/-/'
@@ -85,11 +112,15 @@ refused 'line 1: the header has no rating column' sed '1s/rating/score/'
 refused 'line 1: the header has two columns named rating' sed '1s/$/,rating/'
 refused 'line 1: expected the header' sed '1s/.*/a,b,c,d/'
 refused 'line 1: a zero byte' printf 'PK\003\004\000'
-refused 'line 1: a row of more than' printf '%070000d' 1
+refused 'line 1: expected the header' printf '%070000d' 1
+refused 'line 1: a row of more than 256 fields' seq -s , 257
 refused 'holds no ratings' head -n 1
 refused 'holds no ratings' true
 refused 'nothing to train on' head -n 2
 refused 'all 16 here are 4 or more' sed 's/3\.5/5/'
+printf 'movieId,title\n102,"never closed\n' >movies.csv
+"$recommend" plain.csv >untitled.txt
+grep -q 'movie 102$' untitled.txt || fail "with a bad movies.csv: $(cat untitled.txt)"
 expect_refusal 1 'cannot open absent.csv' "$recommend" absent.csv
 expect_refusal 1 'Is a directory' "$recommend" .
 expect_refusal 2 'Usage' "$recommend" --unknown

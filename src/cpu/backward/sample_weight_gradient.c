@@ -1,4 +1,4 @@
-/* The gradient of each id's weight: its table row dotted with its upstream row. */
+/* The gradient of each per-sample weight: its table row dotted with its upstream row. */
 #include "cpu/backward/steps.h"
 #include "cpu/kernels/kernels.h"
 #include "cpu/shared/slices.h"

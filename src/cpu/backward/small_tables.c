@@ -67,18 +67,18 @@ static void add_positive_zeros(const chunk_store *store, int64_t rows) {
 typedef struct term_queue {
     tbe_scattered_row runs[QUEUE_LENGTH];
     float *sums[QUEUE_LENGTH];
-    float weights[QUEUE_LENGTH];
+    float factors[QUEUE_LENGTH];
 } term_queue;
 
 static void flush(const tbe_grouping *grouping, const term_queue *queue, int32_t num_runs,
                   int64_t width) {
-    const tbe_scatter_job job = {queue->runs, queue->weights, queue->sums,
+    const tbe_scatter_job job = {queue->runs, queue->factors, queue->sums,
                                  num_runs,    width,          grouping->upstream->dtype};
     grouping->call->layout->backend->kernels->scatter_rows(&job);
 }
 
 /* Takes the feature's ids in runs that share an upstream row and fit in the queue. `is_usual` is a
- * constant where this is used: the ids are pooled and 64-bit, and have no weights. */
+ * constant where this is used: the ids are pooled and 64-bit, and have no per-sample weights. */
 TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool is_usual,
                             chunk_store *shared_store) {
     /* Copies, which tell the compiler that no store below changes them. */
@@ -115,7 +115,7 @@ TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool 
             for (; position < run_end; position++) {
                 const int64_t id = tbe_index_at(lookup.ids, position);
                 if (TBE_LIKELY(tbe_is_used(&table, id))) {
-                    queue.weights[num_terms] =
+                    queue.factors[num_terms] =
                         lookup.sample_weights
                             ? tbe_slot_share(&slots, slot, lookup.sample_weights[position])
                             : plain_share;

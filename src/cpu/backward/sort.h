@@ -7,7 +7,7 @@
 typedef struct tbe_entry {
     int64_t row;
     int32_t slot; /* which upstream row: the id's bag or, without pooling, its position */
-    float weight;
+    float factor;
 } tbe_entry;
 
 /* The most threads that can share a sort of this many entries. */

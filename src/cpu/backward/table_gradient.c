@@ -26,7 +26,7 @@ TBE_INLINE tbe_tally gather_entries(const void *source, int64_t t, int64_t begin
             factors[i] = 1.0F;
         } else {
             rows[i] = tbe_slot_row(grouping, entry.slot);
-            factors[i] = tbe_slot_share(grouping, entry.slot, entry.weight);
+            factors[i] = tbe_slot_share(grouping, entry.slot, entry.factor);
         }
     }
     return (tbe_tally){(int32_t)(end - begin), 0};
@@ -73,7 +73,7 @@ static void queue_rows(reduce_pass *pass, const tbe_span *span, tbe_sum_list *li
         } else {
             tbe_list_reserve(list, terms);
             gather_entries(pass, span->segment, begin, begin + terms, list->rows + list->num_terms,
-                           list->weights + list->num_terms);
+                           list->factors + list->num_terms);
             tbe_list_commit(list, (int32_t)terms, target, 1.0F);
         }
         begin = end;

@@ -74,7 +74,7 @@ static int64_t queue_short_bags(const tbe_forward_pass *pass, const tbe_block *b
         end = next;
     }
     if (gather_all(pass, block, begin, end, list->rows + list->num_terms,
-                   list->weights + list->num_terms)) {
+                   list->factors + list->num_terms)) {
         list->num_terms += (int32_t)(end - begin);
         list->num_sums += (int32_t)count;
         return first_bag + count;
@@ -82,7 +82,7 @@ static int64_t queue_short_bags(const tbe_forward_pass *pass, const tbe_block *b
     for (int64_t bag = first_bag; bag < first_bag + count; bag++) {
         const tbe_tally tally = gather_used(
             &view, tbe_bag_start(&view.lookup, bag), tbe_bag_start(&view.lookup, bag + 1),
-            list->rows + list->num_terms, list->weights + list->num_terms);
+            list->rows + list->num_terms, list->factors + list->num_terms);
         tbe_list_commit(list, tally.used, sums[bag - first_bag].target,
                         tbe_bag_divisor(view.block.pooling, tally.used));
         *bad_ids += tally.bad;

@@ -55,7 +55,7 @@ static void queue_sums(const tbe_forward_pass *pass, int64_t first, int64_t end,
         }
     }
     const int64_t begin = tbe_bag_start(&lookup, tbe_block_first_bag(&lookup, first));
-    tbe_copy_sample_weights(&lookup, begin, list->num_terms, list->weights);
+    tbe_copy_sample_weights(&lookup, begin, list->num_terms, list->factors);
 }
 
 int64_t tbe_list_small_blocks(const tbe_forward_pass *pass, int64_t first, int64_t end,

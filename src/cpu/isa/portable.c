@@ -43,16 +43,16 @@ static void store_floats(char *row, int64_t column, int64_t count, tbe_dtype dty
     }
 }
 
-static void add_scaled(float *restrict sums, float weight, const float *restrict values,
+static void add_scaled(float *restrict sums, float factor, const float *restrict values,
                        int64_t count) {
     /* The same bits either way, and fmaf is a library call where the target has no FMA. */
-    if (weight == 1.0F) {
+    if (factor == 1.0F) {
         for (int64_t i = 0; i < count; i++) {
             sums[i] += values[i];
         }
     } else {
         for (int64_t i = 0; i < count; i++) {
-            sums[i] = fmaf(weight, values[i], sums[i]);
+            sums[i] = fmaf(factor, values[i], sums[i]);
         }
     }
 }
@@ -68,7 +68,7 @@ static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_t
     for (int32_t term = first_term; term < sum->end_term; term++) {
         tbe_prefetch(job->rows[term + PREFETCH_TERMS] + column * tbe_dtype_bytes(format.source));
         load_floats(job->rows[term], column, count, format.source, values);
-        add_scaled(sums, job->weights[term], values, count);
+        add_scaled(sums, job->factors[term], values, count);
     }
     if (sum->divisor != 1.0F) {
         for (int64_t i = 0; i < count; i++) {
@@ -99,7 +99,7 @@ static void scatter_rows(const tbe_scatter_job *job) {
         for (int32_t i = 0, term = 0; i < job->num_rows; i++) {
             load_floats(job->rows[i].values, column, count, job->row_dtype, values);
             for (; term < job->rows[i].end_term; term++) {
-                add_scaled(job->sums[term] + column, job->weights[term], values, count);
+                add_scaled(job->sums[term] + column, job->factors[term], values, count);
             }
         }
     }

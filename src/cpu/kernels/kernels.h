@@ -3,7 +3,10 @@
  * Kernels do all the arithmetic, and know nothing of threads. Only locate_rows and sum_bags
  * see ids; the others get addresses.
  * They take any alignment, touch no byte outside a row, run in the default floating-point mode,
- * and give the same bits as the portable set. */
+ * and give the same bits as the portable set.
+ *
+ * As in the API, `weights` are the tables' values. A `factor` is what a sum multiplies a row by:
+ * a per-sample weight, its share of a mean, or 1. */
 #ifndef TBE_CPU_KERNELS_KERNELS_H
 #define TBE_CPU_KERNELS_KERNELS_H
 
@@ -25,26 +28,26 @@ TBE_INLINE const char *tbe_unchecked_row(const char *first_row, const tbe_table_
 }
 
 TBE_INLINE void tbe_copy_sample_weights(const tbe_lookup *lookup, int64_t begin, int64_t count,
-                                        float *weights) {
+                                        float *factors) {
     if (lookup->sample_weights) {
-        memcpy(weights, lookup->sample_weights + begin, (size_t)count * sizeof *weights);
+        memcpy(factors, lookup->sample_weights + begin, (size_t)count * sizeof *factors);
     } else {
         for (int64_t i = 0; i < count; i++) {
-            weights[i] = 1.0F;
+            factors[i] = 1.0F;
         }
     }
 }
 
-/* Writes a row's address and a weight for each position in [begin, end). They are of use only if
+/* Writes a row's address and a factor for each position in [begin, end). They are of use only if
  * every id is used, which is the result. */
 typedef struct tbe_locate_job {
     const tbe_lookup *lookup;
     const tbe_table_desc *table;
-    const char *tables;
+    const char *weights;
     int64_t begin;
     int64_t end;
     const char **rows;
-    float *weights;
+    float *factors;
 } tbe_locate_job;
 
 typedef struct tbe_sum_format {
@@ -65,11 +68,11 @@ typedef struct tbe_sum {
     float divisor;
 } tbe_sum;
 
-/* For each sum and column: acc = start; acc = fmaf(weight, row[column], acc) down its terms;
+/* For each sum and column: acc = start; acc = fmaf(factor, row[column], acc) down its terms;
  * acc /= divisor; acc += target[column] when accumulating; then one rounding into the target. */
 typedef struct tbe_sum_job {
     const char *const *rows; /* by term; padded */
-    const float *weights;    /* by term */
+    const float *factors;    /* by term */
     const tbe_sum *sums;     /* padded, by TBE_SUMS_AHEAD */
     int32_t num_sums;
     int32_t first_term;
@@ -98,10 +101,10 @@ typedef struct tbe_scattered_row {
 } tbe_scattered_row;
 
 /* For each row in turn, each of its terms in turn, and each column:
- * sum[column] = fmaf(weight, values[column], sum[column]). */
+ * sum[column] = fmaf(factor, values[column], sum[column]). */
 typedef struct tbe_scatter_job {
     const tbe_scattered_row *rows;
-    const float *weights; /* by term */
+    const float *factors; /* by term */
     float *const *sums;   /* by term */
     int32_t num_rows;
     int64_t width;

@@ -7,7 +7,7 @@
 
 TBE_INLINE bool locate_rows_of(tbe_locate_job job, tbe_indices ids) {
     const tbe_table_desc table = *job.table;
-    const char *first_row = job.tables + tbe_row_byte(&table, 0);
+    const char *first_row = job.weights + tbe_row_byte(&table, 0);
     int64_t used = 0;
     for (int64_t position = job.begin; position < job.end; position++) {
         const int64_t id = tbe_index_at(ids, position);
@@ -19,7 +19,7 @@ TBE_INLINE bool locate_rows_of(tbe_locate_job job, tbe_indices ids) {
 
 static bool locate_rows(const tbe_locate_job *shared) {
     const tbe_locate_job job = *shared;
-    tbe_copy_sample_weights(job.lookup, job.begin, job.end - job.begin, job.weights);
+    tbe_copy_sample_weights(job.lookup, job.begin, job.end - job.begin, job.factors);
     const tbe_indices ids = job.lookup->ids;
     return ids.is_64bit ? locate_rows_of(job, (tbe_indices){ids.data, true})
                         : locate_rows_of(job, (tbe_indices){ids.data, false});

@@ -12,8 +12,8 @@ typedef struct bag_loop {
     tbe_table_desc table;
     tbe_indices ids;
     const char *first_row;
-    const float *weights;
-    int64_t weight_mask; /* 0 where all ids share one weight */
+    const float *factors;
+    int64_t factor_mask; /* 0 where all ids share one factor */
     int64_t distance;
     int64_t prefetch_end;
     bool straddles;
@@ -50,7 +50,7 @@ TBE_INLINE bool sum_bag_tile(const bag_loop *loop, int64_t begin, int64_t end, c
         if (!TBE_LIKELY(tbe_is_row(&loop->table, id))) {
             return false;
         }
-        add_to_tile(acc, loop->shape, loop->weights[position & loop->weight_mask],
+        add_to_tile(acc, loop->shape, loop->factors[position & loop->factor_mask],
                     first_tile + id * loop->table.row_bytes, loop->source);
     }
     if (!TBE_LIKELY(!loop->is_mean)) {
@@ -92,8 +92,8 @@ TBE_INLINE bag_loop prepare_loop(const tbe_bag_job *job) {
         .table = *table,
         .ids = lookup->ids,
         .first_row = job->first_row,
-        .weights = lookup->sample_weights ? lookup->sample_weights : &one,
-        .weight_mask = lookup->sample_weights ? -1 : 0,
+        .factors = lookup->sample_weights ? lookup->sample_weights : &one,
+        .factor_mask = lookup->sample_weights ? -1 : 0,
         .distance = job->distance,
         .prefetch_end = tbe_bag_start(lookup, job->end_bag) - job->distance,
         .straddles = tbe_may_straddle(job->first_row, table->row_bytes),

@@ -36,12 +36,12 @@ SPECIALISED void scatter_strip(tbe_scatter_job job, int64_t column, tile_shape s
             load_tile(values, shape, tile, TBE_BF16);
         }
         for (; term < row.end_term; term++) {
-            const floats weight = broadcast(job.weights[term]);
+            const floats factor = broadcast(job.factors[term]);
             char *sum = (char *)(job.sums[term] + column);
             UNROLLED
             for (int v = 0; v < shape.vectors; v++) {
                 const floats old = load_from_tile(sum, shape, v, TBE_FP32);
-                store_in_tile(sum, shape, v, TBE_FP32, multiply_add(weight, values[v], old));
+                store_in_tile(sum, shape, v, TBE_FP32, multiply_add(factor, values[v], old));
             }
         }
     }

@@ -29,7 +29,7 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
     start_tile(acc, shape, job->format.start);
     for (int64_t term = first_term; term < sum->end_term; term++) {
         prefetch_tile(job->rows[term + job->distance] + skip, shape, source, straddles);
-        add_to_tile(acc, shape, job->weights[term], job->rows[term] + skip, source);
+        add_to_tile(acc, shape, job->factors[term], job->rows[term] + skip, source);
     }
     if (tbe_float_bits(sum->divisor) != tbe_float_bits(1.0F)) {
         divide_tile(acc, shape, sum->divisor);

@@ -76,12 +76,12 @@ TBE_INLINE void start_tile(floats *acc, tile_shape shape, float start) {
     }
 }
 
-TBE_INLINE void add_to_tile(floats *acc, tile_shape shape, float weight, const char *tile,
+TBE_INLINE void add_to_tile(floats *acc, tile_shape shape, float factor, const char *tile,
                             tbe_dtype dtype) {
-    const floats factor = broadcast(weight);
+    const floats factors = broadcast(factor);
     UNROLLED
     for (int v = 0; v < shape.vectors; v++) {
-        acc[v] = multiply_add(factor, load_from_tile(tile, shape, v, dtype), acc[v]);
+        acc[v] = multiply_add(factors, load_from_tile(tile, shape, v, dtype), acc[v]);
     }
 }
 

@@ -39,7 +39,7 @@ static void sum_chunks(void *arg, int64_t first, int64_t end) {
         const char **rows = list.rows + list.num_terms;
         const tbe_tally tally = summation->gather(summation->source, p->sum->segment, begin,
                                                   tbe_min(begin + TBE_CHUNK_TERMS, p->sum->end),
-                                                  rows, list.weights + list.num_terms);
+                                                  rows, list.factors + list.num_terms);
         for (int32_t term = 0; term < tally.used && p->column > 0; term++) {
             rows[term] += p->column * tbe_dtype_bytes(source);
         }

@@ -22,9 +22,9 @@ typedef struct tbe_tally {
     int32_t bad;
 } tbe_tally;
 
-/* Writes the address and weight of each used term in [begin, end), at most a chunk. */
+/* Writes the address and factor of each used term in [begin, end), at most a chunk. */
 typedef tbe_tally (*tbe_gather_fn)(const void *source, int64_t segment, int64_t begin, int64_t end,
-                                   const char **rows, float *weights);
+                                   const char **rows, float *factors);
 
 /* One parallel pass of sums. The pass fills in the fields above `bad_ids`. */
 typedef struct tbe_summation {

@@ -53,7 +53,7 @@ static void run_kernel(tbe_sum_list *list) {
             run + 1 < list->num_runs ? list->runs[run + 1].first_sum : list->num_sums;
         const int64_t row_bytes = list->runs[run].width * tbe_dtype_bytes(list->format.source);
         const tbe_sum_job job = {.rows = list->rows,
-                                 .weights = list->weights,
+                                 .factors = list->factors,
                                  .sums = list->sums + first,
                                  .num_sums = end - first,
                                  .first_term = first > 0 ? list->sums[first - 1].end_term : 0,

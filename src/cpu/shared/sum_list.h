@@ -1,4 +1,4 @@
-/* A task's queue of sums for the kernel: row addresses and weights, and where each sum goes.
+/* A task's queue of sums for the kernel: row addresses and factors, and where each sum goes.
  * Resolving addresses ahead lets the kernel prefetch across bags and across tables. */
 #ifndef TBE_CPU_SHARED_SUM_LIST_H
 #define TBE_CPU_SHARED_SUM_LIST_H
@@ -21,7 +21,7 @@ typedef struct tbe_sum_list {
     } runs[TBE_LIST_RUNS]; /* consecutive sums of one width */
     tbe_sum sums[TBE_LIST_SUMS + TBE_SUMS_AHEAD];
     const char *rows[TBE_LIST_TERMS + TBE_LOOKAHEAD];
-    float weights[TBE_LIST_TERMS];
+    float factors[TBE_LIST_TERMS];
 } tbe_sum_list;
 
 void tbe_list_init(tbe_sum_list *list, const tbe_kernels *kernels, tbe_sum_format format);
@@ -46,15 +46,15 @@ TBE_INLINE void tbe_list_commit(tbe_sum_list *list, int32_t terms, char *target,
 }
 
 /* Queues a sum of one term. */
-TBE_INLINE void tbe_list_add_row(tbe_sum_list *list, const void *row, float weight, char *target,
+TBE_INLINE void tbe_list_add_row(tbe_sum_list *list, const void *row, float factor, char *target,
                                  float divisor) {
     tbe_list_reserve(list, 1);
     list->rows[list->num_terms] = row;
-    list->weights[list->num_terms] = weight;
+    list->factors[list->num_terms] = factor;
     tbe_list_commit(list, 1, target, divisor);
 }
 
-/* The format in which a sum of one row with weight 1 is that row, converted. */
+/* The format in which a sum of one row with factor 1 is that row, converted. */
 static inline tbe_sum_format tbe_conversion(tbe_dtype source, tbe_dtype target) {
     return (tbe_sum_format){.source = source, .target = target, .start = -0.0F};
 }

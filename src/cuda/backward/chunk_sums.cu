@@ -48,7 +48,7 @@ template <tbe_dtype Type> class lane {
             TBE_UNROLL
             for (int i = 0; i < backward_loads; i++) {
                 if (has_bit(wanted, i)) {
-                    add_term<Type>(sum, plan_.weights[first + i], rows[i]);
+                    add_term<Type>(sum, plan_.factors[first + i], rows[i]);
                 }
             }
         }
@@ -79,7 +79,7 @@ template <tbe_dtype Type> class lane {
             const int ready =
                 adds && first >= own.first_term ? min(own.end_term - first, round) : 0;
             for (int i = 0; i < ready; i++) {
-                add_term<Type>(sum, plan_.weights[first + i], staged[i * groups.lanes + thread]);
+                add_term<Type>(sum, plan_.factors[first + i], staged[i * groups.lanes + thread]);
             }
             __syncthreads();
             TBE_UNROLL
@@ -110,7 +110,7 @@ template <tbe_dtype Type> class lane {
         for (int i = 0; i < singles_at_once; i++) {
             if (has_bit(wanted, i)) {
                 floats<count> sum = {};
-                add_term<Type>(sum, plan_.weights[singles[i].first_term], rows[i]);
+                add_term<Type>(sum, plan_.factors[singles[i].first_term], rows[i]);
                 job_.sink.store(singles[i].gradient + column_, columns_, sum, old[i]);
             }
         }

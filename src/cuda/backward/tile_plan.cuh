@@ -31,7 +31,7 @@ constexpr int most_shared_chunks = (block_threads - 1) / (most_unshared_terms + 
 
 struct tile_plan {
     int64_t upstream[most_terms];
-    float weights[most_terms];
+    float factors[most_terms];
     /* In any order. Rows of a single term fill it from the back, and the others from the front. */
     chunk chunks[block_threads];
     chunk shared_chunks[most_shared_chunks];
@@ -71,7 +71,7 @@ TBE_DEVICE id_use stage_term(const sorted_list &list, int tile_start, int term, 
     if (use.upstream % 8 != 0) {
         atomicOr(&plan.upstream_bits, static_cast<unsigned>(use.upstream % 8));
     }
-    plan.weights[term] =
+    plan.factors[term] =
         tbe_sample_weight(&list.lookup, position) / divisor_of(use, list.lookup, list.space);
     return use;
 }

@@ -82,7 +82,7 @@ TBE_DEVICE uint64_t key_at(const workspace &space, int entry) {
 /* For a sparse gradient, by entry: how many rows start before it. The sort leaves this room. */
 TBE_DEVICE unsigned *row_numbers(const workspace &space) { return space.keys.spare; }
 
-/* What a mean divides this id's weight by. */
+/* What a mean divides this id's per-sample weight by. */
 TBE_DEVICE float divisor_of(const id_use &use, const tbe_lookup &lookup, const workspace &space) {
     if (!space.ignored_ids || lookup.features[use.feature].pooling != TBE_POOL_MEAN) {
         return 1.0F;

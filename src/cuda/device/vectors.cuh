@@ -247,11 +247,11 @@ TBE_DEVICE void store_floats(char *target, tbe_dtype dtype, int columns,
 
 /* One term of a sum, in every column of a lane. */
 template <tbe_dtype Type>
-TBE_DEVICE void add_term(floats<lane_columns(Type)> &sum, float weight, uint4 vector) {
+TBE_DEVICE void add_term(floats<lane_columns(Type)> &sum, float factor, uint4 vector) {
     const auto values = unpack<lane_columns(Type)>({vector, {}}, Type);
     TBE_UNROLL
     for (int i = 0; i < lane_columns(Type); i++) {
-        sum.at[i] = fmaf(weight, values.at[i], sum.at[i]);
+        sum.at[i] = fmaf(factor, values.at[i], sum.at[i]);
     }
 }
 

@@ -10,10 +10,10 @@
 
 namespace tbe_cuda {
 
-/* An ignored id is staged as this row with this weight, which spares the loop below a test. Their
+/* An ignored id is staged as this row with this factor, which spares the loop below a test. Their
  * product is -0, and adding that changes no sum, not even a -0. */
 __device__ const uint4 zeros[warp_lanes] = {};
-constexpr float ignored_weight = -0.0F;
+constexpr float ignored_factor = -0.0F;
 
 TBE_DEVICE const char *ignored_row() { return reinterpret_cast<const char *>(zeros); }
 
@@ -34,7 +34,7 @@ template <tbe_dtype Type, int Count> class loaded_rows {
         count_used(terms_, sum);
         TBE_UNROLL
         for (unsigned i = 0; i < Count; i++) {
-            add_term<Type>(sum.values, (tile_.terms.weights + slot_)[i], vectors_[i]);
+            add_term<Type>(sum.values, (tile_.terms.factors + slot_)[i], vectors_[i]);
             if (terms_ == i + 1) {
                 break;
             }
@@ -44,7 +44,7 @@ template <tbe_dtype Type, int Count> class loaded_rows {
     /* The others move up, so that the caller's loop needs no index into registers. */
     TBE_DEVICE void add_next(running_sum<Type> &sum) {
         count_used(1, sum);
-        add_term<Type>(sum.values, tile_.terms.weights[slot_], vectors_[0]);
+        add_term<Type>(sum.values, tile_.terms.factors[slot_], vectors_[0]);
         TBE_UNROLL
         for (int i = 1; i < Count; i++) {
             vectors_[i - 1] = vectors_[i];
@@ -85,14 +85,14 @@ TBE_DEVICE void load_indices(tbe_indices indices, const unsigned (&positions)[Co
     }
 }
 
-TBE_DEVICE void stage_term(bag_tile &tile, unsigned slot, int64_t id, float weight) {
+TBE_DEVICE void stage_term(bag_tile &tile, unsigned slot, int64_t id, float factor) {
     if (tbe_is_used(&tile.table, id)) {
         tile.terms.rows[slot] = tile.weights + tbe_row_byte(&tile.table, id);
-        tile.terms.weights[slot] = weight;
+        tile.terms.factors[slot] = factor;
         return;
     }
     tile.terms.rows[slot] = ignored_row();
-    tile.terms.weights[slot] = ignored_weight;
+    tile.terms.factors[slot] = ignored_factor;
     if (tbe_classify_id(&tile.table, id) == TBE_ID_BAD) {
         atomicAdd(&tile.bad_ids, 1U);
     }
@@ -108,11 +108,11 @@ TBE_DEVICE void stage_ids(const tbe_lookup &lookup, bag_tile &tile, unsigned fir
         return;
     }
     unsigned positions[ids_per_thread];
-    float weights[ids_per_thread];
+    float factors[ids_per_thread];
     TBE_UNROLL
     for (unsigned i = 0; i < ids_per_thread; i++) {
         positions[i] = min(own + i * lanes, stop - 1);
-        weights[i] = tbe_sample_weight(&lookup, positions[i]);
+        factors[i] = tbe_sample_weight(&lookup, positions[i]);
     }
     int64_t ids[ids_per_thread];
     load_indices(lookup.ids, positions, ids);
@@ -121,7 +121,7 @@ TBE_DEVICE void stage_ids(const tbe_lookup &lookup, bag_tile &tile, unsigned fir
         if (own + i * lanes >= stop) {
             break;
         }
-        stage_term(tile, first_slot + (positions[i] - first), ids[i], weights[i]);
+        stage_term(tile, first_slot + (positions[i] - first), ids[i], factors[i]);
     }
 }
 

@@ -16,7 +16,7 @@ constexpr int term_slots = block_threads * ids_per_thread + most_groups;
 
 struct staged_terms {
     const char *rows[term_slots]; /* at the slice's first column */
-    float weights[term_slots];
+    float factors[term_slots];
 };
 
 /* What each lane group hands on after one round of a tile with long bags. */

@@ -8,7 +8,7 @@
 namespace tbe_cuda {
 namespace {
 
-/* A thread keeps each load's id, weight and address too, so it needs more registers than pooling.
+/* A thread keeps each load's id, factor and address too, so it needs more registers than pooling.
  */
 constexpr int gather_loads = 8;
 
@@ -64,12 +64,12 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     const int64_t column = lane * lane_columns(Type);
     const auto columns = static_cast<int>(tbe_min(job.width - column, lane_columns(Type)));
     int64_t ids[gather_loads];
-    float weights[gather_loads];
+    float factors[gather_loads];
     TBE_UNROLL
     for (int i = 0; i < gather_loads; i++) {
         const int64_t position = tbe_min(first + i, lookup.num_ids - 1);
         ids[i] = tbe_index_at(lookup.ids, position);
-        weights[i] = tbe_sample_weight(&lookup, position);
+        factors[i] = tbe_sample_weight(&lookup, position);
     }
 
     table_finder finder(job);
@@ -95,12 +95,12 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     TBE_UNROLL
     for (int i = 0; i < gather_loads; i++) {
         if (first + i < lookup.num_ids) {
-            /* An ignored id's row is zeros, which its own weight could turn into -0 or NaN. */
-            const float weight = has_bit(used, i) ? weights[i] : 1.0F;
+            /* An ignored id's row is zeros, which its own factor could turn into -0 or NaN. */
+            const float factor = has_bit(used, i) ? factors[i] : 1.0F;
             auto values = unpack<lane_columns(Type)>({rows[i], {}}, Type);
             TBE_UNROLL
             for (float &value : values.at) {
-                value *= weight;
+                value *= factor;
             }
             const int64_t element = tbe_id_output(&lookup, first + i) + column;
             store_floats(job.output + element * tbe_dtype_bytes(job.output_dtype), job.output_dtype,

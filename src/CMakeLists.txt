@@ -36,6 +36,7 @@ add_library(tbe_objects OBJECT
   cpu/shared/sum_list.c
   cpu/shared/tasks.c
   cpu/step/step.c
+  cpu/tables/convert.c
   cpu/tables/initialise.c
   cpu/tables/transfer.c
   system/pages.c

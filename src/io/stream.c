@@ -1,13 +1,13 @@
 #include "io/stream.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-#include "api/arguments.h"
-#include "api/context.h"
 #include "api/table_names.h"
 #include "core/float_mode.h"
 #include "core/layout.h"
 #include "cpu/backend.h"
+#include "cpu/tables/convert.h"
 
 /* Small enough to stay in cache from reading to writing. */
 enum { PIECE_ELEMENTS = 1 << 18, PIECE_BYTES = PIECE_ELEMENTS * sizeof(float) };
@@ -23,7 +23,7 @@ typedef struct piece {
     tbe_dtype dtype; /* of the source */
     char *source;
     char *converted;
-    const tbe_layout *host; /* has the CPU's back end, and nothing else */
+    const tbe_backend *cpu; /* which converts, whatever the weights' device */
 } piece;
 
 const char *tbe_given_name(const tbe_stream *stream, int64_t table) {
@@ -61,33 +61,21 @@ static tbe_status write_piece(const tbe_stream *stream, const piece *p, const ch
                                   data, bytes, stream->context);
 }
 
-/* As an import into a table of one row, and on the CPU whatever the weights' device. */
 static tbe_status convert_piece(const tbe_stream *stream, const piece *p) {
     const tbe_dtype target = stream->target_dtype;
-    const tbe_table_desc row = {
-        .rows = 1, .width = p->count, .row_bytes = p->count * tbe_dtype_bytes(target)};
-    const tbe_transfer transfer = {.weights = p->converted,
-                                   .table = &row,
-                                   .num_rows = 1,
-                                   .matrix = {.dtype = p->dtype, .data = p->source},
-                                   .source_dtype = p->dtype,
-                                   .target_dtype = target,
-                                   .is_import = true};
-    tbe_call call;
-    tbe_overflow overflow;
-    TBE_TRY(tbe_read_context(p->host, NULL, &call));
-    TBE_TRY(p->host->backend->transfer(&call, &transfer, &overflow));
-    if (overflow.row < 0) {
+    const int64_t overflow =
+        tbe_convert_values(p->cpu, p->source, p->dtype, p->converted, target, p->count);
+    if (overflow < 0) {
         return TBE_OK;
     }
     const char *const *names =
         stream->options.names ? stream->options.names : stream->layout->table_names;
-    const int64_t element = p->first + overflow.column;
+    const int64_t element = p->first + overflow;
     const int64_t width = stream->layout->tables[p->table].width;
     return TBE_FAIL(TBE_VALUE_OVERFLOW,
                     "%s, row %" PRId64 ", column %" PRId64 ": %.9g is too large for %s",
                     tbe_label_table(names, p->table).text, element / width, element % width,
-                    overflow.value, tbe_dtype_name(target));
+                    tbe_load(p->source, overflow, p->dtype), tbe_dtype_name(target));
 }
 
 /* A rounding error is exact in FP32. Compared as bits, the loop vectorises, and leaves out the NaN
@@ -187,13 +175,13 @@ static tbe_status move_tables(const tbe_stream *stream, piece *p) {
 }
 
 tbe_status tbe_stream_tables(const tbe_stream *stream) {
-    tbe_layout host = {0};
-    TBE_TRY(tbe_cpu_backend(&host.backend));
+    const tbe_backend *cpu = NULL;
+    TBE_TRY(tbe_cpu_backend(&cpu));
     char *memory = malloc(2 * (size_t)PIECE_BYTES);
     if (!memory) {
         return tbe_no_memory();
     }
-    piece p = {.source = memory, .converted = memory + PIECE_BYTES, .host = &host};
+    piece p = {.source = memory, .converted = memory + PIECE_BYTES, .cpu = cpu};
     const tbe_status status = move_tables(stream, &p);
     free(memory);
     return status;

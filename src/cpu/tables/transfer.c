@@ -4,6 +4,7 @@
 #include "cpu/operations.h"
 #include "cpu/shared/sum_list.h"
 #include "cpu/shared/tasks.h"
+#include "cpu/tables/overflow.h"
 
 typedef struct transfer_job {
     const tbe_transfer *transfer;
@@ -12,23 +13,12 @@ typedef struct transfer_job {
     atomic_bool overflows;
 } transfer_job;
 
-TBE_INLINE bool row_overflows(const char *row, int64_t width, tbe_dtype source, tbe_dtype target) {
-    int found = 0;
-    for (int64_t column = 0; column < width; column++) {
-        found |= tbe_overflows(tbe_load(row, column, source), target);
-    }
-    return found;
-}
-
-/* FP16 has the smallest range, so it is never the source here. */
 static void look_for_overflow(void *arg, int64_t begin, int64_t end) {
     transfer_job *job = arg;
     const int64_t width = job->transfer->table->width;
     for (int64_t i = begin; i < end; i++) {
         const char *row = tbe_row_move_at(job->transfer, i).source;
-        if (job->format.source == TBE_FP32
-                ? row_overflows(row, width, TBE_FP32, job->format.target)
-                : row_overflows(row, width, TBE_BF16, job->format.target)) {
+        if (tbe_any_overflows(row, width, job->format.source, job->format.target)) {
             job->overflows = true;
             return;
         }
@@ -39,11 +29,11 @@ static tbe_overflow first_overflow(const transfer_job *job) {
     const tbe_transfer *transfer = job->transfer;
     for (int64_t i = 0; i < transfer->num_rows && job->overflows; i++) {
         const char *row = tbe_row_move_at(transfer, i).source;
-        for (int64_t column = 0; column < transfer->table->width; column++) {
-            const float value = tbe_load(row, column, job->format.source);
-            if (tbe_overflows(value, job->format.target)) {
-                return (tbe_overflow){tbe_table_row(transfer, i), column, value};
-            }
+        const int64_t column =
+            tbe_first_overflow(row, transfer->table->width, job->format.source, job->format.target);
+        if (column >= 0) {
+            return (tbe_overflow){tbe_table_row(transfer, i), column,
+                                  tbe_load(row, column, job->format.source)};
         }
     }
     return (tbe_overflow){.row = -1};

@@ -5,9 +5,9 @@ A case is "SUITE CASE", as `plain_runner --list` prints it.
 
 # The first comparison with the CPU: every kernel once, in a few seconds.
 QUICK_CASES = [
-    "known_values case_05_weighted_sum",
-    "known_values case_13_no_pooling_gives_a_row_per_id",
-    "known_values case_14_narrow_and_odd_widths",
+    "known_values per_sample_weights_scale_a_sum_and_its_gradient",
+    "known_values no_pooling_gives_a_row_per_id",
+    "known_values narrow_and_odd_widths_lie_side_by_side",
     "gpu_forward loads_in_flight",
     "gpu_forward long_bags_among_short_ones",
     "gpu_backward tables_against_the_sorts_tiles",
@@ -29,7 +29,7 @@ SANITIZED_CASES = [
     "addressing tables_lie_at_any_byte_in_any_order",
     "addressing rows_on_both_sides_of_2_to_the_32_stay_apart",
     "bad_batches lowest_fault_is_named_across_many_blocks",
-    "known_values case_13_no_pooling_gives_a_row_per_id",
+    "known_values no_pooling_gives_a_row_per_id",
     "optimizers every_path_and_thread_count_gives_the_same_bits",
     "failed_steps a_bad_sparse_gradient_is_refused",
     "transfers chosen_rows_move_and_the_last_repeat_wins",

@@ -13,7 +13,7 @@ static void enlarge_first_table(fixture *f, int64_t rows) {
     f->gradients.tables = (tbe_buffer){guarded_sparse(bytes), (size_t)bytes, NULL};
 }
 
-static void case_17_table_of_more_than_2_to_the_32_elements(void) {
+static void a_table_may_pass_2_to_the_32_elements(void) {
     enum { LAST_ROW = 1 << 25, WIDTH = 128 };
     problem p = {.dtype = TBE_FP16, .gradient_dtype = TBE_FP16, .value = counting_value};
     add_table(&p, 1, WIDTH, TBE_POOL_SUM);
@@ -114,7 +114,7 @@ static problem three_widths(tbe_dtype dtype) {
     return p;
 }
 
-static void case_18_alignment_changes_no_bit(void) {
+static void alignment_changes_no_bit(void) {
     FOR_EACH_DTYPE (dtype) {
         problem p = three_widths(dtype);
         p.starts_at_page = true;
@@ -216,10 +216,10 @@ static void each_gradient_is_computed_only_when_asked_for(void) {
 }
 
 const test_case addressing_cases[] = {
-    CASE(case_17_table_of_more_than_2_to_the_32_elements),
+    CASE(a_table_may_pass_2_to_the_32_elements),
     CASE(row_and_output_indices_pass_2_to_the_32),
     CASE(rows_on_both_sides_of_2_to_the_32_stay_apart),
-    CASE(case_18_alignment_changes_no_bit),
+    CASE(alignment_changes_no_bit),
     CASE(tables_lie_at_any_byte_in_any_order),
     CASE(stride_leaves_the_other_columns_alone),
     CASE(variable_batch_in_rank_order),

@@ -22,7 +22,7 @@ static fixture *expect_refused(const problem *p, tbe_status status, int64_t posi
     return f;
 }
 
-static void case_10_bad_offsets_name_their_position(void) {
+static void bad_offsets_name_their_position(void) {
     for (int variant = 0; variant < 12; variant++) {
         problem p = small_problem(TBE_FP16, variant % 3);
         p.offsets_32bit = variant / 3 % 2;
@@ -76,7 +76,7 @@ static void lowest_bad_offset_is_named_in_a_large_batch(void) {
     }
 }
 
-static void case_11_bad_id_never_reads_the_next_table(void) {
+static void bad_id_never_reads_the_next_table(void) {
     static const int64_t bad_ids[] = {4, -1, INT64_C(1) << 32, INT64_MIN, INT64_MAX};
     for (int64_t i = 0; i < COUNT(bad_ids) * 6; i++) {
         const int64_t id = bad_ids[i / 6];
@@ -187,10 +187,10 @@ static void next_valid_call_works(void) {
 }
 
 const test_case bad_batches_cases[] = {
-    CASE(case_10_bad_offsets_name_their_position),
+    CASE(bad_offsets_name_their_position),
     CASE(extreme_offsets_do_not_wrap),
     CASE(lowest_bad_offset_is_named_in_a_large_batch),
-    CASE(case_11_bad_id_never_reads_the_next_table),
+    CASE(bad_id_never_reads_the_next_table),
     CASE(report_locates_a_bad_id_in_a_variable_batch),
     CASE(several_bad_ids_are_counted_or_the_lowest_named),
     CASE(lowest_fault_is_named_across_many_blocks),

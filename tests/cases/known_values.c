@@ -38,7 +38,7 @@ static void repeat_id(problem *p, int64_t id) {
     p->ids.at = ids;
 }
 
-static void case_01_hot_row_gradient_is_summed_in_fp32(void) {
+static void hot_row_gradient_is_summed_in_fp32(void) {
     FOR_EACH_DTYPE (dtype) {
         problem p = small_problem(dtype, TBE_POOL_SUM);
         fill_batch(&p, 5000, 1);
@@ -53,7 +53,7 @@ static double cancelling_upstream(const problem *p, int64_t table, int64_t index
     return table >= 0 ? counting_value(p, table, index) : index < 8 ? 40000 : -40000;
 }
 
-static void case_02_partial_gradient_may_pass_the_fp16_range(void) {
+static void partial_gradient_may_pass_the_fp16_range(void) {
     problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
     p.gradient_dtype = p.output_dtype = TBE_FP16;
     p.value = cancelling_upstream;
@@ -66,7 +66,7 @@ static double large_then_one(const problem *p, int64_t table, int64_t index) {
     return table >= 0 && index < p->tables[0].width ? 2048 : 1;
 }
 
-static void case_03_bag_is_summed_in_fp32(void) {
+static void bag_is_summed_in_fp32(void) {
     problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
     p.value = large_then_one;
     p.ids = LIST(0, 1, 1);
@@ -82,7 +82,7 @@ static double thousand(const problem *p, int64_t table, int64_t index) {
     return table >= 0 ? 1000 : 1;
 }
 
-static void case_04_mean_divides_before_it_rounds(void) {
+static void mean_divides_before_it_rounds(void) {
     problem p = {.dtype = TBE_FP16, .output_dtype = TBE_FP16, .value = thousand};
     add_table(&p, 100, 4, TBE_POOL_MEAN);
     fill_batch(&p, 1, 100);
@@ -99,7 +99,7 @@ static fixture *verify_weighted_pair(tbe_dtype dtype, tbe_pooling pooling) {
     return verify(&p);
 }
 
-static void case_05_weighted_sum(void) {
+static void per_sample_weights_scale_a_sum_and_its_gradient(void) {
     FOR_EACH_DTYPE (dtype) {
         const fixture *f = verify_weighted_pair(dtype, TBE_POOL_SUM);
         expect_output(f, VALUES(7));
@@ -108,7 +108,7 @@ static void case_05_weighted_sum(void) {
     }
 }
 
-static void case_06_weighted_mean_divides_both_gradients(void) {
+static void weighted_mean_divides_both_gradients(void) {
     FOR_EACH_DTYPE (dtype) {
         const fixture *f = verify_weighted_pair(dtype, TBE_POOL_MEAN);
         expect_output(f, VALUES(3.5));
@@ -117,7 +117,7 @@ static void case_06_weighted_mean_divides_both_gradients(void) {
     }
 }
 
-static void case_07_ids_outside_the_offsets_are_ignored(void) {
+static void ids_outside_the_offsets_are_ignored(void) {
     for (tbe_pooling pooling = TBE_POOL_SUM; pooling <= TBE_POOL_MEAN; pooling++) {
         problem p = small_problem(TBE_FP16, pooling);
         p.ids = LIST(0, 1, 2, 99);
@@ -132,7 +132,7 @@ static void case_07_ids_outside_the_offsets_are_ignored(void) {
     }
 }
 
-static void case_08_empty_bags_have_a_mean_of_zero(void) {
+static void empty_bags_have_a_mean_of_zero(void) {
     problem p = small_problem(TBE_FP16, TBE_POOL_MEAN);
     p.ids = LIST(0, 1);
     p.offsets = LIST(0, 0, 2, 2, 2);
@@ -141,7 +141,7 @@ static void case_08_empty_bags_have_a_mean_of_zero(void) {
     expect_gradient(f, VALUES(0.5, 0.5, 0, 0));
 }
 
-static void case_09_no_ids_and_no_samples(void) {
+static void a_batch_may_have_no_ids_or_no_samples(void) {
     problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
     p.offsets = LIST(0, 0, 0);
     fixture *f = verify(&p);
@@ -175,7 +175,7 @@ static void table_of_no_rows(void) {
     expect_output(verify(&p), VALUES(0));
 }
 
-static void case_12_padding_is_not_counted_in_a_mean(void) {
+static void padding_is_not_counted_in_a_mean(void) {
     static const int64_t padding_ids[] = {0, -1, 3, 4, INT64_MIN, INT64_MAX};
     for (int64_t i = 0; i < COUNT(padding_ids); i++) {
         const int64_t pad = padding_ids[i];
@@ -190,7 +190,7 @@ static void case_12_padding_is_not_counted_in_a_mean(void) {
     }
 }
 
-static void case_13_no_pooling_gives_a_row_per_id(void) {
+static void no_pooling_gives_a_row_per_id(void) {
     problem p = small_problem(TBE_FP16, TBE_POOL_NONE);
     p.ids = LIST(0, 1, 2);
     p.offsets = LIST(0, 3);
@@ -206,7 +206,7 @@ static void case_13_no_pooling_gives_a_row_per_id(void) {
     expect_weight_gradient(f, VALUES(0, 8, 0, 16, 0));
 }
 
-static void case_14_narrow_and_odd_widths(void) {
+static void narrow_and_odd_widths_lie_side_by_side(void) {
     FOR_EACH_DTYPE (dtype) {
         problem p = {.dtype = dtype, .value = counting_value};
         add_table(&p, 4, 1, TBE_POOL_SUM);
@@ -220,7 +220,7 @@ static void case_14_narrow_and_odd_widths(void) {
     }
 }
 
-static void case_15_very_wide_rows(void) {
+static void very_wide_rows_arrive_whole(void) {
     enum { BATCH = 4096 };
     problem p = {.dtype = TBE_FP16, .output_dtype = TBE_FP16};
     add_table(&p, 4, 1028, TBE_POOL_SUM);
@@ -238,7 +238,7 @@ static void case_15_very_wide_rows(void) {
     }
 }
 
-static void case_16_features_share_a_table(void) {
+static void features_may_share_a_table(void) {
     problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
     add_feature(&p, 0, TBE_POOL_SUM);
     add_table(&p, 4, 8, TBE_POOL_SUM);
@@ -251,20 +251,20 @@ static void case_16_features_share_a_table(void) {
 }
 
 const test_case known_values_cases[] = {
-    CASE(case_01_hot_row_gradient_is_summed_in_fp32),
-    CASE(case_02_partial_gradient_may_pass_the_fp16_range),
-    CASE(case_03_bag_is_summed_in_fp32),
-    CASE(case_04_mean_divides_before_it_rounds),
-    CASE(case_05_weighted_sum),
-    CASE(case_06_weighted_mean_divides_both_gradients),
-    CASE(case_07_ids_outside_the_offsets_are_ignored),
-    CASE(case_08_empty_bags_have_a_mean_of_zero),
-    CASE(case_09_no_ids_and_no_samples),
+    CASE(hot_row_gradient_is_summed_in_fp32),
+    CASE(partial_gradient_may_pass_the_fp16_range),
+    CASE(bag_is_summed_in_fp32),
+    CASE(mean_divides_before_it_rounds),
+    CASE(per_sample_weights_scale_a_sum_and_its_gradient),
+    CASE(weighted_mean_divides_both_gradients),
+    CASE(ids_outside_the_offsets_are_ignored),
+    CASE(empty_bags_have_a_mean_of_zero),
+    CASE(a_batch_may_have_no_ids_or_no_samples),
     CASE(table_of_no_rows),
-    CASE(case_12_padding_is_not_counted_in_a_mean),
-    CASE(case_13_no_pooling_gives_a_row_per_id),
-    CASE(case_14_narrow_and_odd_widths),
-    CASE(case_15_very_wide_rows),
-    CASE(case_16_features_share_a_table),
+    CASE(padding_is_not_counted_in_a_mean),
+    CASE(no_pooling_gives_a_row_per_id),
+    CASE(narrow_and_odd_widths_lie_side_by_side),
+    CASE(very_wide_rows_arrive_whole),
+    CASE(features_may_share_a_table),
     {0},
 };

@@ -156,7 +156,7 @@ static bool is_in_hostile_mode(void) {
     return half == 0 && one + smallest_normal > 1;
 }
 
-static void case_21_callers_float_mode_changes_nothing(void) {
+static void callers_float_mode_changes_nothing(void) {
     static const int shifts[] = {[TBE_FP32] = -130, [TBE_FP16] = -16, [TBE_BF16] = -128};
     FOR_EACH_DTYPE (dtype) {
         problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
@@ -255,7 +255,7 @@ const test_case numerics_cases[] = {
     CASE(nan_and_infinity_follow_ieee),
     CASE(underflow_keeps_its_sign),
     CASE(chunks_of_negative_zero_add_up_to_positive_zero),
-    CASE(case_21_callers_float_mode_changes_nothing),
+    CASE(callers_float_mode_changes_nothing),
     CASE(callers_float_mode_does_not_change_initial_values),
     CASE(gradients_match_finite_differences),
     {0},

@@ -16,7 +16,7 @@ static fixture *large_enough_for_threads(void) {
     return verify(&p);
 }
 
-static void case_19_pool_works_in_a_forked_child(void) {
+static void pool_works_in_a_forked_child(void) {
     const fixture *expected = large_enough_for_threads();
     fixture *parent = clone_fixture(expected);
     fixture *f = clone_fixture(expected);
@@ -237,7 +237,7 @@ static void workers_do_not_preempt_their_caller(void) {
 }
 
 const test_case threads_cases[] = {
-    CASE(case_19_pool_works_in_a_forked_child),
+    CASE(pool_works_in_a_forked_child),
     CASE(callers_parallel_for_gives_the_same_bits),
     CASE(small_calls_run_inline),
     CASE(one_giant_bag_on_one_row_is_shared_out),

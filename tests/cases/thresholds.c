@@ -1,8 +1,8 @@
-/* Case 20: sizes on both sides of each point at which a kernel or a strategy changes. */
+/* Sizes on both sides of each point at which a kernel or a strategy changes. */
 #include "support/shapes.h"
 
 /* Every tile shape, as the only tile and as the last, between every pair of types. */
-static void case_20_widths(void) {
+static void every_tile_shape_sums_between_every_pair_of_types(void) {
     for (int64_t width = 1; width <= 258; width += width < 130 || width % 16 < 2 ? 1 : 7) {
         FOR_EACH_DTYPE (dtype) {
             FOR_EACH_DTYPE (output) {
@@ -22,7 +22,7 @@ static void case_20_widths(void) {
 
 /* A chunk, a full list, a round of chunks, and the second level. With one row, the bag's length is
  * also the number of terms in the row's gradient. */
-static void case_20_sum_lengths(void) {
+static void sums_keep_their_order_across_chunks(void) {
     static const shape shapes[] = {{1, 9, 1, 256},  {1, 1030, 1, 256}, {5, 9, 3, 256},
                                    {1, 9, 1, 512},  {1, 128, 1, 8192}, {1, 3, 1, 65536},
                                    {2, 1, 1, 65792}};
@@ -30,14 +30,14 @@ static void case_20_sum_lengths(void) {
 }
 
 /* Lists that fill with sums or with terms, one task or two, and the parallel check of offsets. */
-static void case_20_batch_sizes(void) {
+static void batches_carry_on_across_full_lists_and_tasks(void) {
     static const shape shapes[] = {{900, 8, 256, 1},  {900, 8, 128, 4},   {900, 8, 256, 0},
                                    {900, 32, 512, 2}, {900, 32, 2048, 1}, {900, 1, 32768, 1}};
     verify_around(shapes, COUNT(shapes), (shape){.batch = 1});
 }
 
 /* Insertion or radix sort, one to three digits, and one thread or several. */
-static void case_20_sort_sizes(void) {
+static void every_kind_of_sort_gives_the_same_gradient(void) {
     static const shape by_count[] = {{20, 2, 32, 1}, {5000, 2, 1024, 1}, {5000, 2, 16384, 1}};
     verify_around(by_count, COUNT(by_count), (shape){.batch = 1});
     static const shape by_rows[] = {
@@ -46,7 +46,7 @@ static void case_20_sort_sizes(void) {
 }
 
 /* A list holds a limited number of changes of width. */
-static void case_20_width_changes(void) {
+static void widths_may_change_more_often_than_a_list_holds(void) {
     for (int64_t tables = 31; tables <= 66; tables++) {
         problem p = {.dtype = TBE_FP16};
         for (int64_t t = 0; t < tables; t++) {
@@ -60,7 +60,7 @@ static void case_20_width_changes(void) {
 
 /* Tables that sum their chunks without a sort: by ids per row, by room in the workspace, and by
  * their size. Then every width and upstream type through that path. */
-static void case_20_small_tables(void) {
+static void small_tables_get_the_gradient_of_sorted_ones(void) {
     static const shape by_count[] = {{100, 1, 400, 1}, {100, 30, 827, 1}};
     verify_around(by_count, COUNT(by_count), (shape){.batch = 1});
     /* A table that just has room, off a cache line, and before another table's entries. */
@@ -84,7 +84,7 @@ static void case_20_small_tables(void) {
 
 /* A small table's queue fills with bags or with ids, of which some or nearly all are ignored. Three
  * features read the table, with another table's between them. */
-static void case_20_small_table_queue(void) {
+static void a_small_tables_queue_loses_no_term_when_full(void) {
     static const int64_t lengths[] = {1, 2, 128, 129, 255, 256, 257, 513};
     static const int64_t ignored[] = {1, -1, 7};
     for (int64_t i = 0; i < COUNT(lengths); i++) {
@@ -113,7 +113,7 @@ static void case_20_small_table_queue(void) {
 }
 
 /* From 2 MiB, whole aligned lines of an output or a gradient bypass the cache. */
-static void case_20_streamed_stores(void) {
+static void streamed_stores_write_the_same_values(void) {
     FOR_EACH_DTYPE (dtype) {
         problem p = {.dtype = dtype, .output_dtype = dtype, .gradient_dtype = dtype};
         p.starts_at_page = true;
@@ -131,29 +131,29 @@ static void case_20_streamed_stores(void) {
 }
 
 const test_case thresholds_cases[] = {
-    CASE(case_20_widths),
-    CASE(case_20_sum_lengths),
-    CASE(case_20_batch_sizes),
-    CASE(case_20_sort_sizes),
-    CASE(case_20_width_changes),
-    CASE(case_20_small_tables),
-    CASE(case_20_small_table_queue),
-    CASE(case_20_streamed_stores),
+    CASE(every_tile_shape_sums_between_every_pair_of_types),
+    CASE(sums_keep_their_order_across_chunks),
+    CASE(batches_carry_on_across_full_lists_and_tasks),
+    CASE(every_kind_of_sort_gives_the_same_gradient),
+    CASE(widths_may_change_more_often_than_a_list_holds),
+    CASE(small_tables_get_the_gradient_of_sorted_ones),
+    CASE(a_small_tables_queue_loses_no_term_when_full),
+    CASE(streamed_stores_write_the_same_values),
     {0},
 };
 
-static void case_20_third_level_of_chunks(void) {
+static void sums_keep_their_order_at_the_third_level_of_chunks(void) {
     static const shape shapes[] = {{1, 1, 1, 1 << 24}, {1, 1, 1, (1 << 24) + 70000}};
     verify_around(shapes, COUNT(shapes), (shape){.length = 1});
 }
 
-static void case_20_third_digit_of_a_large_sort(void) {
+static void a_large_sort_orders_rows_by_their_third_digit(void) {
     static const shape shapes[] = {{1 << 22, 1, 20000, 1}};
     verify_around(shapes, COUNT(shapes), (shape){.rows = 1});
 }
 
 const test_case slow_thresholds_cases[] = {
-    CASE(case_20_third_level_of_chunks),
-    CASE(case_20_third_digit_of_a_large_sort),
+    CASE(sums_keep_their_order_at_the_third_level_of_chunks),
+    CASE(a_large_sort_orders_rows_by_their_third_digit),
     {0},
 };

@@ -192,7 +192,7 @@ static void expect_large_transfer(int64_t rows, int64_t width, int64_t slack,
 }
 
 /* A GPU moves at most 2 MiB, or 32,768 listed rows, at a time. */
-static void case_20_transfers_of_several_pieces(void) {
+static void a_transfer_may_take_several_pieces(void) {
     enum { PIECE = (2 << 20) / 4, LISTED = 70000 };
     expect_large_transfer(PIECE / 128, 128, 0, NULL);
     expect_large_transfer(2 * PIECE / 128 + 1, 128, 0, NULL);
@@ -241,7 +241,7 @@ const test_case transfers_cases[] = {
     CASE(chosen_rows_move_and_the_last_repeat_wins),
     CPU_CASE(only_distinct_rows_are_imported_in_parallel),
     CASE(overflow_names_table_and_row_and_writes_nothing),
-    CASE(case_20_transfers_of_several_pieces),
+    CASE(a_transfer_may_take_several_pieces),
     CASE(one_type_keeps_nan_payloads),
     CASE(bad_transfers_are_refused),
     {0},

@@ -1,13 +1,9 @@
 /* Rounding, special values, floating-point modes, and gradients as true derivatives. */
-#include <fenv.h>
 #include <math.h>
 #include <string.h>
 
 #include "support/fixture.h"
-
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
+#include "support/hostile_mode.h"
 
 static void every_combination_of_types_matches_fp64(void) {
     for (int variant = 0; variant < 12; variant++) {
@@ -138,24 +134,6 @@ static void chunks_of_negative_zero_add_up_to_positive_zero(void) {
     }
 }
 
-static void enter_hostile_mode(void) {
-    EXPECT(fesetround(FE_UPWARD) == 0);
-#if defined(__x86_64__)
-    _mm_setcsr(_mm_getcsr() | 0x8040); /* flush to zero, and denormals are zero */
-#elif defined(__aarch64__)
-    uint64_t control = 0;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
-    __asm__ volatile("msr fpcr, %0" : : "r"(control | 1U << 24));
-#endif
-}
-
-static bool is_in_hostile_mode(void) {
-    volatile float smallest_normal = 0x1p-126F;
-    volatile float half = smallest_normal / 2;
-    volatile float one = 1;
-    return half == 0 && one + smallest_normal > 1;
-}
-
 static void callers_float_mode_changes_nothing(void) {
     static const int shifts[] = {[TBE_FP32] = -130, [TBE_FP16] = -16, [TBE_BF16] = -128};
     FOR_EACH_DTYPE (dtype) {
@@ -174,11 +152,33 @@ static void callers_float_mode_changes_nothing(void) {
         EXPECT_OK(tbe_pool_create(3, &threaded->context.pool)); /* its threads inherit the mode */
         run_both(serial);
         run_both(threaded);
-        EXPECT(is_in_hostile_mode());
-        EXPECT(fesetenv(FE_DFL_ENV) == 0);
+        leave_hostile_mode();
         tbe_pool_destroy(threaded->context.pool);
         expect_same_results(serial, plain);
         expect_same_results(threaded, plain);
+    }
+}
+
+static double largest_or_infinite(const problem *p, int64_t table, int64_t index) {
+    (void)table;
+    return index % 2 ? INFINITY : largest_finite(p->dtype);
+}
+
+/* Arm has a mode in which FP16's highest exponent stands for ordinary numbers. */
+static void callers_float_mode_does_not_take_away_fp16s_infinity(void) {
+    FOR_EACH_DTYPE (output) {
+        problem p = {.dtype = TBE_FP16, .output_dtype = output, .value = largest_or_infinite};
+        add_table(&p, 1, 10, TBE_POOL_SUM);
+        p.ids = LIST(0, 0);
+        p.offsets = LIST(0, 2);
+        fixture *f = open_forward_fixture(&p);
+        enter_hostile_mode();
+        EXPECT_OK(run_forward(f));
+        leave_hostile_mode();
+        for (int64_t i = 0; i < 10; i++) {
+            EXPECT_EQUAL(get_element(f->output.data, output, i),
+                         round_to(output, 2 * p.value(&p, 0, i)));
+        }
     }
 }
 
@@ -191,7 +191,7 @@ static void callers_float_mode_does_not_change_initial_values(void) {
     EXPECT_OK(tbe_init_uniform(layout, plain, 0, 1, -0x1p-149F, 0x1p-120F, NULL));
     enter_hostile_mode();
     EXPECT_OK(tbe_init_uniform(layout, hostile, 0, 1, -0x1p-149F, 0x1p-120F, NULL));
-    EXPECT(is_in_hostile_mode());
+    leave_hostile_mode();
     EXPECT(memcmp(plain.data, hostile.data, plain.bytes) == 0);
 }
 
@@ -256,6 +256,7 @@ const test_case numerics_cases[] = {
     CASE(underflow_keeps_its_sign),
     CASE(chunks_of_negative_zero_add_up_to_positive_zero),
     CASE(callers_float_mode_changes_nothing),
+    CASE(callers_float_mode_does_not_take_away_fp16s_infinity),
     CASE(callers_float_mode_does_not_change_initial_values),
     CASE(gradients_match_finite_differences),
     {0},

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/float_mode.h"
 #include "support/failing_system.h"
+#include "support/hostile_mode.h"
 #include "support/training.h"
 
 /* Widths round each vector, group and tile size, and tables at odd bytes. */
@@ -304,12 +304,9 @@ static void rows_past_2_to_the_32_are_listed_and_updated(void) {
 static void a_step_allocates_nothing_and_ignores_flush_to_zero(void) {
     training *t = constant_training(TBE_FP32, 9, 0x1p-140, 0x1p-141);
     fail_request(FAIL_NONE);
-    const tbe_float_mode mode = tbe_float_mode_enter();
-#ifdef __x86_64__
-    _mm_setcsr(_mm_getcsr() | 0x8040); /* flush to zero, and denormals are zero */
-#endif
+    enter_hostile_mode();
     const tbe_status status = run_step(t);
-    tbe_float_mode_leave(mode);
+    leave_hostile_mode();
     EXPECT(status == TBE_OK && requests_seen() == 0);
     EXPECT_EQUAL(weight_at(t, 0, 8), 0x1p-141);
 }

@@ -38,6 +38,7 @@ instruction_set(avx2 TARGET __x86_64__ FLAGS -mavx2 -mfma -mf16c
                 DETECT tbe_has_avx2 NEEDS "AVX2, FMA or F16C")
 instruction_set(avx512 TARGET __x86_64__ FLAGS ${TBE_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl
                 DETECT tbe_has_avx512 NEEDS "AVX-512 F, BW, DQ or VL" ONLY_SUMS)
+instruction_set(neon TARGET __AARCH64EL__ NEEDS "aarch64's NEON")
 
 list(JOIN TBE_INSTRUCTION_SETS ", " built_names)
 string(REGEX REPLACE ", ([^,]*)$" " or \\1" built_names "${built_names}")

@@ -120,7 +120,7 @@ typedef struct tbe_layout tbe_layout;
 TBE_API tbe_status tbe_layout_create(const tbe_layout_spec *spec, tbe_layout **layout);
 TBE_API void tbe_layout_destroy(tbe_layout *layout);
 
-/* "cuda", "avx512", "avx2" or "portable". A later release may add names. */
+/* "cuda", "avx512", "avx2", "neon" or "portable". A later release may add names. */
 TBE_API const char *tbe_backend_name(const tbe_layout *layout);
 
 /* TBE_DEVICE_CPU or TBE_DEVICE_CUDA. */

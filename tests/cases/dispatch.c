@@ -15,7 +15,8 @@ typedef struct instruction_set {
 #define FOREIGN(set, needs) {#set, needs, false},
 static const instruction_set sets[] = {TBE_BUILT_SETS(BUILT) TBE_FOREIGN_SETS(FOREIGN)};
 
-/* By the compiler's own detection, as a second opinion on the library's. */
+/* By the compiler's own detection, as a second opinion on the library's. It also notices a set
+ * that has dropped out of the build, and taken its tests with it. */
 static bool can_run(const instruction_set *set) {
 #ifdef __x86_64__
     if (strcmp(set->name, "avx2") == 0) { /* every processor with AVX2 also has F16C */
@@ -24,6 +25,10 @@ static bool can_run(const instruction_set *set) {
     if (strcmp(set->name, "avx512") == 0) {
         return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    }
+#elif defined(__AARCH64EL__)
+    if (strcmp(set->name, "neon") == 0) {
+        return true;
     }
 #endif
     return set->is_built;

@@ -1,4 +1,4 @@
-/* dot_rows, for vectors of up to TBE_DOT_LANES lanes. It needs two words beyond vocabulary.h:
+/* dot_rows, for vectors of 4 to 32 lanes. It needs two words beyond vocabulary.h:
  *
  *   blend_first(count, first, rest)  the first `count` lanes of `first`, and the others of `rest`
  *   fold_lanes(values)               adds the lanes' upper half to the lower until one is left
@@ -10,14 +10,19 @@
 
 enum { DOT_VECTORS = TBE_DOT_LANES / LANES, PREFETCH_TERMS = 32 };
 
-TBE_INLINE float fold_vectors(floats acc[DOT_VECTORS]) {
+TBE_INLINE void add_upper_half(floats *acc, int half) {
     UNROLLED
-    for (int half = DOT_VECTORS / 2; half > 0; half /= 2) {
-        UNROLLED
-        for (int v = 0; v < half; v++) {
-            acc[v] = add(acc[v], acc[v + half]);
-        }
+    for (int v = 0; v < half; v++) {
+        acc[v] = add(acc[v], acc[v + half]);
     }
+}
+
+/* Written out: with a loop over the halves, GCC keeps the accumulators on the stack. */
+TBE_INLINE float fold_vectors(floats *acc) {
+    _Static_assert(DOT_VECTORS <= 8, "three halvings leave one vector");
+    add_upper_half(acc, DOT_VECTORS / 2);
+    add_upper_half(acc, DOT_VECTORS / 4);
+    add_upper_half(acc, DOT_VECTORS / 8);
     return fold_lanes(acc[0]);
 }
 

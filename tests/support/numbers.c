@@ -10,19 +10,34 @@ static const struct {
 
 int64_t element_bytes(tbe_dtype dtype) { return dtype == TBE_FP32 ? 4 : 2; }
 
+/* The fields of FP64. With ldexp and ilogb in their place, this file takes half of a case's time.
+ */
+enum { FP64_FRACTION_BITS = 52, FP64_BIAS = 1023, FP64_EXPONENT_MASK = 0x7ff };
+
+/* For the exponents of FP64's normal numbers. */
+static double power_of_two(int exponent) {
+    const uint64_t bits = (uint64_t)(exponent + FP64_BIAS) << FP64_FRACTION_BITS;
+    double power;
+    memcpy(&power, &bits, sizeof power);
+    return power;
+}
+
 double largest_finite(tbe_dtype dtype) {
-    return ldexp(2.0 - ldexp(1.0, -formats[dtype].fraction_bits), formats[dtype].max_exponent);
+    return (2.0 - power_of_two(-formats[dtype].fraction_bits)) *
+           power_of_two(formats[dtype].max_exponent);
 }
 
 /* Subnormals and zero count as having the smallest normal exponent. */
 static int exponent_of(tbe_dtype dtype, double value) {
     const int lowest = 1 - formats[dtype].max_exponent;
-    const int exponent = value == 0 ? lowest : ilogb(value);
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const int exponent = (int)(bits >> FP64_FRACTION_BITS & FP64_EXPONENT_MASK) - FP64_BIAS;
     return exponent < lowest ? lowest : exponent;
 }
 
 double spacing_at(tbe_dtype dtype, double value) {
-    return ldexp(1.0, exponent_of(dtype, value) - formats[dtype].fraction_bits);
+    return power_of_two(exponent_of(dtype, value) - formats[dtype].fraction_bits);
 }
 
 double round_to(tbe_dtype dtype, double value) {
@@ -35,15 +50,17 @@ double round_to(tbe_dtype dtype, double value) {
 }
 
 static double decode_16_bits(tbe_dtype dtype, int bits) {
-    const int one = 1 << formats[dtype].fraction_bits;
+    const int fraction_bits = formats[dtype].fraction_bits;
+    const int one = 1 << fraction_bits;
     const int bias = formats[dtype].max_exponent;
-    const int field = (bits & 0x7fff) / one;
-    const int fraction = bits % one;
+    const int field = (bits & 0x7fff) >> fraction_bits;
+    const int fraction = bits & (one - 1);
     double magnitude = fraction ? NAN : INFINITY;
     if (field <= 2 * bias) {
-        magnitude = field ? ldexp(one + fraction, field - bias) : ldexp(fraction, 1 - bias);
+        magnitude = field ? (one + fraction) * power_of_two(field - bias - fraction_bits)
+                          : fraction * power_of_two(1 - bias - fraction_bits);
     }
-    return (bits & 0x8000 ? -magnitude : magnitude) / one;
+    return copysign(magnitude, (int16_t)bits);
 }
 
 static uint16_t encode_16_bits(tbe_dtype dtype, double value) {

@@ -33,6 +33,10 @@ add_library(tbe_test_support OBJECT
   support/training.c)
 target_include_directories(tbe_test_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tbe_test_support PUBLIC TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
+# The reference runs on one thread, and ThreadSanitizer would spend most of a case on it. It still
+# sees the results being read, as the reference passes them to memcpy and memcmp.
+set_source_files_properties(support/numbers.c support/reference.c PROPERTIES
+                            COMPILE_OPTIONS -fno-sanitize=thread)
 set(wrapped malloc calloc mmap madvise pthread_create open fallocate pread write fsync close rename
     linkat sync_file_range
     tbe_forward tbe_backward tbe_zero_gradient_rows tbe_step
@@ -47,7 +51,12 @@ endif()
 
 # add_runner(NAME FRAMEWORK LIBRARY SUITE...), where the framework is check or plain.
 function(add_runner name framework library)
-  add_executable(${name} runners/${framework}_runner.c ${CMAKE_CURRENT_BINARY_DIR}/${name}_suites.c)
+  add_executable(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}_suites.c)
+  if(NOT TARGET ${framework}_main)
+    add_library(${framework}_main OBJECT runners/${framework}_runner.c)
+    target_link_libraries(${framework}_main PUBLIC tbe_test_support
+                          $<$<STREQUAL:${framework},check>:PkgConfig::CHECK>)
+  endif()
   list(REMOVE_DUPLICATES ARGN)
   foreach(suite ${ARGN})
     string(APPEND suite_declarations "extern const test_case ${suite}_cases[];\n")
@@ -62,8 +71,7 @@ function(add_runner name framework library)
     target_link_libraries(${name} PRIVATE cases_${file})
   endforeach()
   configure_file(suites.c.in ${name}_suites.c @ONLY)
-  target_link_libraries(${name} PRIVATE tbe_test_support ${library} Threads::Threads m
-                        $<$<STREQUAL:${framework},check>:PkgConfig::CHECK>)
+  target_link_libraries(${name} PRIVATE ${framework}_main tbe_test_support ${library} Threads::Threads m)
 endfunction()
 
 # add_suites(BACKEND RUNNER ENVIRONMENT SUITE...), where the runner and the environment may be lists.
@@ -72,6 +80,9 @@ function(add_suites backend runner environment)
   foreach(suite ${ARGN})
     add_test(NAME ${backend}.${suite} COMMAND ${runner} ${suite})
     set_tests_properties(${backend}.${suite} PROPERTIES ENVIRONMENT "${environment}" SKIP_RETURN_CODE 77)
+    if(suite MATCHES "thresholds|random_shapes") # the longest go first, so that none is left to run alone
+      set_tests_properties(${backend}.${suite} PROPERTIES COST 10)
+    endif()
   endforeach()
 endfunction()
 
@@ -140,8 +151,15 @@ else()
 endif()
 
 if(TBE_HAS_CUDA)
+  set(kept_kernels ${CMAKE_CURRENT_BINARY_DIR}/kept_kernels)
+  if(CMAKE_CUDA_COMPILER_LAUNCHER) # such as ccache, which would keep nothing
+    file(REMOVE_RECURSE ${kept_kernels})
+  else()
+    set_property(TARGET tbe_cuda_objects PROPERTY CUDA_COMPILER_LAUNCHER
+                 bash ${programs}/keep_kernels.sh ${kept_kernels})
+  endif()
   add_test(NAME compiled_kernels COMMAND bash ${programs}/compiled_kernels.sh ${PROJECT_SOURCE_DIR}
-           ${CMAKE_CUDA_COMPILER} ${TBE_NVCC_FLAGS})
+           ${kept_kernels} ${CMAKE_CUDA_COMPILER} ${TBE_NVCC_FLAGS})
   add_executable(cub_sort programs/cub_sort.cu)
   target_include_directories(cub_sort PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(cub_sort PRIVATE tbe_static)
@@ -154,6 +172,7 @@ if(TBE_HAS_CUDA)
   add_test(NAME cub_sort COMMAND cub_sort)
   add_test(NAME toolkits COMMAND bash ${programs}/toolkits.sh ${PROJECT_SOURCE_DIR} ${CMAKE_CUDA_COMPILER})
   set_tests_properties(toolkits PROPERTIES SKIP_RETURN_CODE 77)
+  set_tests_properties(compiled_kernels toolkits PROPERTIES COST 20)
 else()
   add_skipped(compiled_kernels "this build has no nvcc")
 endif()
@@ -216,5 +235,6 @@ elseif(TBE_BUILD_PROGRAMS)
     add_test(NAME installed COMMAND bash ${programs}/installed.sh ${PROJECT_SOURCE_DIR}
              ${PROJECT_BINARY_DIR} ${CMAKE_INSTALL_LIBDIR})
     add_test(NAME without_files COMMAND bash ${programs}/without_files.sh ${PROJECT_SOURCE_DIR})
+    set_tests_properties(without_files PROPERTIES COST 20)
   endif()
 endif()

@@ -1,15 +1,30 @@
 #!/usr/bin/env bash
-# Usage: compiled_kernels.sh SOURCE NVCC [FLAG]... What nvcc makes of the kernels, for A100 and H100.
+# Usage: compiled_kernels.sh SOURCE KEPT NVCC [FLAG]... What nvcc makes of the kernels, for A100 and
+# H100. KEPT is the folder of keep_kernels.sh.
 # shellcheck source=tests/programs/common.sh
 . "$(dirname "$0")/common.sh"
 source=$1
-nvcc=("${@:2}" -std=c++17 -O3 -I"$source/src" -I"$source/include")
+kept=$2
+nvcc=("${@:3}" -std=c++17 -O3 -I"$source/src" -I"$source/include")
 
 # compile FILE ARCHITECTURE [FLAG]...: appends to all.ptx and usage.txt.
 compile() {
     "${nvcc[@]}" "${@:3}" -arch="sm_$2" -ptx "$1" -o one.ptx
     "${nvcc[@]}" -arch="sm_$2" -Xptxas -v -cubin one.ptx -o one.cubin >>usage.txt 2>&1
     cat one.ptx >>all.ptx
+}
+
+# reuse FILE ARCHITECTURE: the same from the build, if that has compiled for this architecture.
+reuse() {
+    local folder=$kept/${1##*/src/cuda/} ptx
+    ptx=$(grep -lsx ".target sm_$2" "$folder"/*.ptx) || return
+    # The report has a part for each architecture, which begins with the use of global memory.
+    awk -v name="for 'sm_$2'" '
+        /bytes gmem/ { parts++ }
+        { text[parts] = text[parts] $0 "\n" }
+        index($0, name) { wanted = parts }
+        END { printf "%s", text[wanted]; exit !wanted }' "$folder/report.txt" >>usage.txt || return
+    cat "$ptx" >>all.ptx
 }
 
 spills() { grep -B1 -E '[1-9][0-9]* bytes spill' usage.txt; }
@@ -34,7 +49,7 @@ mapfile -t files < <(grep -rl --include='*.cu' -e __global__ -e '<cub/' "$source
 for architecture in 80 90; do
     rm -f all.ptx usage.txt
     for file in "${files[@]}"; do
-        compile "$file" $architecture
+        reuse "$file" $architecture || compile "$file" $architecture
     done
     [ "$(grep -c ' 0 bytes spill stores' usage.txt)" -gt 0 ] || fail "no report in $(cat usage.txt)"
     ! spills || fail "a kernel spills registers on sm_$architecture"

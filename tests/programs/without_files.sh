@@ -8,7 +8,9 @@ source=$1
 
 no_jansson=(-S "$source" -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug -DTBE_JANSSON_INCLUDE_DIR=/nowhere)
 expect_refusal 1 'TBE_FILES is ON, and jansson' cmake "${no_jansson[@]}" -B refused -DTBE_FILES=ON
-cmake "${no_jansson[@]}" -DTBE_CSV_INCLUDE_DIR=/nowhere -B out >/dev/null
+# As for the sanitizers, one copy of each vector loop. The copies for each tile shape take over a
+# minute to compile, and nothing here is about them.
+cmake "${no_jansson[@]}" -DTBE_CSV_INCLUDE_DIR=/nowhere -DCMAKE_C_FLAGS_DEBUG=-DTBE_SANITIZED -B out >/dev/null
 cmake --build out --target tbe_command tbe_package recommend >/dev/null
 
 ! readelf -d out/package/densetbe/libtbe.so | grep jansson || fail "it links the above"

@@ -7,7 +7,7 @@
 #   make test-peers   the Python package against FBGEMM and TorchRec; test-package, as pip installs it
 #   make test-asan    the C tests under AddressSanitizer and UBSan; test-tsan and test-clang likewise
 #   make test-abi     the headers and the package against their record, which make record-abi rewrites
-#   make test-aarch64 the portable path, cross-built and emulated by qemu
+#   make test-aarch64 NEON and the portable path, cross-built and emulated by qemu
 #   make test-fuzz    the file loader under libFuzzer, briefly; make fuzz, for FUZZ_SECONDS
 #   make lint         clang-format, clang-tidy, ruff, mypy and ShellCheck; make format reformats
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
@@ -19,7 +19,7 @@
 #
 # CUDA=ON insists on the CUDA back end, and fetches a toolkit if there is none. CUDA=OFF leaves it out.
 # FILES=ON insists on jansson, which saving and loading need. FILES=OFF leaves them out.
-# FULL=1, as in test-full, adds the slow snippets to test-docs and every suite to test-asan and test-tsan.
+# FULL=1, as in test-full, adds the slow snippets to test-docs and every suite to the sanitizers and aarch64.
 
 PREFIX ?= /usr/local
 CUDA ?= AUTO
@@ -29,6 +29,8 @@ PYTHON ?= python3
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
 export PATH := $(CURDIR)/build/tools/cuda/toolkit/bin:$(PATH)
+# scripts/setup compiles no bytecode, so Python must be allowed to keep what it compiles on import.
+unexport PYTHONDONTWRITEBYTECODE
 # Where jansson cannot be installed, AUTO says so and goes on without it.
 setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter ON,$(FILES)),,|| true))
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
@@ -37,9 +39,12 @@ setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filte
 .PHONY: all demo bench bench-peers chart bench-latency bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
 .PHONY: test test-c test-python test-docs test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
-# $(call build,FOLDER,CMAKE OPTIONS). Progress goes to stderr, which leaves stdout to the results.
-build = cmake -S . -B build/$(1) --log-level=WARNING -DTBE_FILES=$(FILES) $(2) >&2 && \
-        cmake --build build/$(1) --parallel $(JOBS) >&2
+# $(call build,FOLDER,CMAKE OPTIONS,TARGET). Progress goes to stderr, which leaves stdout to the results.
+configure = cmake -S . -B build/$(1) --log-level=WARNING -DTBE_FILES=$(FILES) $(2) >&2
+build = $(configure) && cmake --build build/$(1) --parallel $(JOBS) $(if $(3),--target $(3)) >&2
+# The same, with tests. They have many small targets, which Ninja starts sooner than make. CMake
+# reads this variable only for a new folder.
+build_tests = $(if $(shell command -v ninja),CMAKE_GENERATOR=Ninja) $(call build,$(1),$(TESTING) $(2),$(3))
 run_tests = cd build/$(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error $(2)
 # $(call pytest,ENVIRONMENT,PACKAGE), on a package that the test build has staged.
 pytest = PYTHONPATH="$(CURDIR)/build/test/$(2)" build/tools/$(1)/bin/python -m pytest -q
@@ -50,11 +55,16 @@ TESTING = -DTBE_BUILD_TESTS=ON -DTBE_EMULATOR=$(CUDA) -DTBE_WERROR=$(if $(CI),ON
 # compiles the whole default list, as `make` does.
 CARD = $(shell nvidia-smi --id=0 --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | sed -n 's/^\([0-9]*\)\.\([0-9]\)$$/\1\2/p')
 TEST_ARCHITECTURES = $(or $(CUDAARCHS),$(if $(CI),,$(or $(CARD),90)))
-# Sanitizers see the kernels through the emulator, so these builds need no nvcc.
-SANITIZED = $(TESTING) -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SANITIZE=
-# What they leave to FULL=1. On AVX2, verify() already sends each problem of the two longest suites
-# through the portable kernels too. The suites in UNTHREADED start no thread, or none that AVX2's do not.
-REPEATED = $(shell grep -qsw avx2 /proc/cpuinfo && echo '|^portable.(thresholds|random_shapes)')
+# For the builds that run the C tests alone. Those that see the kernels do so through the emulator.
+C_ONLY = -DTBE_CUDA=OFF -DTBE_BUILD_PYTHON=OFF
+# A sanitizer's report needs only line numbers. CI starts no debugger, so it compiles no more.
+SANITIZED = $(C_ONLY) -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+    $(foreach language,C CXX,-DCMAKE_$(language)_FLAGS_RELWITHDEBINFO="-O2 -DNDEBUG $(if $(CI),-g1,-g)")
+# What is left to FULL=1. On a vector instruction set, verify() already sends each problem of the two
+# longest suites through the portable kernels too. The suites in UNTHREADED start no thread, or none
+# that AVX2's do not.
+LONG_PORTABLE = |^portable.(thresholds|random_shapes)
+REPEATED = $(if $(shell grep -swm1 avx2 /proc/cpuinfo),$(LONG_PORTABLE))
 UNTHREADED = |^arena|^avx512|^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
 
 all:
@@ -110,9 +120,9 @@ test: test-c test-python test-docs test-gpu-check
 
 .PHONY: test-build
 test-build:
-	@$(setup) test
+	@$(setup) test extension
 	@rm -rf build/test/emulated_package # this build may have no emulator
-	@$(call build,test,$(TESTING) -DTBE_CUDA=$(CUDA) -DCMAKE_CUDA_ARCHITECTURES="$(TEST_ARCHITECTURES)")
+	@$(call build_tests,test,-DTBE_CUDA=$(CUDA) -DCMAKE_CUDA_ARCHITECTURES="$(TEST_ARCHITECTURES)")
 
 test-c: test-build
 	@$(call run_tests,test,-E slow)
@@ -142,47 +152,43 @@ test-package:
 	@bash tests/programs/python_package.sh "$(CURDIR)" "$(CURDIR)"/build/tools/python/bin/python \
 	    "$(CURDIR)"/build/tools/oldest/bin/python
 
-.PHONY: abi-build test-abi record-abi
-abi-build:
-	@$(setup) abi python
-	@$(call build,abi,-DTBE_CUDA=OFF -DTBE_BUILD_PROGRAMS=OFF -DCMAKE_BUILD_TYPE=Debug)
+.PHONY: test-abi record-abi
+test-abi: test-build
+	@scripts/setup abi python
+	@$(call pytest,python,package) tests/abi
 
-test-abi: abi-build
-	@PYTHONPATH=build/abi/package build/tools/python/bin/python -m pytest -q tests/abi
-
-record-abi: abi-build
-	@PYTHONPATH=build/abi/package build/tools/python/bin/python tests/abi/record.py
+record-abi: test-build
+	@scripts/setup abi python
+	@PYTHONPATH=build/test/package build/tools/python/bin/python tests/abi/record.py
 
 test-asan:
 	@$(setup) test
-	@$(call build,asan,$(SANITIZED)address$(comma)undefined)
+	@$(call build_tests,asan,$(SANITIZED) -DTBE_SANITIZE=address$(comma)undefined)
 	@$(call run_tests,asan,-E 'slow$(if $(FULL),,$(REPEATED))')
 
 test-tsan:
 	@$(setup) test
-	@$(call build,tsan,$(SANITIZED)thread)
+	@$(call build_tests,tsan,$(SANITIZED) -DTBE_SANITIZE=thread)
 	@$(call run_tests,tsan,-E 'slow$(if $(FULL),,$(REPEATED)$(UNTHREADED))')
 
-# Also the build for the CPU alone.
+# Also the build for the CPU alone. without_files makes a build of its own, the same as in test-c.
 test-clang:
 	@$(setup) test clang
-	@$(call build,clang,$(TESTING) -DCMAKE_C_COMPILER=clang -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF)
-	@$(call run_tests,clang,-E slow)
+	@$(call build_tests,clang,$(C_ONLY) -DCMAKE_C_COMPILER=clang -DTBE_EMULATOR=OFF)
+	@$(call run_tests,clang,-E 'slow|without_files')
 
 # jansson for another processor would need Debian's multiarch, so the files' tests are skipped.
 .PHONY: test-aarch64
 test-aarch64:
 	@scripts/setup build aarch64
-	@$(call build,aarch64,$(TESTING) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DTBE_CUDA=OFF -DTBE_EMULATOR=OFF -DTBE_FILES=OFF)
-	@$(call run_tests,aarch64,-E 'slow|^avx|^gpu')
+	@$(call build_tests,aarch64,$(C_ONLY) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DTBE_EMULATOR=OFF -DTBE_FILES=OFF)
+	@$(call run_tests,aarch64,-E 'slow|^gpu$(if $(FULL),,$(LONG_PORTABLE))')
 
 .PHONY: fuzz-build
 fuzz-build:
 	@$(setup) clang fuzz
-	@cmake -S . -B build/fuzz --log-level=WARNING -DTBE_FILES=ON -DTBE_EMULATOR=OFF -DTBE_BUILD_TESTS=ON \
-	    -DCMAKE_C_COMPILER=clang -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=RelWithDebInfo \
-	    -DTBE_SANITIZE=fuzzer-no-link,address,undefined >&2
-	@cmake --build build/fuzz --parallel $(JOBS) --target fuzz_loader >&2
+	@$(call build_tests,fuzz,$(SANITIZED) -DTBE_SANITIZE=fuzzer-no-link$(comma)address$(comma)undefined \
+	    -DCMAKE_C_COMPILER=clang -DTBE_FILES=ON -DTBE_EMULATOR=OFF,fuzz_loader)
 
 test-fuzz: fuzz-build
 	@bash tests/fuzz/run.sh "$(CURDIR)/build/fuzz" -seed=1 -runs=200000
@@ -197,12 +203,20 @@ test-full: test test-abi test-peers test-package test-asan test-tsan test-clang 
 
 lint:
 	@$(setup) test lint python
-	@cmake -S . -B build/lint --log-level=WARNING $(TESTING) -DTBE_CUDA=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	@$(call configure,lint,$(TESTING) -DTBE_CUDA=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
 	@scripts/lint build/lint $(JOBS)
 
 format:
 	@scripts/setup lint
 	@scripts/lint --format
+
+# For .ci/run. Debian's packages go in before its stages start, as apt runs only once at a time.
+.PHONY: setup-ci setup-wheels
+setup-ci:
+	@$(setup) extension test ninja abi aarch64 clang fuzz lint
+
+setup-wheels:
+	@scripts/setup python peers
 
 clean:
 	rm -rf build

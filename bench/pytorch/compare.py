@@ -1,7 +1,7 @@
 """Times the module on a GPU beside PyTorch's embedding_bag, and prints a JSON line per shape.
 
 Usage: speed --describe | python3 compare.py
-docs/cuda.md gives the method.
+docs/gpu-check.md gives the method.
 """
 
 import argparse

@@ -3,8 +3,8 @@
 `Tables` works on NumPy arrays. `densetbe.torch` has the PyTorch module.
 """
 
-from . import _library
+from . import _native
 from ._tables import Tables
 
 __all__ = ["Tables", "__version__"]
-__version__: str = _library.library.tbe_version().decode()
+__version__: str = _native.VERSION

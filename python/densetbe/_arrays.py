@@ -1,28 +1,18 @@
 """NumPy arrays in the form that the library takes."""
 
-import math
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _library as c
+from . import _native as c
 
 _ARRAY_DTYPES = {np.dtype(np.float32): c.FP32, np.dtype(np.float16): c.FP16}
 _MATRIX_DTYPES = _ARRAY_DTYPES | {np.dtype(np.uint16): c.BF16}
 
 # BF16 holds every integer up to here, and the bits of any likely value spell a larger one.
 _LARGEST_PLAIN_INTEGER = 256
-
-
-def count_of(values: ArrayLike) -> int:
-    """Without converting them: a range or a broadcast array takes no memory until then."""
-    if isinstance(values, np.ndarray):  # the quickest way
-        return values.size
-    if hasattr(values, "shape"):
-        return math.prod(values.shape)
-    return len(values) if isinstance(values, Sized) else 1
 
 
 def in_c_form(array: NDArray[Any], dtype: Any) -> NDArray[Any]:
@@ -54,16 +44,11 @@ def floats(values: ArrayLike, name: str) -> NDArray[Any]:
     return narrow
 
 
-def mark_as_bf16(memory: Any) -> None:
-    """NumPy shows BF16 as uint16, so only an array's owner can tell its bits from numbers."""
-    memory.holds_bf16 = True
-
-
 def _is_bf16_view(array: NDArray[Any]) -> bool:
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return hasattr(owner, "holds_bf16")
+    return getattr(owner, "holds_bf16", False)
 
 
 def table_values(array: NDArray[Any], name: str, into_bf16: bool) -> NDArray[Any]:
@@ -84,9 +69,8 @@ def table_values(array: NDArray[Any], name: str, into_bf16: bool) -> NDArray[Any
 
 def matrix_of(array: NDArray[Any], row_stride: int = 0) -> Any:
     span = (len(array) - 1) * row_stride + array.shape[-1] if row_stride else array.size
-    return c.Matrix(
-        _MATRIX_DTYPES[array.dtype], array.ctypes.data, span * array.itemsize, row_stride
-    )
+    size, dtype = span * array.itemsize, _MATRIX_DTYPES[array.dtype]
+    return {"dtype": dtype, "data": array, "bytes": size, "row_stride": row_stride}
 
 
 def output_matrix(out: NDArray[Any], shape: tuple[int, ...], inputs: Iterable[Any]) -> Any:

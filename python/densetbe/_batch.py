@@ -1,28 +1,29 @@
 """A batch's shapes, and its form in C. NumPy and PyTorch both come through here."""
 
-from collections.abc import Sequence
-from ctypes import c_int64
-from itertools import accumulate
-from typing import Any, Protocol
+import math
+from collections.abc import Sequence, Sized
+from typing import Any
 
-from . import _library as c
+import numpy as np
+
+from . import _native as c
 from ._limits import check_count
 from ._spec import Spec
 
-
-class Array(Protocol):
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-    @property
-    def ndim(self) -> int: ...
-    @property
-    def itemsize(self) -> int: ...
+Array = Any  # of NumPy or of PyTorch
 
 
-def check_batch_limits(num_ids: int, num_offsets: int) -> None:
-    """Call it before converting the arrays, which could take many gigabytes."""
-    check_count(num_ids, c.MAX_IDS, "indices")
-    check_count(num_offsets, c.MAX_BAGS + 1, "offsets")
+def check_batch_limits(indices: Array, offsets: Array, sample_weights: Array) -> None:
+    """Before they are converted: a range, or an expanded array, takes no memory until then."""
+    for name, values, limit in (
+        ("indices", indices, c.MAX_IDS),
+        ("offsets", offsets, c.MAX_BAGS + 1),
+        ("per_sample_weights", sample_weights, c.MAX_IDS),
+    ):
+        if hasattr(values, "shape"):
+            check_count(math.prod(values.shape), limit, name)
+        elif isinstance(values, Sized):
+            check_count(len(values), limit, name)
 
 
 def flatten_batch_sizes(sizes: Sequence[Sequence[int]], num_features: int) -> list[int]:
@@ -54,41 +55,31 @@ def output_shape(
 
 
 def describe_batch(
-    spec: Spec,
-    arrays: tuple[Array, Array, Array | None],
-    addresses: tuple[int, int, int | None],
-    batch_sizes: Sequence[int] | None,
-) -> Any:
-    """A tbe_batch over contiguous indices, offsets and FP32 per-sample weights."""
-    indices, offsets, sample_weights = arrays
-    ids_at, offsets_at, weights_at = addresses
-    num_ids, num_offsets = indices.shape[0], offsets.shape[0]
+    spec: Spec, indices: Array, offsets: Array, sample_weights: Array, sizes: Sequence[int] | None
+) -> dict[str, Any]:
+    """A tbe_batch over contiguous indices, offsets, and FP32 per-sample weights or None."""
+    num_offsets = offsets.shape[0]
     if sample_weights is not None and sample_weights.shape != indices.shape:
         raise ValueError(
             f"per_sample_weights has shape {tuple(sample_weights.shape)}, "
             f"and indices has {tuple(indices.shape)}"
         )
-    if batch_sizes is not None:
-        blocks = _blocks(spec, batch_sizes, num_offsets)
-    elif num_offsets == 0 or (num_offsets - 1) % len(spec.features):
+    if sizes is None and (num_offsets == 0 or (num_offsets - 1) % len(spec.features)):
         raise ValueError(
             f"offsets has {num_offsets} entries, and needs {len(spec.features)} features x the "
             "batch size, plus 1 for the end of the last bag"
         )
-    else:
-        blocks = ()
-    return c.Batch(
-        0,
-        *((ids_at, None) if indices.itemsize == 8 else (None, ids_at)),
-        num_ids,
-        *((offsets_at, None) if offsets.itemsize == 8 else (None, offsets_at)),
-        num_offsets,
-        weights_at,
-        *blocks,
-    )
+    return {
+        f"ids{8 * indices.itemsize}": indices,
+        "num_ids": indices.shape[0],
+        f"offsets{8 * offsets.itemsize}": offsets,
+        "num_offsets": num_offsets,
+        "sample_weights": sample_weights,
+        **({} if sizes is None else _blocks(spec, sizes, num_offsets)),
+    }
 
 
-def _blocks(spec: Spec, sizes: Sequence[int], num_offsets: int) -> tuple[Any, ...]:
+def _blocks(spec: Spec, sizes: Sequence[int], num_offsets: int) -> dict[str, Any]:
     """Bags go by feature and then rank; outputs by rank and then feature."""
     if min(sizes) < 0:
         raise ValueError(f"batch_size_per_feature_per_rank holds {min(sizes)}")
@@ -97,12 +88,10 @@ def _blocks(spec: Spec, sizes: Sequence[int], num_offsets: int) -> tuple[Any, ..
             f"batch_size_per_feature_per_rank adds up to {sum(sizes)} bags, "
             f"so offsets needs {sum(sizes) + 1} entries; it has {num_offsets}"
         )
-    count = len(sizes)
-    ranks = count // len(spec.features)
-    output_starts = (c_int64 * count)()
-    end = 0
-    for rank in range(ranks):
-        for block, width in zip(range(rank, count, ranks), spec.feature_widths, strict=True):
-            output_starts[block] = end
-            end += sizes[block] * width
-    return count, (c_int64 * (count + 1))(0, *accumulate(sizes)), output_starts
+    bags = np.array(sizes, np.int64).reshape(len(spec.features), -1)
+    elements = (bags * np.array(spec.feature_widths)[:, None]).T
+    return {
+        "num_blocks": len(sizes),
+        "block_bag_starts": np.append(0, bags.cumsum()),
+        "block_output_starts": (elements.cumsum().reshape(elements.shape) - elements).T.flatten(),
+    }

@@ -9,12 +9,12 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
-from ._library import MAX_FEATURES, MAX_TABLES, MEAN, NONE, SUM
 from ._limits import list_within
+from ._native import MAX_FEATURES, MAX_TABLES, POOL_MEAN, POOL_NONE, POOL_SUM
 
 T = TypeVar("T")
 
-POOLING_NAMES = {"sum": SUM, "mean": MEAN, "none": NONE}
+POOLING_NAMES = {"sum": POOL_SUM, "mean": POOL_MEAN, "none": POOL_NONE}
 
 # Pickles and exported programs hold the text, so every version of it has to stay readable.
 _TEXT_VERSION = 1
@@ -35,7 +35,7 @@ class Feature(NamedTuple):
 
 
 def whole_number(value: Any, name: str, low: int, high: int) -> int:
-    """In [low, high). ctypes would silently cut a larger one down to its C type."""
+    """In [low, high). The binding would silently cut a larger one down to its C type."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -145,7 +145,7 @@ class Spec:
             for f, table in enumerate(read)
         )
         spec = cls(tables, features, names)
-        if len({feature.pooling == NONE for feature in features}) > 1:
+        if len({feature.pooling == POOL_NONE for feature in features}) > 1:
             raise ValueError("pooling none cannot be mixed with sum or mean")
         if not spec.is_pooled and len(widths := sorted(set(spec.feature_widths))) > 1:
             raise ValueError(f"pooling none needs one width, and the features have {widths}")
@@ -172,6 +172,10 @@ class Spec:
     def table_names(self) -> list[str]:
         return list(self.names or map(str, range(len(self.tables))))
 
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        return [table[:2] for table in self.tables]
+
     def label(self, table: int) -> str:
         """What a message calls the table."""
         return _label(self.names, table)
@@ -192,7 +196,7 @@ class Spec:
 
     @cached_property
     def is_pooled(self) -> bool:
-        return self.features[0].pooling != NONE
+        return bool(self.features[0].pooling != POOL_NONE)
 
     @cached_property
     def feature_widths(self) -> list[int]:

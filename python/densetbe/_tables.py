@@ -2,27 +2,17 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from ctypes import addressof, byref, c_void_p
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from . import _library as c
-from ._arrays import (
-    count_of,
-    floats,
-    integers,
-    mark_as_bf16,
-    matrix_of,
-    output_matrix,
-    table_values,
-)
+from . import _native as c
+from ._arrays import floats, integers, matrix_of, output_matrix, table_values
 from ._batch import check_batch_limits, describe_batch, flatten_batch_sizes, output_shape
 from ._files import File, Path, save_arguments
-from ._layout import Layout, Memory
-from ._library import check, library
-from ._limits import check_count, list_within
+from ._layout import Layout
+from ._limits import list_within
 from ._locks import fork_safe_lock
 from ._out_of_memory import retry_without_idle_memory
 from ._spec import Spec, skips_bad_ids, whole_number
@@ -47,12 +37,8 @@ def _result_dtype(dtype: Any, argument: str) -> Any:
     return _STORAGE[name]
 
 
-@functools.cache
-def _pool(num_threads: int) -> c_void_p:
-    """Shared by all tables, and kept for the life of the process."""
-    pool = c_void_p()
-    check(library.tbe_pool_create(num_threads, byref(pool)))
-    return pool
+# Shared by all tables, and kept for the life of the process.
+_pool = functools.cache(c.create_pool)
 
 
 class Tables:
@@ -98,17 +84,12 @@ class Tables:
 
     def _allocate(self) -> None:
         layout = Layout(self._spec, _DTYPES[self._dtype])
-        memory = layout.allocate(self._spec.table_starts[-1] * self._storage.itemsize)
-        self._hold(layout, c.Buffer(addressof(memory), len(memory)), memory, is_mapped=False)
+        self._hold(layout, layout.allocate(self._spec.table_starts[-1] * self._storage.itemsize))
 
-    def _hold(self, layout: Layout, buffer: c.Buffer, memory: Memory, is_mapped: bool) -> None:
-        self._layout, self._buffer = layout, buffer
-        if self._dtype == "bf16":
-            mark_as_bf16(memory)
-        view = memoryview(memory)
-        self._bytes: NDArray[Any] = np.frombuffer(
-            view.toreadonly() if is_mapped else view, np.uint8
-        )
+    def _hold(self, layout: Layout, memory: NDArray[Any]) -> None:
+        owner: Any = memory.base
+        owner.holds_bf16 = self._dtype == "bf16"
+        self._layout, self._bytes, self._buffer = layout, memory, owner.handle
 
     @classmethod
     def from_arrays(
@@ -151,14 +132,15 @@ class Tables:
                 raise TypeError(f"load() got an unexpected option {next(iter(options))!r}")
             dtype = list(_DTYPES)[file.dtype] if dtype is None else dtype
             loaded._configure(spec, dtype, on_bad_index, num_threads)
-            loaded._hold(*file.load(spec, _DTYPES[loaded._dtype], mmap), is_mapped=mmap)
+            layout = file.load(spec, _DTYPES[loaded._dtype], mmap)
+        loaded._hold(layout, np.asarray(layout.loaded))
         return loaded
 
     def save(self, path: Path, dtype: DTypeLike | None = None) -> None:
         """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
         code = _DTYPES[self._dtype if dtype is None else _dtype_name(dtype, "dtype")]
-        with save_arguments(path, self._layout, self._buffer, code, self.table_names) as arguments:
-            check(library.tbe_file_save(*arguments, None))
+        arguments = save_arguments(path, code, self.table_names)
+        c.save(layout=self._layout.handle, tables=self._buffer, **arguments)
 
     @property
     def table_names(self) -> list[str]:
@@ -166,7 +148,7 @@ class Tables:
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        return [(table.rows, table.width) for table in self._spec.tables]
+        return self._spec.shapes
 
     @property
     def dtype(self) -> str:
@@ -181,14 +163,14 @@ class Tables:
 
     @property
     def backend(self) -> str:
-        """The instruction set in use: "avx512", "avx2" or "portable"."""
-        return str(library.tbe_backend_name(self._layout.handle).decode())
+        """The instruction set in use: "avx512", "avx2", "neon" or "portable"."""
+        return str(c.backend_name(layout=self._layout.handle))
 
     def init_uniform(self, low: float, high: float, *, seed: int = 0) -> None:
-        self._initialise(library.tbe_init_uniform, seed, low, high)
+        self._initialise(c.init_uniform, seed, low, high)
 
     def init_normal(self, mean: float = 0.0, std: float = 1.0, *, seed: int = 0) -> None:
-        self._initialise(library.tbe_init_normal, seed, mean, std)
+        self._initialise(c.init_normal, seed, mean, std)
 
     @retry_without_idle_memory
     def write_table(self, table: int | str, values: ArrayLike) -> None:
@@ -202,14 +184,14 @@ class Tables:
         array = table_values(array, self._spec.label(table), into_bf16=self._dtype == "bf16")
         if np.may_share_memory(array, self._bytes):
             array = array.copy()
-        self._call(library.tbe_import_table, table, byref(matrix_of(array)))
+        self._call(c.import_table, index=table, input=matrix_of(array))
 
     @retry_without_idle_memory
     def read_table(self, table: int | str, dtype: DTypeLike = "fp32") -> NDArray[Any]:
         """A copy of the table with this position or name."""
         table = self._spec.find_table(table)
         values = np.empty(self._spec.tables[table][:2], _result_dtype(dtype, "dtype"))
-        self._call(library.tbe_export_table, table, byref(matrix_of(values)))
+        self._call(c.export_table, index=table, output=matrix_of(values))
         return values
 
     @retry_without_idle_memory
@@ -229,23 +211,16 @@ class Tables:
         pooling, the result has a row per id. With batch sizes by [feature][rank], it is flat, in
         the order rank, feature, sample. `out` may be some columns of a wider array.
         """
-        check_batch_limits(count_of(indices), count_of(offsets))
+        check_batch_limits(indices, offsets, per_sample_weights)
         ids, starts = integers(indices, "indices"), integers(offsets, "offsets")
-        scales = None
-        if per_sample_weights is not None:
-            check_count(count_of(per_sample_weights), c.MAX_IDS, "per_sample_weights")
-            scales = floats(per_sample_weights, "per_sample_weights")
+        scales = per_sample_weights
+        scales = None if scales is None else floats(scales, "per_sample_weights")
         sizes = None
         if batch_size_per_feature_per_rank is not None:
             flat = flatten_batch_sizes(batch_size_per_feature_per_rank, len(self._spec.features))
             sizes = integers(flat, "batch_size_per_feature_per_rank").tolist()
         shape = output_shape(self._spec, ids, starts, sizes)
-        addresses = (
-            ids.ctypes.data,
-            starts.ctypes.data,
-            None if scales is None else scales.ctypes.data,
-        )
-        batch = describe_batch(self._spec, (ids, starts, scales), addresses, sizes)
+        batch = describe_batch(self._spec, ids, starts, scales, sizes)
         dtype = np.float32 if output_dtype is None else _result_dtype(output_dtype, "output_dtype")
         if out is None:
             out = np.empty(shape, dtype)
@@ -254,7 +229,7 @@ class Tables:
             output = output_matrix(out, shape, (self._bytes, ids, starts, scales))
             if output_dtype is not None and out.dtype != dtype:
                 raise ValueError(f"out is {out.dtype}, and output_dtype is {np.dtype(dtype)}")
-        self._call(library.tbe_forward, byref(batch), byref(output))
+        self._call(c.forward, batch=batch, output=output)
         return out
 
     @property
@@ -263,32 +238,36 @@ class Tables:
         return storage
 
     @functools.cached_property
+    def _first_bytes(self) -> list[int]:
+        tables = range(len(self._spec.tables))
+        return [c.locate_table(layout=self._layout.handle, index=table) for table in tables]
+
+    @functools.cached_property
     def _is_packed(self) -> bool:
-        return all(
-            self._layout.first_byte(table) == start * self._storage.itemsize
-            for table, start in enumerate(self._spec.table_starts[:-1])
-        )
+        size = self._storage.itemsize
+        return self._first_bytes == [start * size for start in self._spec.table_starts[:-1]]
 
     def _packed_weights(self) -> NDArray[Any]:
         if self._is_packed:
             return self.weights
         pieces = [
-            self._bytes[self._layout.first_byte(table) :][: rows * width * self._storage.itemsize]
-            for table, (rows, width) in enumerate(self.shapes)
+            self._bytes[first:][: rows * width * self._storage.itemsize]
+            for first, (rows, width) in zip(self._first_bytes, self.shapes, strict=True)
         ]
         return np.concatenate(pieces).view(self._storage)
 
     def _initialise(self, function: Any, seed: int, first: float, second: float) -> None:
         seed = whole_number(seed, "seed", 0, 2**64)
-        self._call(function, c.ALL_TABLES, seed, float(first), float(second))
+        self._call(function, seed=seed, first=float(first), second=float(second))
 
-    def _call(self, function: Any, *arguments: object) -> None:
-        report = c.Report()
-        context = c.Context(self._skips, addressof(report), pool=_pool(self._num_threads))
-        check(function(self._layout.handle, self._buffer, *arguments, byref(context)))
-        if report.skipped_ids:
+    def _call(self, function: Any, **arguments: object) -> None:
+        arguments["context"] = {
+            "on_bad_id": self._skips,
+            "pool": _pool(num_threads=self._num_threads),
+        }
+        if skipped_ids := function(layout=self._layout.handle, tables=self._buffer, **arguments):
             with _count_lock:
-                self.skipped_ids += report.skipped_ids
+                self.skipped_ids += skipped_ids
 
     def __getstate__(self) -> dict[str, Any]:
         return {

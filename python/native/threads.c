@@ -1,7 +1,5 @@
-/* A tbe_parallel_for_fn that runs on PyTorch's threads. Its `user` is the address of
- * torch_parallel_for, found at run time, so nothing here is linked to PyTorch. */
-#include <string.h>
-#include <tbe/tbe.h>
+/* Runs the library's tasks on PyTorch's threads, with no link to PyTorch. */
+#include "binding.h"
 
 typedef void (*range_fn)(int64_t begin, int64_t end, void *arg);
 typedef int32_t (*torch_parallel_for_fn)(int64_t begin, int64_t end, int64_t grain, range_fn body,
@@ -19,9 +17,7 @@ static void run_range(int64_t begin, int64_t end, void *arg) {
     }
 }
 
-TBE_API void tbe_run_on_torch_threads(void *user, int64_t count, tbe_task_fn task, void *arg);
-
-void tbe_run_on_torch_threads(void *user, int64_t count, tbe_task_fn task, void *arg) {
+void run_on_torch_threads(void *user, int64_t count, tbe_task_fn task, void *arg) {
     torch_parallel_for_fn parallel_for;
     memcpy(&parallel_for, &user, sizeof parallel_for); /* ISO C has no such cast */
     job work = {task, arg};

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shutil
 import sys
+import sysconfig
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,7 +41,7 @@ class Build:
             "TBE_CUDA_VARIANTS": ";".join(variants),
             "TBE_CUEMBED": cuembed or "",
             "CMAKE_CUDA_ARCHITECTURES": self.card.architecture,
-            "Python_EXECUTABLE": sys.executable,  # whose wheels may have headers to lend
+            "Python_EXECUTABLE": sys.executable,  # for Python.h, and headers that its wheels lend
         }
         flags = [f"-D{name}={value}" for name, value in options.items()]
         # Even beside make: Ninja starts more at once, and never trusts a half-written object.
@@ -85,6 +86,8 @@ class Build:
         for module in modules:
             if not importlib.util.find_spec(module):
                 raise Skipped(f"{sys.executable} has no {module}.")
+        if not Path(sysconfig.get_path("include"), "Python.h").exists():
+            raise Skipped(f"{sys.executable} has no Python.h, which the package is built with.")
         work.journal.set_inputs(work.step, describe_python())
         self.make(work, [f"tbe_{package}"])
         path = filter(None, [str(self.folder / package), os.environ.get("PYTHONPATH")])

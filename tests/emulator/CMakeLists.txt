@@ -30,7 +30,7 @@ target_link_libraries(tbe_emulated_shared PRIVATE tbe_emulated)
 # Or PyTorch's own CUDA runtime would take the stand-in's place.
 target_link_options(tbe_emulated_shared PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
 set_target_properties(tbe_emulated_shared PROPERTIES OUTPUT_NAME tbe_emulated)
-if(TBE_BUILD_PYTHON AND NOT TBE_SANITIZE)
+if(TARGET tbe_native AND NOT TBE_SANITIZE)
   tbe_stage_package(emulated_package tbe_emulated_shared)
 endif()
 

@@ -28,7 +28,7 @@ try_install() {
 }
 
 "$1" -m build --quiet --sdist --wheel --outdir dist "$source"
-wheel=$(echo "$PWD"/dist/densetbe-*-py3-none-*.whl)
+wheel=$(echo "$PWD"/dist/densetbe-*-cp310-abi3-*.whl)
 try_install from_wheel "$wheel"
 CUDAARCHS=90 try_install from_sdist "$(echo "$PWD"/dist/*.tar.gz)"
 TBE_CUDA=OFF try_install from_git "git+file://$source"

@@ -1,15 +1,13 @@
 """Chooses where the tests' tensors live. See docs/testing.md."""
 
-import contextlib
-import types
 from pathlib import Path
 
 import pytest
 import torch
+from emulation import emulate_a_gpu
 
 import densetbe.torch
-from densetbe._library import library
-from densetbe.torch import _devices, _direct
+from densetbe.torch._passes import shortcut
 
 # Compiled graphs are cached by their nodes, and would hide a change to the operators' autograd.
 torch.compiler.config.force_disable_caches = True
@@ -20,21 +18,6 @@ def pytest_addoption(parser):
     parser.addoption(
         "--build", type=Path, help="the test build, for the tests that run its programs"
     )
-
-
-def emulate_a_gpu():
-    """Sends CPU tensors down the CUDA path, into emulated kernels. Only torch.cuda is a mock."""
-    library.tbe_emulator_share_host_memory()
-    cuda = types.SimpleNamespace(
-        device=lambda _: contextlib.nullcontext(),
-        synchronize=lambda _: None,
-        is_current_stream_capturing=lambda: False,
-        current_stream=lambda: types.SimpleNamespace(cuda_stream=0),
-    )
-    _devices.torch = types.SimpleNamespace(**vars(torch) | {"cuda": cuda})
-    torch.Tensor.pin_memory = torch.Tensor.clone
-    _devices._runners[torch.device("cpu")] = _devices.Gpu(torch.device("cpu"))
-    _direct.forward = lambda *_: None
 
 
 def pytest_configure(config):
@@ -64,6 +47,16 @@ def device(request):
 @pytest.fixture
 def defers_errors(request, device):
     return request.config.getoption("device") != "cpu"
+
+
+@pytest.fixture(params=["operator", "short cut"])
+def route(request, monkeypatch):
+    """Each way to a forward. Plans are made afresh, as they hold what a test may replace."""
+    if request.param == "operator":
+        monkeypatch.setattr(shortcut, "forward", lambda *_: None)
+    shortcut._find_plan.cache_clear()
+    yield request.param
+    shortcut._find_plan.cache_clear()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from problems import assert_same_bits, by_row, counting, draw, ints
 from torch import nn
 from torch._dynamo.backends.common import aot_autograd
 
-from densetbe.torch import DenseTBE, SparseType, _ops, check_faults
+from densetbe.torch import DenseTBE, SparseType, check_faults
 
 FP32_GRADIENT = {"weights_precision": SparseType.FP16, "grad_dtype": torch.float32}
 
@@ -206,4 +206,4 @@ def test_fx_traces_through_it(device):
 def test_the_operators_pass_opcheck(device):
     module = DenseTBE([(4, 5), (9, 8)], device=device)
     inputs = module.weights, *batch(device, 2, 3), None, module._spec_text, False, torch.float16
-    torch.library.opcheck(_ops._lookup, (*inputs, None, None, False))
+    torch.library.opcheck(torch.ops.densetbe.lookup.default, (*inputs, None, None, False))

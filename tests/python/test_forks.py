@@ -9,7 +9,8 @@ START = """
 import os, signal, sys, threading
 import torch
 import densetbe
-from densetbe.torch import DenseTBE, _devices, _threads, check_faults, optim
+from densetbe.torch import DenseTBE, check_faults, optim
+from densetbe.torch._passes import devices, threads
 
 def run_in_child(function):
     if (child := os.fork()) == 0:
@@ -54,10 +55,10 @@ def test_a_child_trains_to_the_same_bits_on_threads_of_its_own(sparse):
 
 
 def test_a_child_keeps_to_one_thread_where_the_parents_cannot_be_ended():
-    run("SPARSE, CHILD_THREADS = False, 1\n_threads.libtorch = None" + TRAIN)
+    run("SPARSE, CHILD_THREADS = False, 1\nthreads.libtorch = None" + TRAIN)
 
 
-@pytest.mark.parametrize("lock", ["_devices.cpu._lock", "densetbe._tables._count_lock"])
+@pytest.mark.parametrize("lock", ["devices.cpu._lock", "densetbe._tables._count_lock"])
 def test_a_child_counts_skipped_ids_though_a_thread_was_counting(lock):
     run(f"""
 tables = densetbe.Tables([(1, 1)], on_bad_index="skip")

@@ -4,7 +4,8 @@ import pytest
 import torch
 from problems import assert_same_bits, by_row, counting, draw, ints
 
-from densetbe.torch import DenseTBE, _devices, check_faults
+from densetbe.torch import DenseTBE, check_faults
+from densetbe.torch._passes import devices
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def waits(device, defers_errors, monkeypatch):
     if not defers_errors:
         pytest.skip("needs a GPU or the emulator")
     counting(device)
-    cuda, seen = _devices.torch.cuda, []
+    cuda, seen = devices.torch.cuda, []
     synchronize = cuda.synchronize
     monkeypatch.setattr(cuda, "synchronize", lambda on: (seen.append(on), synchronize(on)))
     return seen
@@ -31,7 +32,7 @@ def finish(device):
     torch.zeros(1, device=device).item()
 
 
-def test_a_later_call_raises_once(device, waits):
+def test_a_later_call_raises_once(device, waits, route):
     module = counting(device)
     good, bad = ints(device, [1], [0, 1]), ints(device, [9], [0, 1])
     module(*bad)
@@ -53,7 +54,7 @@ def test_backward_raises_what_the_forward_found(device, waits):
 
 
 def test_an_unseen_fault_gives_zero_gradients_and_one_error(device, waits, monkeypatch):
-    monkeypatch.setattr(_devices.Gpu, "_copy_shows_fault", lambda _: False)  # the GPU is behind
+    monkeypatch.setattr(devices.Gpu, "_copy_shows_fault", lambda _: False)  # the GPU is behind
     module = counting(device)
     scales = torch.ones(2, device=device, requires_grad=True)
     module(*ints(device, [1, 9], [0, 2]), scales).sum().backward()
@@ -63,7 +64,7 @@ def test_an_unseen_fault_gives_zero_gradients_and_one_error(device, waits, monke
     assert check_faults() == 0
 
 
-def test_training_and_skipping_never_wait(device, waits):
+def test_training_and_skipping_never_wait(device, waits, route):
     module = counting(device, on_bad_index="skip")
     for _ in range(4):
         module(*ints(device, [1, 9], [0, 2])).sum().backward()
@@ -95,7 +96,7 @@ def test_the_default_device_is_the_gpu(cuda):
     assert by_row(counting("cpu").to(cuda)(*ints(cuda, [2], [0, 1]))) == [3]
 
 
-def test_work_follows_the_current_stream(cuda):
+def test_work_follows_the_current_stream(cuda, route):
     module = counting(cuda)
     ids, offsets = ints(cuda, [0], [0, 1])
     torch.cuda.synchronize()

@@ -11,7 +11,8 @@ import pytest
 import torch
 from problems import assert_same_bits, draw
 
-from densetbe.torch import DenseTBE, _devices
+from densetbe.torch import DenseTBE
+from densetbe.torch._passes import devices
 
 
 @pytest.fixture(autouse=True)
@@ -38,20 +39,20 @@ def test_any_number_of_threads_gives_the_same_bits(large):
         assert_same_bits(results[0], results[-1])
 
 
-def test_work_is_shared_with_the_threads_of_torch_alone(large):
+def test_work_is_shared_with_the_threads_of_torch_alone(large, route):
     module, *batch = large
     torch.set_num_threads(3)
     torch.zeros(2**22).add_(1)  # starts them
     threads = set(Path("/proc/self/task").iterdir())
-    runner = _devices.runner_for(torch.device("cpu"))
-    own = runner._threads["parallel_for_user"]
+    context = devices.cpu.forward_context
+    own = context["parallel_for_user"]
     asked = []
 
     # Stands between the library and torch, and passes each call on.
     signature = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * 3, *[ctypes.c_void_p] * 2)
     spy = signature(lambda *call: (asked.append(call[1]), signature(own)(*call))[1])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(runner._threads, "parallel_for_user", ctypes.cast(spy, ctypes.c_void_p))
+        patch.setitem(context, "parallel_for_user", ctypes.cast(spy, ctypes.c_void_p).value)
         module(*batch)
         assert set(asked) == {3}
         asked.clear()
@@ -61,11 +62,13 @@ def test_work_is_shared_with_the_threads_of_torch_alone(large):
     assert set(Path("/proc/self/task").iterdir()) <= threads
 
 
-def test_the_gil_is_released_in_the_library(large):
+def test_the_gil_is_released_in_the_library(large, route):
     """With switching off, this thread runs only where the other gives the GIL up."""
     module, *batch = large
     torch.set_num_threads(1)
     seen_in_call = threading.Event()
+
+    call = "function(layout=" if route == "operator" else "shortcut.forward("
 
     def look_up():
         for _ in range(200):
@@ -80,7 +83,7 @@ def test_the_gil_is_released_in_the_library(large):
         while worker.is_alive():
             frame = sys._current_frames().get(worker.ident)
             source = frame and Path(frame.f_code.co_filename).read_text().splitlines()
-            if source and "function(*arguments" in source[frame.f_lineno - 1]:
+            if source and call in source[frame.f_lineno - 1]:
                 seen_in_call.set()
             time.sleep(0.001)
     finally:

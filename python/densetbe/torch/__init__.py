@@ -14,11 +14,11 @@ if tuple(map(int, _torch.__version__.split(".")[:2])) < (2, 10):
     raise ImportError(f"densetbe.torch needs PyTorch 2.10 or later; this is {_torch.__version__}")
 
 from . import optim
-from ._devices import check_faults
+from ._distributed.torchrec import use_in_torchrec
 from ._enums import PoolingMode, SparseType
 from ._module import DenseTableBatchedEmbeddingBagsCodegen
-from ._recycling import release_memory
-from ._torchrec import use_in_torchrec
+from ._passes.devices import check_faults
+from ._passes.recycling import release_memory
 
 DenseTBE = DenseTableBatchedEmbeddingBagsCodegen
 

@@ -1,47 +1,29 @@
 """The module: FBGEMM's interface over one packed parameter."""
 
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from .._batch import flatten_batch_sizes
 from .._files import Path
 from .._out_of_memory import retry_without_idle_memory
 from .._spec import Spec, skips_bad_ids
-from . import _direct, _files, _loading, _ops, _passes, _recycling, _state_dicts
-from ._ddp import watch_for_ddp
-from ._devices import DTYPES, Cpu, read_spec, runner_for
-from ._embedding_bags import Bags, read_bags
+from . import _compat
+from ._distributed.ddp import watch_for_ddp
 from ._enums import DTYPE_OF_NUMBER, PoolingMode, Precision, SparseType, read_precision
-from ._sparse import Collector, collect_gradient
+from ._passes import kernels, operators, recycling, scripted, shortcut
+from ._passes.devices import DTYPES, Cpu, choose_device, read_spec, runner_for
+from ._passes.scripted import BatchSizes
+from ._state import files, loading, state_dicts
+from ._state.embedding_bags import Bags, read_bags
+from ._training import with_fp32_gradient
+from ._training.sparse import Collector, collect_gradient
 
 Self = TypeVar("Self", bound="DenseTableBatchedEmbeddingBagsCodegen")
-
-_TENSORS = (Tensor, torch.fx.Proxy)
-
-# By id, which is all of a module that torch.compile can hand to a function while it traces.
-with_fp32_gradient: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
-
-
-def _choose_device(device: torch.device | str | int | None, use_cpu: bool) -> torch.device:
-    if device is None:
-        device = "cpu" if use_cpu else torch.get_default_device()
-        if not use_cpu and device == torch.device("cpu") and torch.cuda.is_available():
-            device = "cuda"
-    device = torch.device(device)
-    if use_cpu and device.type == "cuda":
-        raise ValueError(f"use_cpu is True, and device is {device}")
-    return torch.empty(0, device=device).device  # with the current GPU's index
-
-
-def _check_tensors(*inputs: object) -> None:
-    names = "indices", "offsets", "per_sample_weights", "feature_requires_grad"
-    for position, value in enumerate(inputs):
-        if not isinstance(value, _TENSORS) and (value is not None or position < 2):
-            raise TypeError(f"{names[position]} is {type(value).__name__}, and must be a tensor")
 
 
 class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
@@ -78,6 +60,10 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     # With sparse=True, once the module has an optimizer.
     _collector: Collector | None = None
+
+    # What torch.jit.script is to leave out.
+    __jit_ignored_attributes__ = ("_carrier", "_collector")
+    __jit_unused_properties__ = ("weights_precision", "grad_dtype", "pooling_mode", "_spec")
 
     def __init__(
         self,
@@ -117,15 +103,15 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         self._is_sparse = bool(sparse)
         self.output_dtype = read_precision(output_dtype, "output_dtype").as_int()
         self.table_names = spec.table_names
-        self.embedding_specs = [(table.rows, table.width) for table in spec.tables]
+        self.embedding_specs = spec.shapes
         self.feature_table_map = [feature.table for feature in spec.features]
         self.weights_physical_offsets = list(spec.table_starts)
         self.total_D = spec.total_width
         self.max_D = max(table.width for table in spec.tables)
         self.total_hash_size_bits = sum(table.rows for table in spec.tables).bit_length()
-        self._allocate(dtype, _choose_device(device, use_cpu))
+        self._allocate(dtype, choose_device(device, use_cpu))
         self.reset_parameters()
-        _recycling.release_with(self)
+        recycling.release_with(self)
 
     @classmethod
     def from_embedding_bags(cls: type[Self], bags: Bags, **options: Any) -> Self:
@@ -135,7 +121,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         The gradient is dense whatever the bags' `sparse` is, unless `options` has sparse=True.
         """
         arguments, tables, trains = read_bags(bags, options)
-        device = _choose_device(arguments.pop("device", None), arguments.get("use_cpu", False))
+        device = choose_device(arguments.pop("device", None), arguments.get("use_cpu", False))
         module = cls(**arguments, device="meta")  # draws no random numbers
         module._allocate(module.weights.dtype, device)
         module.load_table_dict(dict(zip(module.table_names, tables, strict=True)))
@@ -151,14 +137,13 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         densetbe saved, or those named as in TorchRec or DLRM. `options` go to the constructor,
         and replace what the file says: weights_precision converts the tables as they are read.
         """
-        device = _choose_device(options.pop("device", None), options.pop("use_cpu", False))
-        module: Self = _files.load(cls, path, tables, device, options)
+        module: Self = files.load(cls, path, tables, options)
         return module
 
     @retry_without_idle_memory
     def save(self, path: Path, dtype: Precision | None = None) -> None:
         """As safetensors, by default in the tables' type. After an error, `path` is as it was."""
-        _files.save(self, path, dtype)
+        files.save(self, path, dtype)
 
     # ---- Looking up
 
@@ -168,7 +153,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         offsets: Tensor,
         per_sample_weights: Tensor | None = None,
         feature_requires_grad: Tensor | None = None,
-        batch_size_per_feature_per_rank: Sequence[Sequence[int]] | None = None,
+        batch_size_per_feature_per_rank: BatchSizes | None = None,
     ) -> Tensor:
         """Pools a batch of B samples into [B, total_D].
 
@@ -177,63 +162,61 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         the order rank, feature, sample. A zero in feature_requires_grad zeroes the gradient of
         that feature's per-sample weights.
         """
-        output_dtype = DTYPE_OF_NUMBER[self.output_dtype]
-        if not (
-            torch.compiler.is_compiling()
-            or self._skips_bad_ids
-            or feature_requires_grad is not None
-            or batch_size_per_feature_per_rank is not None
-        ):
-            # self.weights takes a slow detour, through nn.Module's __getattr__.
-            stored = self._parameters.get("weights")
-            pooled = _direct.forward(
-                stored, indices, offsets, per_sample_weights, self._spec_text, output_dtype
+        sizes = batch_size_per_feature_per_rank
+        if _compat.is_scripting():
+            return torch.ops.densetbe.lookup(  # type: ignore[no-any-return]
+                self.weights,
+                indices,
+                offsets,
+                None if per_sample_weights is None else per_sample_weights.float(),
+                scripted.flatten_batch_sizes(sizes, len(self.feature_table_map)),
+                self._spec_text,
+                self._skips_bad_ids,
+                scripted.dtype_of(self.output_dtype),
+                feature_requires_grad,
+                None,
+                self._has_fp32_gradient,
             )
-            if pooled is not None:
-                return pooled
+        output = None
+        if feature_requires_grad is None and sizes is None and not is_dynamo_compiling():
+            spec, skips = self._spec_text, self._skips_bad_ids
+            weights = self._parameters.get("weights")  # self.weights takes a slow detour
+            output = shortcut.forward(
+                spec, self.output_dtype, skips, weights, indices, offsets, per_sample_weights
+            )
+            if output is not None and not (
+                torch.is_grad_enabled()
+                and (self.weights.requires_grad or per_sample_weights is not None)
+            ):
+                return output
+        inputs = indices, offsets, per_sample_weights, feature_requires_grad, sizes
+        return self._look_up(output, *inputs)
+
+    def _look_up(self, result: Tensor | None, ids: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
+        """With its gradient. The operator computes the result, unless the short cut has."""
+        scales, by_feature, sizes = rest
         weights: Tensor = self.weights
-        _check_tensors(indices, offsets, per_sample_weights, feature_requires_grad)
-        num_features = len(self.feature_table_map)
-        sizes = None
-        if batch_size_per_feature_per_rank is not None:
-            sizes = flatten_batch_sizes(batch_size_per_feature_per_rank, num_features)
-        if feature_requires_grad is not None and feature_requires_grad.shape != (num_features,):
-            raise ValueError(f"feature_requires_grad must have the shape ({num_features},)")
-        scales = None
-        if per_sample_weights is not None:
-            scales = _passes.to_fp32_scales(indices, offsets, per_sample_weights)
+        kernels.check_tensors(ids, offsets, scales, by_feature)
+        sizes = None if sizes is None else flatten_batch_sizes(sizes, len(self.feature_table_map))
+        scales = None if scales is None else kernels.to_fp32_scales(ids, offsets, scales)
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
-        collects = (
-            self._is_sparse
-            and type(weights) is nn.Parameter
-            and torch.is_grad_enabled()
-            and weights.requires_grad
-        )
+        is_own = type(weights) is nn.Parameter and not _compat.is_tracing()
+        collects = self._is_sparse and is_own and torch.is_grad_enabled() and weights.requires_grad
         carrier = None
         if collects:
             weights = weights.detach()
         elif self._has_fp32_gradient:
             weights, carrier = self._route_gradient(weights)
-        output: Tensor = _ops.lookup(
-            weights,
-            indices,
-            offsets,
-            scales,
-            sizes,
-            self._spec_text,
-            self._skips_bad_ids,
-            output_dtype,
-            feature_requires_grad,
-            carrier,
-            # A plain tensor is one that functional_call was given, with a grad_dtype of its own.
-            self._has_fp32_gradient and not (type(weights) is Tensor and weights.is_leaf),
-        )
+        # A plain tensor is one that functional_call was given, with a grad_dtype of its own.
+        is_wide = self._has_fp32_gradient and not (type(weights) is Tensor and weights.is_leaf)
+        batch = ids, offsets, scales, sizes
+        options = self._spec_text, self._skips_bad_ids, DTYPE_OF_NUMBER[self.output_dtype]
+        look_up = operators.lookup if result is None else partial(operators.record, result)
+        output: Tensor = look_up(weights, *batch, *options, by_feature, carrier, is_wide)
         if collects and not torch.compiler.is_compiling():
-            output = collect_gradient(self, output, indices, offsets, scales, sizes)
+            output = collect_gradient(self, output, *batch)
         elif collects:  # a graph cannot hold it
-            output = torch.compiler.disable(collect_gradient)(
-                self, output.clone(), indices, offsets, scales, sizes
-            )
+            output = torch.compiler.disable(collect_gradient)(self, output.clone(), *batch)
         return output
 
     def _route_gradient(self, weights: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -244,7 +227,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         if weights.dtype == torch.float32:
             return weights, None
         if torch.compiler.is_compiling():
-            from ._carrier import make_carrier
+            from ._training.carrier import make_carrier
 
             if not make_carrier(id(self)):
                 return weights, None
@@ -266,13 +249,16 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     def init_embedding_weights_uniform(self, min_val: float, max_val: float) -> None:
         nn.init.uniform_(self.weights, min_val, max_val)
 
+    @_compat.export_to_script  # type: ignore[untyped-decorator]
     def split_embedding_weights(self) -> list[Tensor]:
         """A writable view of each table, which carries no gradient.
 
         A tied softmax or an L2 term on these views trains nothing. For those, slice `weights`
         itself at `weights_physical_offsets`.
         """
-        return _loading.split(self._spec, self._whole_weights())
+        if _compat.is_scripting():
+            return loading.split(self.embedding_specs, self.weights.detach())
+        return loading.split(self._spec.shapes, self._whole_weights())
 
     def _whole_weights(self) -> Tensor:
         if hasattr(self.weights, "device_mesh"):
@@ -288,7 +274,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         The views carry no gradient, so a tied softmax or an L2 term on them trains nothing. For
         those, slice `weights` itself at `weights_physical_offsets`.
         """
-        keys = _loading.table_keys(self.table_names, key)
+        keys = loading.table_keys(self.table_names, key)
         return dict(zip(keys, self.split_embedding_weights(), strict=True))
 
     def load_table_dict(self, tensors: Mapping[str, Tensor], key: str = "{}") -> None:
@@ -297,7 +283,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         With a key such as "emb_l.{}.weight" or "{}.weight", a whole model's state dict will do:
         its other layers are ignored. One table too many in a list or dict of them is refused.
         """
-        _loading.copy_tables(self._spec, self.table_names, self._whole_weights(), tensors, key)
+        loading.copy_tables(self._spec, self.table_names, self._whole_weights(), tensors, key)
 
     # ---- Members that follow from the weights and the spec
 
@@ -345,7 +331,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
         count = self._spec.table_starts[-1]
-        if not _loading.holds_values(torch.empty(0, device=device)):  # meta, or fake
+        if not loading.holds_values(torch.empty(0, device=device)):  # meta, or fake
             values = torch.empty(count, dtype=dtype, device=device)
         else:
             runner = runner_for(device)
@@ -358,13 +344,13 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         if self._carrier is not None and self._carrier[0] is not weights:
             self._carrier = None
         with torch.inference_mode(False):  # or training could not use them afterwards
-            for name, buffer in _state_dicts.layout_buffers(self._spec, weights.device).items():
+            for name, buffer in state_dicts.layout_buffers(self._spec, weights.device).items():
                 self.register_buffer(name, buffer)
         if self._has_fp32_gradient:
             weights.grad_dtype = torch.float32
             with_fp32_gradient[id(self)] = self
             watch_for_ddp()
-        if weights.is_cuda and weights.dtype in DTYPES and _loading.holds_values(weights):
+        if weights.is_cuda and weights.dtype in DTYPES and loading.holds_values(weights):
             # Now, as the first lookup may be inside a graph capture.
             runner_for(weights.device).layout(self._spec_text, weights.dtype)
 
@@ -379,8 +365,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             self._adopt_weights()
 
     def _check_range(self, weights: Tensor, dtype: torch.dtype) -> None:
-        if _loading.holds_values(weights) and weights.shape == self.weights.shape:
-            _loading.check_range(_loading.split(self._spec, weights), dtype, self._spec)
+        if loading.holds_values(weights) and weights.shape == self.weights.shape:
+            loading.check_range(loading.split(self._spec.shapes, weights), dtype, self._spec)
 
     def _apply(self: Self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         weights = self.weights
@@ -408,41 +394,33 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         if torch.compiler.is_compiling():
             return
         if (metadata := getattr(destination, "_metadata", {}).get(prefix[:-1])) is not None:
-            metadata.update(_state_dicts.describe_tables(self._spec, self.table_names))
+            metadata.update(state_dicts.describe_tables(self._spec, self.table_names))
         if not keep_vars:
-            _state_dicts.attach_names(destination.get(prefix + "weights"), self.table_names)
+            state_dicts.attach_names(destination.get(prefix + "weights"), self.table_names)
         # A moving average of the module makes its buffers drift, so they are saved afresh.
-        if not keep_vars and _loading.holds_values(self.D_offsets):
-            buffers = _state_dicts.layout_buffers(self._spec, self.D_offsets.device)
+        if not keep_vars and loading.holds_values(self.D_offsets):
+            buffers = state_dicts.layout_buffers(self._spec, self.D_offsets.device)
             for name, buffer in buffers.items():
                 if prefix + name in destination:
                     destination[prefix + name] = buffer
 
     def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
     ) -> None:
+        *_, error_msgs = rest
         saved = state_dict.get(prefix + "weights")
         try:
-            _state_dicts.check_layout_buffers(self._spec, state_dict, prefix, local_metadata)
+            state_dicts.check_layout_buffers(self._spec, state_dict, prefix, local_metadata)
             if saved is not None:
-                _state_dicts.check_table_order(self.table_names, local_metadata, saved)
-                _state_dicts.check_table_shapes(self._spec, local_metadata)
+                state_dicts.check_table_order(self.table_names, local_metadata, saved)
+                state_dicts.check_table_shapes(self._spec, local_metadata)
             if isinstance(saved, Tensor) and not local_metadata.get("assign_to_params_buffers"):
                 self._check_range(saved.detach(), self.weights.dtype)
         except (OverflowError, TypeError, ValueError) as error:
             error_msgs.append(f"{prefix}weights was not loaded: {error}")
             return
         self._release_carrier(weights_change=False)
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
-        )
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
         self._adopt_weights()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -454,5 +432,5 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._spec_text = self._spec.named(self.table_names).text  # release 0.1's has no names
-        _recycling.release_with(self)
+        recycling.release_with(self)
         self._adopt_weights()

@@ -2,22 +2,20 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from ctypes import addressof, byref
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
-from torch._compile import _disable_dynamo
 
-from .. import _library as c
-from .._library import check, library
+from .. import _native as c
 from .._out_of_memory import retry_without_idle_memory
 from .._spec import whole_number
-from ._devices import DTYPES, Cpu, buffer_of, runner_for
-from ._loading import holds_values
+from . import _compat
 from ._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
-from ._sparse import Collector
-from ._state_dicts import check_table_order, check_table_shapes, describe_tables
+from ._passes.devices import DTYPES, Cpu, runner_for
+from ._state.loading import holds_values
+from ._state.state_dicts import check_table_order, check_table_shapes, describe_tables
+from ._training.sparse import Collector
 
 __all__ = ["SGD", "Adagrad", "AdamW", "RowWiseAdagrad"]
 
@@ -52,38 +50,37 @@ class _Optimizer(torch.optim.Optimizer):
             self._state(self._module.weights)
 
     def _attach(self) -> None:
+        # Not as a decorator, which would import the compiler along with the package.
+        self._uncompiled_step = torch.compiler.disable(_Optimizer._step_or_clean_up)
         module = self._module
         if module.sparse:
             module._collector = module._collector or Collector()
             module._collector.optimizers.add(self)
 
-    def _settings(self, group: dict[str, Any]) -> Any:
-        """A tbe_optimizer with no state. The library checks the limits."""
+    def _settings(self, group: dict[str, Any]) -> dict[str, Any]:
+        """The fields of a tbe_optimizer, without the state. The library checks the limits."""
         for option in ("momentum", "weight_decay", "lr_decay", "amsgrad", "maximize"):
             if group.get(option) and option not in self.defaults:
                 raise ValueError(f"the parameter group sets {option}, which this optimizer lacks")
-        optimizer = c.Optimizer(
-            algorithm=self._algorithm,
-            rounding=c.ROUND_STOCHASTIC if group["stochastic_rounding"] else c.ROUND_NEAREST,
-            seed=whole_number(group["seed"], "seed", 0, 2**64),
-            learning_rate=float(group["lr"]),
-        )
+        settings: dict[str, Any] = {
+            "algorithm": self._algorithm,
+            "rounding": c.ROUND_STOCHASTIC if group["stochastic_rounding"] else c.ROUND_NEAREST,
+            "seed": whole_number(group["seed"], "seed", 0, 2**64),
+            "learning_rate": float(group["lr"]),
+        }
         if self._algorithm != c.SGD:
-            optimizer.epsilon = float(group["eps"])
-            if optimizer.epsilon == 0:  # which the library would take for its default
+            settings["epsilon"] = float(group["eps"])
+            if settings["epsilon"] == 0:  # which the library would take for its default
                 raise ValueError("eps is 0, and must be positive")
         if self._algorithm == c.ADAMW:
-            optimizer.flags = c.HAS_BETAS
-            optimizer.beta1, optimizer.beta2 = map(float, group["betas"])
-            optimizer.weight_decay = float(group["weight_decay"])
-        return optimizer
+            settings["beta1"], settings["beta2"] = map(float, group["betas"])
+            settings.update(flags=c.HAS_BETAS, weight_decay=float(group["weight_decay"]))
+        return settings
 
     def _sized(self, group: dict[str, Any]) -> Any:
         """Has the library check the settings, and size the state, which no device changes."""
-        optimizer = self._settings(group)
         layout = Cpu.layout(self._module._spec_text, self._module.weights.dtype)
-        check(library.tbe_size_optimizer(layout.handle, byref(optimizer)))
-        return optimizer
+        return c.size_optimizer(layout=layout.handle, optimizer=self._settings(group))
 
     def _whole_weights(self) -> Tensor:
         weights: Tensor = self._module.weights
@@ -91,7 +88,7 @@ class _Optimizer(torch.optim.Optimizer):
             isinstance(weights, nn.Parameter)
             and len(weights) == self._module._spec.table_starts[-1]
         )
-        if not is_whole or hasattr(weights, "device_mesh") or hasattr(weights, "_fsdp_flattened"):
+        if not is_whole or hasattr(weights, "device_mesh") or _compat.is_flattened_by_fsdp(weights):
             raise RuntimeError(
                 "the tables are sharded by FSDP, which these optimizers do not support; "
                 "shard FP32 tables and use torch.optim, or use DDP"
@@ -119,9 +116,7 @@ class _Optimizer(torch.optim.Optimizer):
             layout = runner.layout(self._module._spec_text, weights.dtype)
             with torch.inference_mode(False):
                 moments = {
-                    key: runner.zeros(
-                        layout, torch.float32, getattr(sized, field).bytes // torch.float32.itemsize
-                    )
+                    key: runner.zeros(layout, torch.float32, sized[field])
                     for field, key in self._state_keys.items()
                 }
                 state.update(step=weights.new_zeros((), dtype=torch.int64), **moments)
@@ -130,14 +125,6 @@ class _Optimizer(torch.optim.Optimizer):
             if state[key].dtype != (torch.int64 if key == "step" else torch.float32):
                 raise TypeError(f"the optimizer's {key!r} has become {state[key].dtype}")
         return state
-
-    def _describe(self, weights: Tensor) -> Any:
-        (group,) = self.param_groups
-        optimizer = self._settings(group)
-        state = self._state(weights)
-        for field, key in {"steps": "step", **self._state_keys}.items():
-            setattr(optimizer, field, buffer_of(state[key]))
-        return optimizer
 
     def _apply_scaler(self, scale: Tensor | None, weights: Tensor) -> Tensor | None:
         """The factor for the gradient, with what GradScaler has left on the optimizer."""
@@ -149,9 +136,11 @@ class _Optimizer(torch.optim.Optimizer):
             scale = scale / loss_scale.to(weights.device, torch.float32)
         return scale.masked_fill(torch.as_tensor(found_inf, device=weights.device) != 0, 0)
 
-    @_disable_dynamo  # which, unlike torch.compiler.disable, leaves the compiler unimported
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Raises FloatingPointError, and changes nothing, if the gradient is not finite."""
+        return self._uncompiled_step(self, closure)
+
+    def _step_or_clean_up(self, closure: Callable[[], Any] | None) -> Any:
         try:
             with torch.enable_grad():
                 loss = None if closure is None else closure()
@@ -168,23 +157,23 @@ class _Optimizer(torch.optim.Optimizer):
         collector = self._module._collector
         if collector is None and weights.grad is not None:
             dense = weights.grad.contiguous()
-            self._update(weights, c.Gradients(DTYPES[dense.dtype], buffer_of(dense)), None)
+            self._update(weights, None, gradients={"dtype": DTYPES[dense.dtype], "tables": dense})
         elif collector is not None and (found := collector.read(weights)):
             sparse, scale = found
-            described = sparse.describe()
-            self._update(weights, c.Gradients(sparse=addressof(described)), scale)
+            self._update(weights, scale, sparse=sparse._asdict())
 
-    def _update(self, weights: Tensor, gradients: Any, scale: Tensor | None) -> None:
+    def _update(self, weights: Tensor, scale: Tensor | None, **gradients: Any) -> None:
         if not weights.is_contiguous():
             raise ValueError("the module's weights are not contiguous")
-        optimizer = self._describe(weights)
-        if (scale := self._apply_scaler(scale, weights)) is not None:
-            optimizer.gradient_scale = scale.data_ptr()
+        (group,) = self.param_groups
+        settings, state = self._settings(group), self._state(weights)
+        settings |= {field: state[key] for field, key in self._state_keys.items()}
+        settings.update(steps=state["step"], gradient_scale=self._apply_scaler(scale, weights))
         runner = runner_for(weights.device)
         layout = runner.layout(self._module._spec_text, weights.dtype)
-        workspace = weights.new_empty(layout.workspace_bytes(0, 0), dtype=torch.uint8)
-        arguments = layout.handle, buffer_of(weights), byref(gradients), byref(optimizer)
-        runner.run(library.tbe_step, arguments, False, buffer_of(workspace))
+        workspace = weights.new_empty(c.workspace_bytes(layout=layout.handle), dtype=torch.uint8)
+        context = {"workspace": workspace}
+        runner.run(c.step, layout, context, tables=weights, optimizer=settings, **gradients)
         torch.autograd.graph.increment_version(weights)
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,8 +6,9 @@ import threading
 
 import torch
 
-# A search through the extension's dependencies finds the libtorch and the OpenMP that are in use.
-libtorch = ctypes.CDLL(torch._C.__file__)
+# The copy that is already loaded. A search through its dependencies finds its OpenMP too.
+libtorch = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
+PARALLEL_FOR = ctypes.cast(libtorch.torch_parallel_for, ctypes.c_void_p).value
 
 _OMP_PAUSE_SOFT = 1
 

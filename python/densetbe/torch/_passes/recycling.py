@@ -9,11 +9,15 @@ import math
 import os
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
-from .._layout import Layout, Memory
-from .._out_of_memory import idle_memory_releasers
+from ..._layout import Layout
+from ..._out_of_memory import idle_memory_releasers
+
+Block = NDArray[Any]
 
 MIN_BYTES = 2**21
 
@@ -21,16 +25,16 @@ MIN_BYTES = 2**21
 _HEADROOM = 8
 
 # By the block's id. The longest idle comes first.
-_idle: dict[int, Memory] = {}
-_lent: dict[int, Memory] = {}
+_idle: dict[int, Block] = {}
+_lent: dict[int, Block] = {}
 _most_lent = 0
 
 
-def _total(blocks: dict[int, Memory]) -> int:
+def _total(blocks: dict[int, Block]) -> int:
     return sum(map(len, blocks.copy().values()))
 
 
-def _claim(size: int) -> "Memory | None":
+def _claim(size: int) -> Block | None:
     fitting = (block for block in _idle.copy().values() if size <= len(block) <= 2 * size)
     for block in sorted(fitting, key=len):
         if _idle.pop(id(block), None) is not None:
@@ -48,7 +52,7 @@ def _make_room(size: int) -> None:
             _idle.pop(key, None)
 
 
-def _allocate(layout: Layout, size: int) -> Memory:
+def _allocate(layout: Layout, size: int) -> Block:
     _make_room(size + size // _HEADROOM)
     try:
         return layout.allocate(size + size // _HEADROOM)
@@ -56,7 +60,7 @@ def _allocate(layout: Layout, size: int) -> Memory:
         return layout.allocate(size)
 
 
-def _take_back(block: Memory) -> None:
+def _take_back(block: Block) -> None:
     if _lent.pop(id(block), None) is not None:
         _idle[id(block)] = block
 
@@ -70,7 +74,7 @@ def take(layout: Layout, shape: Sequence[int], dtype: torch.dtype) -> tuple[torc
     if block is None:
         block = _allocate(layout, size)
     _lent[id(block)] = block
-    lease = memoryview(block)
+    lease = block.data
     weakref.finalize(lease, _take_back, block).atexit = False
     # Not a view, which autograd would not let the caller edit in place.
     return torch.frombuffer(lease, dtype=dtype, count=count).resize_(shape), is_new

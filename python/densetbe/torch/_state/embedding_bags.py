@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from .._library import MAX_FEATURES
-from .._limits import list_within
+from ..._limits import list_within
+from ..._native import MAX_FEATURES
 
 T = TypeVar("T")
 

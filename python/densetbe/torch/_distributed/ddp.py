@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from .. import _compat
+
 
 class _Averager:
     """Averages over DDP's ranks the gradients that its buckets cannot hold."""
@@ -32,14 +34,13 @@ class _Averager:
         if ddp and (ddp.require_backward_grad_sync or ddp.require_forward_param_sync):
             self._is_due = True
             # After the backward, every rank has started its buckets: one order of collectives.
-            engine = torch.autograd.Variable._execution_engine
-            engine.queue_callback(functools.partial(self._average, ddp))
+            _compat.ddp.queue_callback(functools.partial(self._average, ddp))
 
     def _average(self, ddp: DistributedDataParallel) -> None:
         if not self._is_due:
             return
         self._is_due = False
-        if ddp._join_config.enable:
+        if _compat.is_joining(ddp):
             raise RuntimeError("DDP's join() needs tables with the default grad_dtype")
         for weights in self._tables:
             if not weights.requires_grad:  # frozen since DDP was built
@@ -60,11 +61,12 @@ def _keep_out_of_buckets(ddp: Any, name: str, model: nn.Module) -> None:
         return
     if not any(map(_has_wider_gradient, model.parameters())):
         return
+    method = _compat.ddp.build_buckets.__name__
 
     def build_buckets(
         parameters: list[Tensor], is_sparse: list[bool], names: dict[int, str], *rest: Any
     ) -> None:
-        del ddp._ddp_init_helper  # back to the method
+        del vars(ddp)[method]  # back to the class's own
         tables = [parameter for parameter in parameters if _has_wider_gradient(parameter)]
         # Where a rank may leave the tables unused, any other gradient has to start the averaging.
         _Averager(ddp, tables, parameters if ddp.find_unused_parameters else tables)
@@ -74,9 +76,9 @@ def _keep_out_of_buckets(ddp: Any, name: str, model: nn.Module) -> None:
         else:  # DDP needs one, and never waits for it while no other has a gradient
             parameters, is_sparse = [nn.Parameter(tables[0].new_zeros(1))], [False]
         names = {new: names[old] for new, old in enumerate(kept or [0])} if names else {}
-        ddp._ddp_init_helper(parameters, is_sparse, names, *rest)
+        getattr(ddp, method)(parameters, is_sparse, names, *rest)
 
-    ddp.__dict__["_ddp_init_helper"] = build_buckets
+    vars(ddp)[method] = build_buckets
 
 
 @functools.cache

@@ -9,15 +9,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from .._library import GRADIENT_LIMIT
-from .._out_of_memory import retry_without_idle_memory
+from ..._out_of_memory import retry_without_idle_memory
+from .. import _compat
 
 # So small that it harms no weight if another optimizer takes it for a gradient.
 _VALUE = 2.0**-64
 
-_NORMS = (torch.linalg.vector_norm, torch.linalg.norm, torch.norm, Tensor.norm, torch._foreach_norm)
+# From here up, a step that squares the gradient refuses it.
+_GRADIENT_LIMIT = 2.0**48
+
+_NORMS = (torch.linalg.vector_norm, torch.linalg.norm, torch.norm, Tensor.norm)
 
 
 class Token(Tensor):
@@ -25,7 +27,7 @@ class Token(Tensor):
 
     @staticmethod
     def of(sparse: Tensor, gradient: Tensor) -> "Token":
-        token = Tensor._make_subclass(Token, sparse)
+        token: Token = _compat.sparse.make_subclass(Token, sparse)
         token._gradient = gradient
         return token
 
@@ -44,9 +46,10 @@ class Token(Tensor):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
-            if func in _NORMS:
-                args, kwargs = tree_map_only(Token, Token._for_norm, (args, kwargs))
+        private = _compat.sparse
+        with private.without_subclasses():
+            if func in _NORMS or func is private.foreach_norm:
+                args, kwargs = private.tree_map_only(Token, Token._for_norm, (args, kwargs))
             result = func(*args, **(kwargs or {}))
             # What is detached, moved or scaled out of place is a token too.
             if type(result) is Tensor and result.is_sparse and args and type(args[0]) is Token:
@@ -62,10 +65,9 @@ def make_token(gradient: Tensor, weights: Tensor) -> tuple[Token, Tensor]:
     is_unusable = gradient.new_zeros((), dtype=torch.bool)
     if len(gradient):
         lowest, highest = gradient.aminmax()
-        is_unusable = ~(torch.maximum(-lowest, highest) < GRADIENT_LIMIT)
+        is_unusable = ~(torch.maximum(-lowest, highest) < _GRADIENT_LIMIT)
     count = min(1, weights.numel())
-    # Unlike torch.sparse_coo_tensor, this does not warn in PyTorch 2.11.
-    sparse = torch.ops.aten._sparse_coo_tensor_with_dims_and_tensors(
+    sparse = _compat.sparse.make_sparse(
         1,
         0,
         weights.shape,
@@ -81,4 +83,9 @@ def make_token(gradient: Tensor, weights: Tensor) -> tuple[Token, Tensor]:
 
 def read_factor(token: Tensor) -> Tensor:
     """What the token has been multiplied by."""
-    return token._values().sum() / _VALUE
+    factor: Tensor = _compat.sparse.values(token).sum() / _VALUE
+    return factor
+
+
+def is_cleared(token: Tensor) -> bool:
+    return not len(_compat.sparse.values(token))

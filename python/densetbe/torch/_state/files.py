@@ -1,29 +1,24 @@
 """The module's load() and save()."""
 
-from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from .._files import File, Path, save_arguments
-from .._library import library
-from .._spec import read_table_names
-from ._devices import DTYPES, buffer_of, runner_for
-from ._enums import Precision, read_precision
+from ... import _native as c
+from ..._files import File, Path, save_arguments
+from ..._spec import read_table_names
+from .._enums import Precision, read_precision
+from .._passes.devices import DTYPES, choose_device, runner_for
 
 
-def load(
-    kind: Any,
-    path: Path,
-    tables: str | Iterable[str] | None,
-    device: torch.device,
-    options: dict[str, Any],
-) -> Any:
+def load(kind: Any, path: Path, tables: Any, options: dict[str, Any]) -> Any:
+    device = choose_device(options.pop("device", None), options.pop("use_cpu", False))
     with File(path, tables) as file:
         spec = file.take_spec(options, "pooling_mode")
         module = kind(
-            [table[:2] for table in spec.tables],
+            spec.shapes,
             [feature.table for feature in spec.features],
             options.pop("weights_precision", list(DTYPES)[file.dtype]),
             [feature.pooling for feature in spec.features],
@@ -36,7 +31,7 @@ def load(
         if device.type == "meta" or module.weights.numel() == 0:
             module._allocate(dtype, device)
         else:
-            memory = file.load(spec, DTYPES[dtype], mmap=False)[-1]
+            memory = np.asarray(file.load(spec, DTYPES[dtype], mmap=False).loaded)
             module.weights = nn.Parameter(torch.frombuffer(memory, dtype=dtype).to(device))
     return module
 
@@ -49,5 +44,4 @@ def save(module: Any, path: Path, dtype: Precision | None) -> None:
     runner = runner_for(weights.device)
     layout = runner.layout(module._spec_text, weights.dtype)
     names = read_table_names(module.table_names, len(module.embedding_specs))
-    with save_arguments(path, layout, buffer_of(weights), DTYPES[target], names) as arguments:
-        runner.run(library.tbe_file_save, arguments, False, None)
+    runner.run(c.save, layout, {}, tables=weights, **save_arguments(path, DTYPES[target], names))

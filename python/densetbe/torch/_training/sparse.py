@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._out_of_memory import retry_without_idle_memory
-from ._devices import read_spec
-from ._passes import SparseGradient, sparse_backward
-from ._token import make_token, read_factor
-
-Batch = tuple[Tensor, Tensor, Tensor | None, list[int] | None]
+from ..._out_of_memory import retry_without_idle_memory
+from .. import _compat
+from .._passes.devices import read_spec
+from .._passes.kernels import Inputs, SparseGradient, sparse_backward
+from .token import is_cleared, make_token, read_factor
 
 
 @retry_without_idle_memory
@@ -52,20 +51,23 @@ class Collector:
         """The gradient, if it has not been cleared, and what it has been multiplied by."""
         token = weights.grad
         if token is not None and not token.is_sparse and token.any():
-            raise RuntimeError("with sparse=True, the weights may be used through lookups only")
-        if self._gradient is None or token is None or not token.is_sparse or not token._nnz():
+            raise RuntimeError(
+                "with sparse=True, the weights may be used through lookups only, and those of a "
+                "traced, scripted or exported module give a dense gradient"
+            )
+        if self._gradient is None or token is None or not token.is_sparse or is_cleared(token):
             return None
         gradient = SparseGradient._make(part.to(weights.device) for part in self._gradient)
         # A gradient that is unusable itself goes as it is, so that the library names the row.
         return gradient, read_factor(token).masked_fill(self._is_unusable.to(token.device), 1)
 
-    def collect(self, module: Any, upstream: Tensor, batch: Batch) -> None:
+    def collect(self, module: Any, upstream: Tensor, batch: Inputs) -> None:
         weights, spec = module.weights, module._spec_text
         earlier = self.read(weights)
         # Fresh pages cost more than a step. PyTorch reuses a GPU's itself, and safely for graphs.
         memory = self._gradient if earlier is None and upstream.is_cpu else None
         gradient = sparse_backward(
-            upstream, *batch, spec, module._skips_bad_ids, weights.dtype, memory
+            upstream, batch, spec, module._skips_bad_ids, weights.dtype, memory
         )
         if earlier is not None:
             old, scale = earlier
@@ -94,8 +96,9 @@ class _Collect(torch.autograd.Function):
             raise RuntimeError("with sparse=True, only the module's own weights get a gradient")
         if not ctx.weights.requires_grad:  # frozen since the forward
             return (None,) * 7
+        will_execute = _compat.sparse.will_execute
         try:  # which PyTorch refuses for a parameter whose gradient is to be returned
-            torch._C._will_engine_execute_node(ctx.next_functions[0][0])
+            will_execute(ctx.next_functions[0][0])
         except RuntimeError:
             raise RuntimeError(
                 "with sparse=True, torch.autograd.grad cannot return the gradient; use backward()"

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._spec import Spec, are_default_names
-from ._loading import holds_values
+from ..._spec import Spec, are_default_names
+from .loading import holds_values
 
 # A moving average in FP32 moves a constant: at a decay of 0.99999, by up to 2 and a 700th of it.
 _DRIFT_UNITS, _DRIFT_FRACTION = 2, 1 / 500
@@ -27,7 +27,7 @@ def describe_tables(spec: Spec, names: Sequence[str]) -> dict[str, Any]:
 
 def _describe_layout(spec: Spec) -> dict[str, Any]:
     return {
-        "table_shapes": [table[:2] for table in spec.tables],
+        "table_shapes": spec.shapes,
         "feature_table_map": [feature.table for feature in spec.features],
     }
 
@@ -58,7 +58,7 @@ def check_table_order(
 
 
 def check_table_shapes(spec: Spec, metadata: Mapping[str, Any]) -> None:
-    shapes = [table[:2] for table in spec.tables]
+    shapes = spec.shapes
     saved_shapes = map(tuple, metadata.get("table_shapes", shapes))
     for position, (saved, own) in enumerate(zip_longest(saved_shapes, shapes, fillvalue="absent")):
         if saved != own:

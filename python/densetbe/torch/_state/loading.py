@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from .._out_of_memory import retry_without_idle_memory
-from .._spec import Spec
+from ..._out_of_memory import retry_without_idle_memory
+from ..._spec import Spec
 
 _PIECE = 2**22  # elements searched at a time, which bounds the memory of a search
 _WRAPPERS = {"", "module", "_orig_mod"}  # what DDP and torch.compile put before a model's keys
@@ -17,11 +17,13 @@ def holds_values(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta
 
 
-def split(spec: Spec, weights: Tensor) -> list[Tensor]:
-    return [
-        weights[start : start + table.rows * table.width].view(table.rows, table.width)
-        for table, start in zip(spec.tables, spec.table_starts, strict=False)
-    ]
+def split(shapes: list[tuple[int, int]], weights: Tensor) -> list[Tensor]:
+    """TorchScript compiles this too."""
+    tables, start = [], 0
+    for rows, width in shapes:
+        tables.append(weights[start : start + rows * width].view(rows, width))
+        start += rows * width
+    return tables
 
 
 @retry_without_idle_memory
@@ -71,7 +73,7 @@ def copy_tables(
     spec: Spec, names: Sequence[str], weights: Tensor, tensors: Mapping[str, Tensor], key: str
 ) -> None:
     """Checks every table before it writes one."""
-    targets = dict(zip(table_keys(names, key), split(spec, weights), strict=True))
+    targets = dict(zip(table_keys(names, key), split(spec.shapes, weights), strict=True))
     before, after = key.split("{}")
     missing = [name for name in targets if name not in tensors]
     offered = (name for name in tensors if name.startswith(before) and name.endswith(after))

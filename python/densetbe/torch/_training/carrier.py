@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._module import with_fp32_gradient
+from . import with_fp32_gradient
 
 
 class _Carrier(torch.autograd.Function):

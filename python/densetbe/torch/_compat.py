@@ -1,0 +1,90 @@
+"""Every private name of PyTorch that the package uses, looked up when a feature first needs it.
+
+So a later PyTorch that drops one breaks that feature alone, and never the import or a plain
+forward. The members that a subclass of nn.Module or Optimizer is meant to use are not listed.
+"""
+
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+
+class MissingNameError(RuntimeError):
+    pass
+
+
+class _Feature:
+    def __init__(self, title: str, **paths: str) -> None:
+        self._title, self._paths = title, paths
+
+    def __getattr__(self, name: str) -> Any:
+        """Finds all the names at once, so that the feature cannot fail half way."""
+        found = {}
+        for key, path in self._paths.items():
+            try:
+                found[key] = attrgetter(path)(torch)
+            except AttributeError:
+                raise MissingNameError(
+                    f"{self._title} needs torch.{path}, which PyTorch {torch.__version__} lacks; "
+                    "upgrade densetbe, or use an older PyTorch"
+                ) from None
+        vars(self).update(found)
+        return object.__getattribute__(self, name)
+
+
+shortcut = _Feature(
+    "densetbe's short cut for small batches",
+    dlpack="Tensor.__dlpack_c_exchange_api__",
+    has_function_mode="_C._is_torch_function_mode_enabled",
+    count_dispatch_modes="_C._len_torch_dispatch_stack",
+    is_tracing="_C._is_tracing",
+    has_transforms="_C._are_functorch_transforms_active",
+    dual_level="autograd.forward_ad._current_level",
+    is_profiling="autograd.profiler._is_profiler_enabled",
+    empty_on_cpu="_C._dynamo.guards._empty_strided_cpu",
+)
+cuda_shortcut = _Feature(
+    "densetbe's short cut on a GPU",
+    empty_on_cuda="_C._dynamo.guards._empty_strided_cuda",
+    raw_stream="_C._cuda_getCurrentRawStream",
+)
+sparse = _Feature(
+    "sparse=True",
+    will_execute="_C._will_engine_execute_node",
+    without_subclasses="_C.DisableTorchFunctionSubclass",
+    make_subclass="Tensor._make_subclass",
+    # Unlike torch.sparse_coo_tensor, this does not warn in PyTorch 2.11.
+    make_sparse="ops.aten._sparse_coo_tensor_with_dims_and_tensors",
+    values="Tensor._values",
+    foreach_norm="_foreach_norm",
+    tree_map_only="utils._pytree.tree_map_only",
+)
+ddp = _Feature(
+    "an FP32 gradient for 16-bit tables under DDP",
+    queue_callback="autograd.Variable._execution_engine.queue_callback",
+    build_buckets="nn.parallel.DistributedDataParallel._ddp_init_helper",
+)
+
+# Two of the short cut's names are variables, which these read afresh.
+dual_level = partial(getattr, torch.autograd.forward_ad, "_current_level")
+is_profiling = partial(getattr, torch.autograd.profiler, "_is_profiler_enabled")
+
+# TorchScript's names are public, but PyTorch is removing them one by one.
+is_scripting = getattr(torch.jit, "is_scripting", bool)
+is_tracing = getattr(torch.jit, "is_tracing", bool)
+export_to_script = getattr(torch.jit, "export", lambda method: method)
+
+
+def is_under_func_transform() -> bool:
+    """Without the name, it is the operator that refuses a derivative, in other words."""
+    return bool(getattr(torch._C, "_are_functorch_transforms_active", bool)())
+
+
+def is_joining(wrapper: Any) -> bool:
+    return bool(getattr(getattr(wrapper, "_join_config", None), "enable", False))
+
+
+def is_flattened_by_fsdp(weights: torch.Tensor) -> bool:
+    return hasattr(weights, "_fsdp_flattened")

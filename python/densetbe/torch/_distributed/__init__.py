@@ -1,0 +1,1 @@
+"""What the module needs under DDP and inside TorchRec."""

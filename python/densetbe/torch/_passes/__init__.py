@@ -1,0 +1,1 @@
+"""The forward and the backward: the operator, the short cut, and what each device needs."""

@@ -1,0 +1,141 @@
+"""The lookup as a PyTorch operator, with a second one for its backward.
+
+The tables' shapes travel as one string, so a graph has one node each way and holds no handle.
+Exported programs hold the schemas: an argument can only be added, at the end and with a default.
+"""
+
+from functools import cache, partial
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from ..._batch import output_shape
+from . import kernels
+from .devices import read_spec
+
+_library = torch.library.Library("densetbe", "DEF")
+_is_autograd = cache(lambda key: key.name.startswith("Autograd"))
+
+
+def _below_autograd(keys: Any) -> Any:
+    key = keys.highestPriorityTypeId()
+    return keys.remove(key) if _is_autograd(key) else _below_autograd(keys.remove(key))
+
+
+def _define(name: str, signature: str, real: Any, fake: Any, derivative: Any) -> Any:
+    """torch.library.register_autograd would be slower, and drop a forward-mode derivative."""
+    _library.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
+    operator = getattr(torch.ops.densetbe, name).default
+
+    def with_autograd(keys: Any, *inputs: Any) -> Any:
+        tensors = [value for value in inputs if isinstance(value, Tensor)]
+        if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError("densetbe's lookup has no forward-mode derivative")
+        compute = partial(operator.redispatch, _below_autograd(keys))
+        records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+        return derivative.apply(*inputs, compute) if records else compute(*inputs)
+
+    _library.impl(name, with_autograd, "Autograd", with_keyset=True)
+    for device in ("CPU", "CUDA"):
+        _library.impl(name, real, device)
+    torch.library.register_fake(f"densetbe::{name}", fake, lib=_library)
+    return operator
+
+
+def _fake_forward(weights: Tensor, indices: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
+    sample_weights, batch_sizes, spec, _, output_dtype = rest[:5]
+    kernels.check_inputs(weights, indices, offsets, sample_weights)
+    shape = output_shape(read_spec(spec), indices, offsets, batch_sizes)
+    return weights.new_empty(shape, dtype=output_dtype)
+
+
+def _fake_backward(
+    upstream: Tensor, weights: Tensor | None, indices: Tensor, *rest: Any
+) -> tuple[Tensor, Tensor]:
+    spec, _, weights_dtype, grad_dtype = rest[-4:]
+    elements = 0 if grad_dtype is None else read_spec(spec).table_starts[-1]
+    return (
+        upstream.new_empty(elements, dtype=grad_dtype or weights_dtype),
+        upstream.new_empty(0 if weights is None else indices.shape[0], dtype=torch.float32),
+    )
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        weights, indices, offsets, sample_weights, sizes, spec, skips = inputs[:7]
+        by_feature, carrier, needs_fp32, compute = inputs[-4:]
+        # A compiler's stand-in for a parameter may have its grad_dtype, and the graph still rounds.
+        is_real_leaf = weights.is_leaf and type(weights) in (Tensor, torch.nn.Parameter)
+        if carrier is None and not weights.requires_grad:
+            grad_dtype = None
+        elif carrier is not None or (is_real_leaf and weights.grad_dtype != weights.dtype):
+            grad_dtype = torch.float32
+        else:
+            grad_dtype = weights.dtype
+        ctx.would_round = needs_fp32 and grad_dtype not in (None, torch.float32)
+        # Only this gradient reads the tables. Without it they may change before the backward.
+        reads_tables = sample_weights is not None and sample_weights.requires_grad
+        ctx.save_for_backward(
+            weights if reads_tables else None, indices, offsets, sample_weights, by_feature
+        )
+        ctx.options = sizes, spec, skips, weights.dtype, grad_dtype
+        ctx.has_carrier = carrier is not None
+        return compute(*inputs[:-1])
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.would_round:
+            raise RuntimeError(
+                "grad_dtype is FP32, and this backward would round the gradient to the tables' "
+                "type: they are parametrized, or in a traced or exported graph that was compiled "
+                "or loaded. Compile the module itself, or use the default grad_dtype"
+            )
+        saved = ctx.saved_tensors
+        of_tables, of_scales = backward(*upstream, *saved, *ctx.options)
+        gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        if ctx.options[-1] is not None:
+            gradients[-3 if ctx.has_carrier else 0] = of_tables
+        if saved[0] is not None:
+            gradients[3] = of_scales
+        return tuple(gradients)
+
+
+def record(output: Tensor, *inputs: Any) -> Any:
+    """As lookup(*inputs), whose result the short cut has already computed."""
+    return _Lookup.apply(*inputs, lambda *_: output)
+
+
+class _Backward(torch.autograd.Function):
+    @staticmethod
+    def forward(_ctx: Any, *inputs: Any) -> Any:
+        return inputs[-1](*inputs[:-1])
+
+    @staticmethod
+    def backward(*_: Any) -> NoReturn:
+        raise NotImplementedError("densetbe's lookup has no second derivative")
+
+
+_BATCH = "Tensor indices, Tensor offsets, Tensor? per_sample_weights"
+_OPTIONS = "SymInt[]? batch_sizes, str spec, bool skip_bad_ids"
+_FORWARD = f"Tensor weights, {_BATCH}, {_OPTIONS}, ScalarType output_dtype"
+
+# See _training/carrier.py for its carrier.
+lookup = _define(
+    "lookup",
+    f"({_FORWARD}, Tensor? feature_requires_grad, Tensor? grad_carrier, bool needs_fp32_gradient)"
+    " -> Tensor",
+    *(kernels.forward, _fake_forward, _Lookup),
+)
+backward = _define(
+    "backward",
+    f"(Tensor upstream, Tensor? weights, {_BATCH}, Tensor? feature_requires_grad, {_OPTIONS}, "
+    "ScalarType weights_dtype, ScalarType? grad_dtype) -> (Tensor, Tensor)",
+    *(kernels.backward, _fake_backward, _Backward),
+)
+
+# Graphs that release 0.1 traced may hold this shorter spelling of the lookup.
+_library.define(f"forward({_FORWARD}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+_library.impl("forward", lambda *x: lookup(*x, None, None, False), "CompositeImplicitAutograd")

@@ -1,0 +1,1 @@
+"""Getting tables in and out: state dicts, files and nn.EmbeddingBag modules."""

@@ -1,0 +1,113 @@
+/* The library's functions that the package calls, and the handles that own their results. */
+#include "binding.h"
+
+static void free_layout(PyObject *handle) {
+    tbe_layout_destroy(PyCapsule_GetPointer(handle, NULL));
+}
+static void free_file(PyObject *handle) { tbe_file_close(PyCapsule_GetPointer(handle, NULL)); }
+
+static void free_memory(PyObject *handle) {
+    tbe_buffer_free(PyCapsule_GetPointer(handle, NULL));
+    PyMem_Free(PyCapsule_GetPointer(handle, NULL));
+}
+
+/* (handle, address, bytes). The memory lasts as long as the handle. */
+static PyObject *own_memory(tbe_buffer buffer) {
+    tbe_buffer *kept = PyMem_Malloc(sizeof *kept);
+    if (!kept) {
+        tbe_buffer_free(&buffer);
+        return PyErr_NoMemory();
+    }
+    *kept = buffer;
+    return Py_BuildValue("NNn", PyCapsule_New(kept, NULL, free_memory),
+                         PyLong_FromVoidPtr(buffer.data), buffer.bytes);
+}
+
+/* Lets Ctrl-C, or any signal whose handler raises, cancel a save. */
+static int32_t run_signal_handlers(void *thread, int64_t Py_UNUSED(done), int64_t Py_UNUSED(all)) {
+    PyEval_RestoreThread(thread);
+    const int has_raised = PyErr_CheckSignals();
+    PyEval_SaveThread();
+    return has_raised;
+}
+
+static tbe_status save_file(call *c) {
+    c->save.progress = c->is_main_thread ? run_signal_handlers : NULL; /* no other runs handlers */
+    c->save.progress_user = c->thread;
+    return tbe_file_save(c->path, c->layout, c->tables, c->dtype, &c->save, &c->context);
+}
+
+/* A Python function. A LONG one releases the GIL. The last arguments are Py_BuildValue's. */
+enum { QUICK, LONG };
+#define BIND(name, length, work, ...)                                                              \
+    static PyObject *name(PyObject *Py_UNUSED(m), PyObject *Py_UNUSED(a), PyObject *keywords) {    \
+        call c;                                                                                    \
+        const bool is_read = read_call(&c, keywords);                                              \
+        c.thread = is_read && (length) == LONG ? PyEval_SaveThread() : NULL;                       \
+        return end_call(&c, is_read ? (work) : TBE_OK) ? Py_BuildValue(__VA_ARGS__) : NULL;        \
+    }
+#define LAYOUT "NN", PyCapsule_New(c.layout, NULL, free_layout), own_memory(c.tables)
+
+BIND(pack_table, QUICK, TBE_OK, "y#", &c.table, sizeof c.table)
+BIND(pack_feature, QUICK, TBE_OK, "y#", &c.feature, sizeof c.feature)
+BIND(pack_call, QUICK, TBE_OK, "y#", &c, sizeof c)
+BIND(create_layout, LONG, tbe_layout_create(&c.spec, &c.layout), LAYOUT)
+BIND(backend_name, QUICK, TBE_OK, "s", tbe_backend_name(c.layout))
+BIND(locate_table, QUICK, tbe_locate_table(c.layout, c.index, &c.first_byte, NULL), "L",
+     c.first_byte)
+BIND(allocate, LONG, tbe_buffer_alloc(c.layout, c.bytes, &c.tables), "N", own_memory(c.tables))
+BIND(create_pool, LONG, tbe_pool_create(c.num_threads, &c.pool), "N",
+     PyCapsule_New(c.pool, NULL, NULL))
+
+BIND(init_uniform, LONG,
+     tbe_init_uniform(c.layout, c.tables, TBE_ALL_TABLES, c.seed, (float)c.first, (float)c.second,
+                      &c.context),
+     "")
+BIND(init_normal, LONG,
+     tbe_init_normal(c.layout, c.tables, TBE_ALL_TABLES, c.seed, (float)c.first, (float)c.second,
+                     &c.context),
+     "")
+BIND(import_table, LONG, tbe_import_table(c.layout, c.tables, c.index, &c.input, &c.context), "")
+BIND(export_table, LONG, tbe_export_table(c.layout, c.tables, c.index, &c.output, &c.context), "")
+
+BIND(forward, LONG, tbe_forward(c.layout, c.tables, &c.batch, &c.output, &c.context), "L",
+     c.report.skipped_ids)
+BIND(backward, LONG, tbe_backward(c.layout, c.tables, &c.batch, &c.input, &c.gradients, &c.context),
+     "")
+BIND(step, LONG, tbe_step(c.layout, c.tables, &c.gradients, &c.optimizer, &c.context), "")
+/* It gives the record's exception, and does not raise it. */
+BIND(read_faults, LONG, (tbe_read_faults(c.layout, &c.context), TBE_OK), "NLLLL",
+     exception_for(c.report.status), c.report.skipped_ids, c.report.table, c.report.feature,
+     c.report.valid_max)
+
+BIND(workspace_bytes, QUICK, tbe_workspace_bytes(c.layout, c.num_ids, c.num_bags, &c.bytes), "n",
+     c.bytes)
+BIND(size_sparse_gradient, QUICK, tbe_size_sparse_gradient(c.layout, c.num_ids, &c.sparse), "nn",
+     c.sparse.rows.bytes / sizeof(int64_t), c.sparse.values.bytes / sizeof(float))
+BIND(size_optimizer, QUICK, tbe_size_optimizer(c.layout, &c.optimizer), "{snsn}", "momentum",
+     c.optimizer.momentum.bytes / sizeof(float), "squares",
+     c.optimizer.squares.bytes / sizeof(float))
+
+BIND(open_file, LONG, tbe_file_open(c.path, &c.open, &c.file), "N",
+     PyCapsule_New(c.file, NULL, free_file))
+BIND(file_summary, QUICK,
+     tbe_file_summary(c.file, &c.spec.num_tables, &c.spec.num_features, &c.dtype), "LLi",
+     c.spec.num_tables, c.spec.num_features, c.dtype)
+BIND(file_table, QUICK, tbe_file_table(c.file, c.index, &c.table, &c.name, NULL), "sLLIL", c.name,
+     c.table.rows, c.table.width, c.table.flags, c.table.padding_id)
+BIND(file_feature, QUICK, tbe_file_feature(c.file, c.index, &c.feature), "Li", c.feature.table,
+     c.feature.pooling)
+BIND(map_file, LONG, tbe_file_map(c.file, &c.spec, &c.layout, &c.tables), LAYOUT)
+BIND(load_file, LONG, tbe_file_load(c.file, &c.spec, &c.layout, &c.tables, NULL), LAYOUT)
+BIND(save, LONG, save_file(&c), "")
+
+/* clang-format off */
+#define AS(name, flags) {#name, (PyCFunction)(void (*)(void))(name), flags, NULL}
+#define F(name) AS(name, METH_VARARGS | METH_KEYWORDS)
+PyMethodDef functions[] = {
+    F(pack_table), F(pack_feature), F(pack_call), F(create_layout), F(backend_name), F(allocate),
+    F(locate_table), F(create_pool), F(init_uniform), F(init_normal), F(import_table), F(forward),
+    F(export_table), F(backward), F(step), F(read_faults), F(workspace_bytes), F(size_optimizer),
+    F(size_sparse_gradient), F(open_file), F(file_summary), F(file_table), F(file_feature),
+    F(map_file), F(load_file), F(save), AS(shortcut, METH_FASTCALL), {NULL, NULL, 0, NULL}};
+/* clang-format on */

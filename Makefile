@@ -13,6 +13,7 @@
 #   make bench        the speed benchmark; make footprint, the memory one; both take ARGS="--help"
 #   make bench-peers  the module beside FBGEMM and embedding_bag, on the CPU; make chart redraws the docs' chart
 #   make bench-latency    the tail of small requests on the pool, on idle and on busy cores
+#   make bench-host       the host's share of a CUDA forward from PyTorch, with the device mocked
 #   make bench-training   time and memory of each way to train; bench-optimizers, against torch.optim
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
@@ -36,7 +37,7 @@ setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench bench-peers chart bench-latency bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
+.PHONY: all demo bench bench-peers chart bench-host bench-latency bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
 .PHONY: test test-c test-python test-docs test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGET). Progress goes to stderr, which leaves stdout to the results.
@@ -94,6 +95,10 @@ bench-latency: all
 	@scripts/setup python
 	@PYTHONPATH=build/release/package build/tools/python/bin/python -B bench/latency.py $(ARGS)
 
+bench-host: test-build
+	@scripts/setup python
+	@PYTHONPATH=build/test/emulated_package:tests/python build/tools/python/bin/python -B bench/pytorch/host_time.py
+
 bench-training: all
 	@build/release/bench/training $(or $(ARGS),--shape uniform$(comma)dcn --rounds 9)
 
@@ -142,9 +147,11 @@ test-gpu-check:
 	@scripts/setup build csv python
 	@build/tools/python/bin/python -m pytest -q tests/gpu_check
 
+# PyTorch 2.16 has no TorchScript, so its tests run here, on the version that FBGEMM was built for.
 test-peers: test-build
 	@scripts/setup peers
-	@$(call pytest,peers,package) --disable-warnings --build=build/test tests/python/peers
+	@$(call pytest,peers,package) --disable-warnings --build=build/test tests/python/peers \
+	    tests/python/test_torchscript.py
 	@$(call pytest,peers,package) tests/docs -k peers
 
 test-package:

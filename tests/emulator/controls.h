@@ -32,6 +32,9 @@ void emulator_reach_host_memory(bool is_reachable);
  * tensors stand in for CUDA ones. The prefix exports it from the shared library. */
 void tbe_emulator_share_host_memory(void);
 
+/* From now on a launch runs nothing, which leaves only the host's share of a call to time. */
+void tbe_emulator_drop_kernels(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -35,6 +35,7 @@ namespace {
 
 std::list<CUstream_st> streams;
 unsigned latest_blocks = 0;
+bool drops_kernels = false;
 
 cudaStream_t add_stream() {
     streams.emplace_back().device = current_device();
@@ -118,6 +119,9 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *parameter
         }
         check_no_host_pointers(parameters, bytes);
         latest_blocks = grid.x;
+        if (drops_kernels) {
+            return cudaSuccess;
+        }
         return queue(config.stream, [grid, block, body = std::move(thread_body)] {
             run_grid(
                 grid.x, block.x,
@@ -132,6 +136,8 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t &config, const void *parameter
 using namespace emulator;
 
 int64_t emulator_latest_blocks(void) { return latest_blocks; }
+
+void tbe_emulator_drop_kernels(void) { drops_kernels = true; }
 
 int64_t emulator_queued_work(void) {
     size_t count = 0;

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import _native as c
-from ._layout import Layout
 from ._spec import Feature, Spec, Table, read_names
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
@@ -43,7 +42,7 @@ class File:
             if not wanted:
                 raise ValueError("tables is empty; give names or patterns, or None for the default")
         options = {"tables": _strings(wanted) or None, "num_tables": len(wanted)}
-        self._handle = file = c.open_file(path=_whole(os.fsencode(path), "the path"), open=options)
+        self.handle = file = c.open_file(path=_whole(os.fsencode(path), "the path"), open=options)
         num_tables, num_features, self.dtype = c.file_summary(file=file)
         # Tied names are a feature each, and together one table.
         self._lists_ties = num_tables < len(wanted) == num_features
@@ -58,7 +57,7 @@ class File:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._handle = None  # which closes it
+        c.close_file(file=self.handle)
 
     def take_names(self, options: dict[str, Any]) -> Iterable[str]:
         """The tables' names, or the option for them, which it removes."""
@@ -91,7 +90,3 @@ class File:
         )
         # A padding id from C may lie outside its table, which no argument can say.
         return dataclasses.replace(spec, tables=tables) if keeps_padding else spec
-
-    def load(self, spec: Spec, dtype: int, mmap: bool) -> Layout:
-        """On the CPU."""
-        return Layout(spec, dtype, file=self._handle, mmap=mmap)

@@ -132,7 +132,7 @@ class Tables:
                 raise TypeError(f"load() got an unexpected option {next(iter(options))!r}")
             dtype = list(_DTYPES)[file.dtype] if dtype is None else dtype
             loaded._configure(spec, dtype, on_bad_index, num_threads)
-            layout = file.load(spec, _DTYPES[loaded._dtype], mmap)
+            layout = Layout(spec, _DTYPES[loaded._dtype], file=file.handle, mmap=mmap)
         loaded._hold(layout, np.asarray(layout.loaded))
         return loaded
 

@@ -5,7 +5,8 @@ typedef enum kind { INT32, INT64, REAL, BUFFER, STRINGS, POINTER } kind;
 
 /* clang-format off */
 #define KIND(value) _Generic((value), int32_t: INT32, uint32_t: INT32, int64_t: INT64, \
-    uint64_t: INT64, double: REAL, tbe_buffer: BUFFER, const char *const *: STRINGS, default: POINTER)
+    uint64_t: INT64, double: REAL, tbe_buffer: BUFFER, const char *const *: STRINGS, \
+    float: (void)0, bool: (void)0, /* these two do not compile */ default: POINTER)
 #define F(member) {#member, offsetof(call, member), KIND(((call *)NULL)->member)}
 
 static const struct field { const char *name; size_t offset; kind kind; } fields[] = {

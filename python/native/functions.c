@@ -4,7 +4,6 @@
 static void free_layout(PyObject *handle) {
     tbe_layout_destroy(PyCapsule_GetPointer(handle, NULL));
 }
-static void free_file(PyObject *handle) { tbe_file_close(PyCapsule_GetPointer(handle, NULL)); }
 
 static void free_memory(PyObject *handle) {
     tbe_buffer_free(PyCapsule_GetPointer(handle, NULL));
@@ -46,11 +45,12 @@ enum { QUICK, LONG };
         c.thread = is_read && (length) == LONG ? PyEval_SaveThread() : NULL;                       \
         return end_call(&c, is_read ? (work) : TBE_OK) ? Py_BuildValue(__VA_ARGS__) : NULL;        \
     }
+#define BYTES_OF(value) "N", PyBytes_FromStringAndSize((const char *)&(value), sizeof(value))
 #define LAYOUT "NN", PyCapsule_New(c.layout, NULL, free_layout), own_memory(c.tables)
 
-BIND(pack_table, QUICK, TBE_OK, "y#", &c.table, sizeof c.table)
-BIND(pack_feature, QUICK, TBE_OK, "y#", &c.feature, sizeof c.feature)
-BIND(pack_call, QUICK, TBE_OK, "y#", &c, sizeof c)
+BIND(pack_table, QUICK, TBE_OK, BYTES_OF(c.table))
+BIND(pack_feature, QUICK, TBE_OK, BYTES_OF(c.feature))
+BIND(pack_call, QUICK, TBE_OK, BYTES_OF(c))
 BIND(create_layout, LONG, tbe_layout_create(&c.spec, &c.layout), LAYOUT)
 BIND(backend_name, QUICK, TBE_OK, "s", tbe_backend_name(c.layout))
 BIND(locate_table, QUICK, tbe_locate_table(c.layout, c.index, &c.first_byte, NULL), "L",
@@ -89,7 +89,8 @@ BIND(size_optimizer, QUICK, tbe_size_optimizer(c.layout, &c.optimizer), "{snsn}"
      c.optimizer.squares.bytes / sizeof(float))
 
 BIND(open_file, LONG, tbe_file_open(c.path, &c.open, &c.file), "N",
-     PyCapsule_New(c.file, NULL, free_file))
+     PyCapsule_New(c.file, NULL, NULL))
+BIND(close_file, LONG, (tbe_file_close(c.file), TBE_OK), "")
 BIND(file_summary, QUICK,
      tbe_file_summary(c.file, &c.spec.num_tables, &c.spec.num_features, &c.dtype), "LLi",
      c.spec.num_tables, c.spec.num_features, c.dtype)
@@ -109,5 +110,5 @@ PyMethodDef functions[] = {
     F(locate_table), F(create_pool), F(init_uniform), F(init_normal), F(import_table), F(forward),
     F(export_table), F(backward), F(step), F(read_faults), F(workspace_bytes), F(size_optimizer),
     F(size_sparse_gradient), F(open_file), F(file_summary), F(file_table), F(file_feature),
-    F(map_file), F(load_file), F(save), AS(shortcut, METH_FASTCALL), {NULL, NULL, 0, NULL}};
+    F(close_file), F(map_file), F(load_file), F(save), AS(shortcut, METH_FASTCALL), {0}};
 /* clang-format on */

@@ -204,3 +204,11 @@ def test_the_line_for_a_pickle_converts_it(path, is_zipped):
     line = str(raised.value).splitlines()[-1]
     subprocess.run(line.replace("python3", f"'{sys.executable}'", 1), shell=True, check=True)
     assert Tables.load(f"{pickled}.safetensors").read_table(1).tolist() == table.tolist()
+
+
+def test_a_failed_load_closes_the_file_though_its_error_is_kept(path):
+    Tables([(2, 2)]).save(path)
+    before = len(list(Path("/proc/self/fd").iterdir()))
+    with pytest.raises(ValueError) as kept:
+        Tables.load(path, "fp16", mmap=True)
+    assert len(list(Path("/proc/self/fd").iterdir())) == before, kept

@@ -40,6 +40,13 @@ def test_both_inputs_get_their_gradient(calls, inputs, name):
     assert (by_row(of_tables), of_scales.tolist()) == ([0, 0.5, 0, 2], [8, 16])
 
 
+def test_tables_that_need_a_gradient_are_refused_beside_a_carrier():
+    module = counting("cpu")
+    inputs = module.weights, *ints("cpu", [1], [0, 1]), None, None, module._spec_text, False
+    with pytest.raises(ValueError, match="pass them detached"):
+        OPERATORS.lookup(*inputs, torch.float32, None, torch.zeros(16), False)
+
+
 @pytest.mark.parametrize("wanted", [0, 1])
 def test_the_backward_refuses_its_own_derivative(calls, inputs, wanted):
     inputs[wanted].requires_grad_()

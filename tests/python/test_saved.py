@@ -59,6 +59,14 @@ def test_an_optimizer_resumes_from_its_pickle_and_from_its_state_dict(name):
         torch.testing.assert_close(resumed[0].weights, unbroken.weights)
 
 
+@pytest.mark.parametrize(
+    "path", ["_devices\ncheck_faults", "_recycling\nrelease_memory", "_torchrec\nuse_in_torchrec"]
+)
+def test_a_pickled_function(path):
+    function = pickle.loads(f"cdensetbe.torch.{path}\n.".encode())
+    assert function is getattr(densetbe.torch, path.split()[1])
+
+
 def test_pickled_tables():
     tables = pickle.loads((SAVED / "tables_v1.pickle").read_bytes())
     assert (tables.dtype, tables.lookup(*BATCH).tolist()) == ("fp16", POOLED)

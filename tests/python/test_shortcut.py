@@ -1,5 +1,6 @@
 """The usual eager forward skips the operator, and nobody can tell but by its speed."""
 
+import contextlib
 import sys
 from functools import partial
 
@@ -96,10 +97,13 @@ def test_it_follows_changes_to_the_module():
 def test_it_leaks_no_reference():
     module = make().requires_grad_(False)
     watched = module.weights, IDS, OFFSETS, SCALES, torch.float32, torch.int64, module._spec_text
+    watched += (shortcut._find_plan(module._spec_text, 0, False, 0, -1),)
     counts = []
     for _ in range(3):
         output = module(IDS, OFFSETS, SCALES)
         module(strided(IDS), OFFSETS, SCALES)
+        with contextlib.suppress(IndexError):
+            module(IDS + 1, OFFSETS, SCALES)
         counts.append([sys.getrefcount(each) for each in (output, *watched)])
     assert counts[1] == counts[2]
     plain = torch.empty(0)
@@ -164,6 +168,23 @@ def test_negated_tables_are_read_as_such():
     expected = -module(IDS, OFFSETS)
     negated = {"weights": torch._neg_view(module.weights)}
     assert torch.func.functional_call(module, negated, (IDS, OFFSETS)).equal(expected)
+
+
+@pytest.mark.parametrize("records", [False, True])
+def test_it_reads_what_stands_in_for_the_weights(records):
+    ones = torch.ones(2030, requires_grad=True)
+    shadowed, masked = make(), make()
+    vars(shadowed)["weights"] = ones
+    masked.__class__ = type("Masked", (DenseTBE,), {"weights": property(lambda _: ones)})
+    with torch.set_grad_enabled(records):
+        for module in (shadowed, masked):
+            assert module(IDS, OFFSETS).sum() == 3 * 20 + 3 * 3
+
+
+def test_a_wrong_feature_requires_grad_is_refused_without_values_too():
+    meta = [tensor.to("meta") for tensor in (IDS, OFFSETS, SCALES, torch.ones(7))]
+    with pytest.raises(ValueError, match=r"must have the shape \(2,\)"):
+        make().to("meta")(*meta)
 
 
 def test_its_output_can_be_edited_in_place():

@@ -1,5 +1,7 @@
 """A PyTorch module that takes the place of FBGEMM's dense table-batched embedding."""
 
+import sys as _sys
+
 try:
     import torch as _torch
 except ModuleNotFoundError as error:
@@ -16,11 +18,9 @@ if tuple(map(int, _torch.__version__.split(".")[:2])) < (2, 10):
 from . import optim
 from ._distributed.torchrec import use_in_torchrec
 from ._enums import PoolingMode, SparseType
-from ._module import DenseTableBatchedEmbeddingBagsCodegen
+from ._module import DenseTableBatchedEmbeddingBagsCodegen, DenseTBE
 from ._passes.devices import check_faults
 from ._passes.recycling import release_memory
-
-DenseTBE = DenseTableBatchedEmbeddingBagsCodegen
 
 __all__ = [
     "DenseTBE",
@@ -33,5 +33,8 @@ __all__ = [
     "use_in_torchrec",
 ]
 
-# Pickles name the classes by their public path, so that their files may move.
-DenseTBE.__module__ = PoolingMode.__module__ = SparseType.__module__ = __name__
+# Pickles name these by their public path, so that their files may move.
+for _each in DenseTBE, PoolingMode, SparseType, check_faults, release_memory, use_in_torchrec:
+    _each.__module__ = __name__
+for _old_file in "_devices", "_recycling", "_torchrec":  # as pickles of release 0.1 have them
+    _sys.modules[f"{__name__}.{_old_file}"] = _sys.modules[__name__]

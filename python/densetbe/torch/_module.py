@@ -177,26 +177,23 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                 None,
                 self._has_fp32_gradient,
             )
-        output = None
-        if feature_requires_grad is None and sizes is None and not is_dynamo_compiling():
-            spec, skips = self._spec_text, self._skips_bad_ids
-            weights = self._parameters.get("weights")  # self.weights takes a slow detour
-            output = shortcut.forward(
-                spec, self.output_dtype, skips, weights, indices, offsets, per_sample_weights
-            )
-            if output is not None and not (
-                torch.is_grad_enabled()
-                and (self.weights.requires_grad or per_sample_weights is not None)
-            ):
-                return output
-        inputs = indices, offsets, per_sample_weights, feature_requires_grad, sizes
-        return self._look_up(output, *inputs)
+        records, spec, skips = torch.is_grad_enabled(), self._spec_text, self._skips_bad_ids
+        is_usual = feature_requires_grad is None and sizes is None and not is_dynamo_compiling()
+        # self.weights takes a slow detour. It is needed if something else may stand in for them.
+        is_plain = is_usual and not records and type(self) is DenseTBE
+        weights: Any = self._parameters.get("weights") if is_plain else None
+        weights = self.weights if weights is None or "weights" in self.__dict__ else weights
+        output, batch = None, (indices, offsets, per_sample_weights)
+        if is_usual:
+            output = shortcut.forward(spec, self.output_dtype, skips, weights, *batch)
+        if output is None or (records and (weights.requires_grad or batch[2] is not None)):
+            return self._look_up(output, weights, *batch, feature_requires_grad, sizes)
+        return output
 
-    def _look_up(self, result: Tensor | None, ids: Tensor, offsets: Tensor, *rest: Any) -> Tensor:
+    def _look_up(self, result: Tensor | None, weights: Tensor, *batch: Any) -> Tensor:
         """With its gradient. The operator computes the result, unless the short cut has."""
-        scales, by_feature, sizes = rest
-        weights: Tensor = self.weights
-        kernels.check_tensors(ids, offsets, scales, by_feature)
+        ids, offsets, scales, by_feature, sizes = batch
+        kernels.check_tensors(len(self.feature_table_map), ids, offsets, scales, by_feature)
         sizes = None if sizes is None else flatten_batch_sizes(sizes, len(self.feature_table_map))
         scales = None if scales is None else kernels.to_fp32_scales(ids, offsets, scales)
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
@@ -405,9 +402,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                     destination[prefix + name] = buffer
 
     def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
+        self, state_dict: Any, prefix: str, local_metadata: Any, *rest: Any, **named: Any
     ) -> None:
-        *_, error_msgs = rest
+        error_msgs = named["error_msgs"] if named else rest[-1]
         saved = state_dict.get(prefix + "weights")
         try:
             state_dicts.check_layout_buffers(self._spec, state_dict, prefix, local_metadata)
@@ -420,7 +417,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             error_msgs.append(f"{prefix}weights was not loaded: {error}")
             return
         self._release_carrier(weights_change=False)
-        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest, **named)
         self._adopt_weights()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -434,3 +431,6 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         self._spec_text = self._spec.named(self.table_names).text  # release 0.1's has no names
         recycling.release_with(self)
         self._adopt_weights()
+
+
+DenseTBE = DenseTableBatchedEmbeddingBagsCodegen

@@ -11,7 +11,7 @@ from .. import _native as c
 from .._out_of_memory import retry_without_idle_memory
 from .._spec import whole_number
 from . import _compat
-from ._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
+from ._module import DenseTBE
 from ._passes.devices import DTYPES, Cpu, runner_for
 from ._state.loading import holds_values
 from ._state.state_dicts import check_table_order, check_table_shapes, describe_tables
@@ -308,12 +308,5 @@ class AdamW(_Optimizer):
         stochastic_rounding: bool = True,
         seed: int = 0,
     ) -> None:
-        super().__init__(
-            module,
-            lr=lr,
-            betas=betas,
-            eps=eps,
-            weight_decay=weight_decay,
-            stochastic_rounding=stochastic_rounding,
-            seed=seed,
-        )
+        settings = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        super().__init__(module, **settings, stochastic_rounding=stochastic_rounding, seed=seed)

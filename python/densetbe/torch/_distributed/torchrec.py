@@ -4,7 +4,7 @@ import importlib
 import inspect
 from typing import Any
 
-from .._module import DenseTableBatchedEmbeddingBagsCodegen as DenseTBE
+from .._module import DenseTBE
 
 _NAME = "DenseTableBatchedEmbeddingBagsCodegen"
 

@@ -126,7 +126,10 @@ class Gpu:
         with torch.cuda.device(self._device):
             may_wait = not torch.cuda.is_current_stream_capturing()
             if may_wait and self._copy_shows_fault():
-                self._raise_earlier_fault()
+                try:
+                    self.check_faults()
+                except (FloatingPointError, IndexError, ValueError) as error:
+                    raise type(error)(f"an earlier call on {self._device} had a {error}") from None
             context["stream"] = torch.cuda.current_stream().cuda_stream
             function(layout=layout.handle, context=context, **arguments)
             if may_wait and is_forward:
@@ -173,12 +176,6 @@ class Gpu:
                 return True
         self._copy_seen = copy
         return False
-
-    def _raise_earlier_fault(self) -> None:
-        try:
-            self.check_faults()
-        except (FloatingPointError, IndexError, ValueError) as error:
-            raise type(error)(f"an earlier call on {self._device} had a {error}") from None
 
 
 def _could_cause(spec: Spec, table: int, feature: int, last_row: int) -> bool:

@@ -21,11 +21,13 @@ _INDEX_DTYPES = (torch.int64, torch.int32)
 Inputs = tuple[Tensor, Tensor, Tensor | None, Sequence[int] | None]
 
 
-def check_tensors(*inputs: object) -> None:
+def check_tensors(num_features: int, *inputs: Any) -> None:
     names = "indices", "offsets", "per_sample_weights", "feature_requires_grad"
     for position, value in enumerate(inputs):
         if not isinstance(value, (Tensor, torch.fx.Proxy)) and (value is not None or position < 2):
             raise TypeError(f"{names[position]} is {type(value).__name__}, and must be a tensor")
+    if inputs[3] is not None and not _compat.is_tracing() and inputs[3].shape != (num_features,):
+        raise ValueError(f"feature_requires_grad must have the shape ({num_features},)")
     if _compat.is_under_func_transform():
         raise NotImplementedError("densetbe's lookup does not run under torch.func's transforms")
 
@@ -81,15 +83,11 @@ def forward(
     spec: str,
     skip_bad_ids: bool,
     output_dtype: torch.dtype,
-    feature_requires_grad: Tensor | None,
     *_for_autograd: object,
 ) -> Tensor:
     check_inputs(weights, indices, offsets, sample_weights)
     runner = runner_for(weights.device)
     layout = runner.layout(spec, weights.dtype)
-    count = len(layout.spec.features)
-    if feature_requires_grad is not None and feature_requires_grad.shape != (count,):
-        raise ValueError(f"feature_requires_grad must have the shape ({count},)")
     shape = output_shape(layout.spec, indices, offsets, batch_sizes)
     batch = _batch(layout.spec, (indices, offsets, sample_weights, batch_sizes))
     weights = _whole_tables(layout.spec, weights)
@@ -129,7 +127,8 @@ def _ids_of_frozen_features(spec: Spec, inputs: Inputs, feature_requires_grad: T
     first_ids = torch.stack([offsets[bag] for bag in starts]).long()
     positions = torch.arange(len(indices), device=offsets.device)
     features = torch.bucketize(positions, first_ids[1:], right=True)
-    return (feature_requires_grad.to(offsets.device, non_blocking=offsets.is_cuda) == 0)[features]
+    wanted = feature_requires_grad.to(offsets.device, non_blocking=offsets.is_cuda)
+    return (wanted == 0).view(count)[features]
 
 
 @retry_without_idle_memory

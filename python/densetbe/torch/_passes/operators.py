@@ -67,6 +67,8 @@ class _Lookup(torch.autograd.Function):
     def forward(ctx: Any, *inputs: Any) -> Any:
         weights, indices, offsets, sample_weights, sizes, spec, skips = inputs[:7]
         by_feature, carrier, needs_fp32, compute = inputs[-4:]
+        if carrier is not None and weights.requires_grad:
+            raise ValueError("grad_carrier takes the tables' gradient, so pass them detached")
         # A compiler's stand-in for a parameter may have its grad_dtype, and the graph still rounds.
         is_real_leaf = weights.is_leaf and type(weights) in (Tensor, torch.nn.Parameter)
         if carrier is None and not weights.requires_grad:
@@ -90,8 +92,8 @@ class _Lookup(torch.autograd.Function):
         if ctx.would_round:
             raise RuntimeError(
                 "grad_dtype is FP32, and this backward would round the gradient to the tables' "
-                "type: they are parametrized, or in a traced or exported graph that was compiled "
-                "or loaded. Compile the module itself, or use the default grad_dtype"
+                "type: they are parametrized, or in a traced, scripted or exported graph that was "
+                "compiled, copied or loaded. Use the module itself, or the default grad_dtype"
             )
         saved = ctx.saved_tensors
         of_tables, of_scales = backward(*upstream, *saved, *ctx.options)

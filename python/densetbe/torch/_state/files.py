@@ -8,6 +8,7 @@ from torch import nn
 
 from ... import _native as c
 from ..._files import File, Path, save_arguments
+from ..._layout import Layout
 from ..._spec import read_table_names
 from .._enums import Precision, read_precision
 from .._passes.devices import DTYPES, choose_device, runner_for
@@ -31,7 +32,7 @@ def load(kind: Any, path: Path, tables: Any, options: dict[str, Any]) -> Any:
         if device.type == "meta" or module.weights.numel() == 0:
             module._allocate(dtype, device)
         else:
-            memory = np.asarray(file.load(spec, DTYPES[dtype], mmap=False).loaded)
+            memory = np.asarray(Layout(spec, DTYPES[dtype], file=file.handle).loaded)
             module.weights = nn.Parameter(torch.frombuffer(memory, dtype=dtype).to(device))
     return module
 

@@ -14,7 +14,7 @@ from ..._out_of_memory import retry_without_idle_memory
 from .. import _compat
 from .._passes.devices import read_spec
 from .._passes.kernels import Inputs, SparseGradient, sparse_backward
-from .token import is_cleared, make_token, read_factor
+from .token import make_token, read_factor
 
 
 @retry_without_idle_memory
@@ -55,7 +55,8 @@ class Collector:
                 "with sparse=True, the weights may be used through lookups only, and those of a "
                 "traced, scripted or exported module give a dense gradient"
             )
-        if self._gradient is None or token is None or not token.is_sparse or is_cleared(token):
+        is_token = token is not None and token.is_sparse and len(_compat.sparse.values(token))
+        if self._gradient is None or token is None or not is_token:
             return None
         gradient = SparseGradient._make(part.to(weights.device) for part in self._gradient)
         # A gradient that is unusable itself goes as it is, so that the library names the row.

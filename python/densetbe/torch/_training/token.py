@@ -85,7 +85,3 @@ def read_factor(token: Tensor) -> Tensor:
     """What the token has been multiplied by."""
     factor: Tensor = _compat.sparse.values(token).sum() / _VALUE
     return factor
-
-
-def is_cleared(token: Tensor) -> bool:
-    return not len(_compat.sparse.values(token))

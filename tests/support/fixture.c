@@ -241,17 +241,27 @@ void expect_same_results(const fixture *a, const fixture *b) {
                      (size_t)left->num_sample_weights * sizeof(float), TBE_FP32);
 }
 
+/* A run on one CPU thread cannot race, so ThreadSanitizer's build leaves those to the others. */
+#ifdef __SANITIZE_THREAD__
+static const bool repeats_on_one_thread = false;
+#else
+static const bool repeats_on_one_thread = true;
+#endif
+
 fixture *verify(const problem *p) {
+    const bool is_cpu = device_under_test() == TBE_DEVICE_CPU;
     fixture *f = open_fixture(p);
     EXPECT_OK(run_forward(f));
     expect_reference_forward(f);
     EXPECT_OK(run_backward(f));
     expect_reference_backward(f);
-    expect_sparse_like_dense(f);
+    if (repeats_on_one_thread || !is_cpu) {
+        expect_sparse_like_dense(f);
+    }
 
     static const int64_t thread_counts[] = {1, 2, 7};
-    const int64_t runs = device_under_test() == TBE_DEVICE_CPU ? COUNT(thread_counts) : 1;
-    for (int64_t i = 0; i < runs; i++) {
+    const int64_t runs = is_cpu ? COUNT(thread_counts) : 1;
+    for (int64_t i = repeats_on_one_thread ? 0 : 1; i < runs; i++) {
         fixture *other = clone_fixture(f);
         if (thread_counts[i] == 1) {
             use_layout(other, open_portable_layout(p));

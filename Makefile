@@ -194,8 +194,8 @@ test-aarch64:
 .PHONY: fuzz-build
 fuzz-build:
 	@$(setup) clang fuzz
-	@$(call build_tests,fuzz,$(SANITIZED) -DTBE_SANITIZE=fuzzer-no-link$(comma)address$(comma)undefined \
-	    -DCMAKE_C_COMPILER=clang -DTBE_FILES=ON -DTBE_EMULATOR=OFF,fuzz_loader)
+	@$(call build_tests,fuzz,$(C_ONLY) -DTBE_FILES=ON -DTBE_EMULATOR=OFF -DCMAKE_C_COMPILER=clang \
+	    -DCMAKE_BUILD_TYPE=RelWithDebInfo -DTBE_SANITIZE=fuzzer-no-link$(comma)address$(comma)undefined,fuzz_loader)
 
 test-fuzz: fuzz-build
 	@bash tests/fuzz/run.sh "$(CURDIR)/build/fuzz" -seed=1 -runs=200000

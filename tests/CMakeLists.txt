@@ -150,6 +150,22 @@ else()
   add_skipped(emulated "TBE_EMULATOR is ${TBE_EMULATOR}, and ${emulator_needs}")
 endif()
 
+# With UBSan's checks in them, the kernels take minutes to compile at -O2. The fuzzer's tables are so
+# small that its kernels need no optimisation at all.
+if(TBE_SANITIZE MATCHES undefined)
+  set(level -O1)
+  if(TBE_SANITIZE MATCHES fuzzer)
+    set(level -O0)
+  endif()
+  foreach(isa ${TBE_INSTRUCTION_SETS})
+    set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/cpu/isa/${isa}.c TARGET_DIRECTORY tbe_objects
+                 APPEND PROPERTY COMPILE_OPTIONS ${level})
+  endforeach()
+  if(TARGET tbe_emulated)
+    target_compile_options(tbe_emulated PRIVATE ${level})
+  endif()
+endif()
+
 if(TBE_HAS_CUDA)
   set(kept_kernels ${CMAKE_CURRENT_BINARY_DIR}/kept_kernels)
   if(CMAKE_CUDA_COMPILER_LAUNCHER) # such as ccache, which would keep nothing

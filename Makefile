@@ -64,8 +64,7 @@ SANITIZED = $(C_ONLY) -DCMAKE_BUILD_TYPE=RelWithDebInfo \
 # What is left to FULL=1. On a vector instruction set, verify() already sends each problem of the two
 # longest suites through the portable kernels too. The suites in UNTHREADED start no thread, or none
 # that AVX2's do not.
-LONG_PORTABLE = |^portable.(thresholds|random_shapes)
-REPEATED = $(if $(shell grep -swm1 avx2 /proc/cpuinfo),$(LONG_PORTABLE))
+REPEATED = $(if $(shell grep -swm1 avx2 /proc/cpuinfo),|^portable.(thresholds|random_shapes))
 UNTHREADED = |^arena|^avx512|^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
 
 all:
@@ -176,7 +175,7 @@ test-asan:
 test-tsan:
 	@$(setup) test
 	@$(call build_tests,tsan,$(SANITIZED) -DTBE_SANITIZE=thread)
-	@$(call run_tests,tsan,-E 'slow$(if $(FULL),,$(REPEATED)$(UNTHREADED))')
+	@$(call run_tests,tsan,-E 'slow$(if $(FULL),,$(REPEATED)$(UNTHREADED)|^emulated.thresholds)')
 
 # Also the build for the CPU alone. without_files makes a build of its own, the same as in test-c.
 test-clang:
@@ -189,7 +188,7 @@ test-clang:
 test-aarch64:
 	@scripts/setup build aarch64
 	@$(call build_tests,aarch64,$(C_ONLY) -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DTBE_EMULATOR=OFF -DTBE_FILES=OFF)
-	@$(call run_tests,aarch64,-E 'slow|^gpu$(if $(FULL),,$(LONG_PORTABLE))')
+	@$(call run_tests,aarch64,-E 'slow|^gpu$(if $(FULL),,|^portable)')
 
 .PHONY: fuzz-build
 fuzz-build:

@@ -177,17 +177,21 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                 None,
                 self._has_fp32_gradient,
             )
-        records, spec, skips = torch.is_grad_enabled(), self._spec_text, self._skips_bad_ids
-        is_usual = feature_requires_grad is None and sizes is None and not is_dynamo_compiling()
-        # self.weights takes a slow detour. It is needed if something else may stand in for them.
-        is_plain = is_usual and not records and type(self) is DenseTBE
-        weights: Any = self._parameters.get("weights") if is_plain else None
-        weights = self.weights if weights is None or "weights" in self.__dict__ else weights
-        output, batch = None, (indices, offsets, per_sample_weights)
-        if is_usual:
-            output = shortcut.forward(spec, self.output_dtype, skips, weights, *batch)
-        if output is None or (records and (weights.requires_grad or batch[2] is not None)):
-            return self._look_up(output, weights, *batch, feature_requires_grad, sizes)
+        records, output, weights = torch.is_grad_enabled(), None, None
+        if feature_requires_grad is None and sizes is None and not is_dynamo_compiling():
+            own = self.__dict__  # nn.Module makes attributes slow, and parameters slower still
+            if not records and type(self) is DenseTBE and "weights" not in own:
+                weights = own["_parameters"].get("weights")
+            weights = self.weights if weights is None else weights
+            options = own["_spec_text"], self.output_dtype, own["_skips_bad_ids"]
+            output = shortcut.forward(*options, weights, indices, offsets, per_sample_weights)
+        else:
+            weights = self.weights
+        if output is None or (
+            records and (weights.requires_grad or per_sample_weights is not None)
+        ):
+            batch = indices, offsets, per_sample_weights, feature_requires_grad, sizes
+            return self._look_up(output, weights, *batch)
         return output
 
     def _look_up(self, result: Tensor | None, weights: Tensor, *batch: Any) -> Tensor:

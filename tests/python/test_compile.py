@@ -92,6 +92,16 @@ def test_the_lookup_is_one_node_each_way(device, tables):
     ]
 
 
+@pytest.mark.parametrize("options", [{}, FP32_GRADIENT])
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_the_compiler_may_take_over_inside_the_forward(device, options):
+    module = counting(device, **options)
+    forward = torch.compiler.disable(module.forward, recursive=False)
+    compiled = torch.compile(lambda *inputs: forward(*inputs), backend="aot_eager")
+    compiled(*ints(device, [2], [0, 1])).sum().backward()
+    assert by_row(module.weights.grad) == [0, 0, 1, 0]
+
+
 def test_a_compiled_lookup_raises_index_error(device):
     compiled = torch.compile(counting(device), fullgraph=True, backend="aot_eager")
     with pytest.raises(IndexError, match="bad id 4"):

@@ -65,8 +65,9 @@ def _fake_backward(
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
-        weights, indices, offsets, sample_weights, sizes, spec, skips = inputs[:7]
-        by_feature, carrier, needs_fp32, compute = inputs[-4:]
+        """Takes the operator's arguments, and then the function that computes its result."""
+        weights, indices, offsets, sample_weights, sizes, spec, skips, _, *for_autograd = inputs
+        by_feature, carrier, needs_fp32, compute = for_autograd
         if carrier is not None and weights.requires_grad:
             raise ValueError("grad_carrier takes the tables' gradient, so pass them detached")
         # A compiler's stand-in for a parameter may have its grad_dtype, and the graph still rounds.
@@ -97,16 +98,16 @@ class _Lookup(torch.autograd.Function):
             )
         saved = ctx.saved_tensors
         of_tables, of_scales = backward(*upstream, *saved, *ctx.options)
-        gradients: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
-        if ctx.options[-1] is not None:
-            gradients[-3 if ctx.has_carrier else 0] = of_tables
-        if saved[0] is not None:
-            gradients[3] = of_scales
-        return tuple(gradients)
+        of_tables = None if ctx.options[-1] is None else of_tables
+        of_weights, of_carrier = (None, of_tables) if ctx.has_carrier else (of_tables, None)
+        of_scales = None if saved[0] is None else of_scales
+        return of_weights, None, None, of_scales, *[None] * 5, of_carrier, None, None
 
 
 def record(output: Tensor, *inputs: Any) -> Any:
     """As lookup(*inputs), whose result the short cut has already computed."""
+    if torch.compiler.is_compiling():  # it can take over here, having given up on the caller
+        return lookup(*inputs)
     return _Lookup.apply(*inputs, lambda *_: output)
 
 

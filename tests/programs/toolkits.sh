@@ -50,11 +50,13 @@ done
 cp --remove-destination "$nvcc" small/bin
 find small \( -name 'curand*.h' -o -name nvtx3 \) -prune -exec rm -r {} +
 
-# A Python whose packages lie in ./site, and nowhere else.
+# A Python whose packages lie in ./site, and nowhere else. It gives that answer to any question, so
+# the package, whose build would ask for its version, is left out.
 printf '#!/bin/sh\nprintf %%s "%s"\n' "$scratch/site" >python
 chmod +x python
 configure=(cmake -S "$source" -B out -DCUDAToolkit_ROOT="$scratch/small" -DCMAKE_CUDA_ARCHITECTURES=90
-    -DPython_EXECUTABLE="$scratch/python" -DTBE_BUILD_TESTS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
+    -DPython_EXECUTABLE="$scratch/python" -DTBE_BUILD_PYTHON=OFF -DTBE_BUILD_TESTS=ON
+    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON)
 
 # expect_message STATUS TEXT OPTION...: CMake wraps its lines.
 expect_message() {

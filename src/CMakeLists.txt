@@ -7,9 +7,11 @@ add_library(tbe_objects OBJECT
   api/devices.c
   api/gradients.c
   api/layout.c
+  api/micro_batches.c
   api/optimizer.c
   api/passes.c
   api/reports.c
+  api/steps.c
   api/table_names.c
   api/text.c
   api/threads.c

@@ -57,6 +57,11 @@ tbe_status tbe_check_typed_buffer(const tbe_call *call, tbe_buffer buffer, int64
     return tbe_check_array(buffer.data, needed, element_bytes, name);
 }
 
+tbe_status tbe_check_device_float(const tbe_call *call, const void *value, const char *name) {
+    TBE_TRY(tbe_check_array(value, value != NULL, sizeof(float), name));
+    return tbe_check_reach(call, value, TBE_DEVICE_READS, name);
+}
+
 tbe_status tbe_check_weights(const tbe_call *call, tbe_buffer weights, tbe_access access) {
     return tbe_check_buffer(call, weights, call->layout->weights_bytes, access, "weights");
 }

@@ -17,6 +17,10 @@ tbe_status tbe_check_buffer(const tbe_call *call, tbe_buffer buffer, int64_t nee
                             tbe_access access, const char *name);
 tbe_status tbe_check_typed_buffer(const tbe_call *call, tbe_buffer buffer, int64_t needed,
                                   size_t element_bytes, tbe_access access, const char *name);
+
+/* An optional pointer to FP32 on the layout's device. */
+tbe_status tbe_check_device_float(const tbe_call *call, const void *value, const char *name);
+
 tbe_status tbe_check_weights(const tbe_call *call, tbe_buffer weights, tbe_access access);
 
 #endif

@@ -28,6 +28,9 @@ static void describe_step_fault(tbe_report report, const char *table) {
         tbe_set_error("bad id %" PRId64 " at position %" PRId64 " of the sparse gradient: %s's "
                       "rows ascend, so it must be in [%" PRId64 ", %" PRId64 ")",
                       report.value, report.position, table, report.valid_min, report.valid_max + 1);
+    } else if (report.status == TBE_INVALID_ARGUMENT) {
+        tbe_set_error("the learning rate or the weight decay of %s is outside [0, %g)", table,
+                      TBE_SETTING_LIMIT);
     } else {
         tbe_set_error("bad start of %s in the sparse gradient: it disagrees with the next, or with "
                       "the buffers' sizes",
@@ -64,7 +67,7 @@ tbe_status tbe_conclude(const tbe_call *call, tbe_report report) {
     tbe_fault_record *record = call->record;
     if (record && call->layout->backend->device == TBE_DEVICE_CPU) {
         record->skipped_ids += (unsigned long long)report.skipped_ids;
-        if (tbe_is_bad_input(report.status) && !record->is_claimed) {
+        if (tbe_is_bad_input(&report) && !record->is_claimed) {
             record->is_claimed = 1;
             record->fault = report;
         } else if (report.status == TBE_NOT_FINITE && !record->has_not_finite) {

@@ -4,6 +4,7 @@
 #define TBE_CORE_BACKEND_H
 
 #include "core/fault_record.h"
+#include "core/micro_batches.h"
 #include "core/transfer.h"
 #include "core/update.h"
 
@@ -65,6 +66,13 @@ typedef struct tbe_backend {
     tbe_report (*zero_gradient_rows)(const tbe_call *call, const tbe_lookup *lookup,
                                      const tbe_gradients *gradients);
     tbe_report (*step)(const tbe_call *call, const tbe_update *update);
+
+    tbe_status (*fused_workspace_bytes)(const tbe_layout *layout, int64_t num_sources,
+                                        int64_t num_ids, int64_t num_bags, int64_t *bytes);
+    tbe_report (*fused_step)(const tbe_call *call, const tbe_sources *sources,
+                             const tbe_update *update);
+    tbe_report (*gradient_norms)(const tbe_call *call, const tbe_sources *sources,
+                                 const float *scale, tbe_norms *norms);
 } tbe_backend;
 
 #endif

@@ -19,14 +19,16 @@ TBE_INLINE bool tbe_record_is_empty(const tbe_fault_record *record) {
     return !record->is_claimed && !record->has_not_finite && record->skipped_ids == 0;
 }
 
-TBE_INLINE bool tbe_is_bad_input(tbe_status status) {
-    return status == TBE_BAD_ID || status == TBE_BAD_OFFSETS;
+/* A bad id or offset, or a table's bad settings on the device. */
+TBE_INLINE bool tbe_is_bad_input(const tbe_report *report) {
+    return report->status == TBE_BAD_ID || report->status == TBE_BAD_OFFSETS ||
+           (report->status == TBE_INVALID_ARGUMENT && report->table >= 0);
 }
 
 /* False for most memory that was never zeroed. */
 TBE_INLINE bool tbe_record_is_sound(const tbe_fault_record *record) {
     return record->has_not_finite <= 1 && record->is_claimed <= 1 &&
-           (!record->is_claimed || tbe_is_bad_input(record->fault.status));
+           (!record->is_claimed || tbe_is_bad_input(&record->fault));
 }
 
 TBE_INLINE tbe_report tbe_record_report(const tbe_fault_record *record) {

@@ -6,7 +6,7 @@
 #include "core/indexing.h"
 #include "core/update_rule.h"
 
-/* Its sizes are checked. The contents of `starts`, `rows` and `gradient` are not. */
+/* Its sizes are checked, and the contents of its arrays are not. A fused step has no items here. */
 typedef struct tbe_update {
     tbe_settings settings;
     const tbe_table_desc *tables;
@@ -16,7 +16,10 @@ typedef struct tbe_update {
     const tbe_sparse_start *starts; /* NULL for a dense gradient */
     const int64_t *rows;
     const char *gradient;
-    const float *scale; /* or NULL */
+    const float *scale; /* these four may be NULL */
+    const float *learning_rate;
+    const float *skip;
+    const tbe_table_settings *per_table;
     char *weights;
     int64_t *steps;
     float *momentum;
@@ -27,6 +30,48 @@ typedef struct tbe_update {
 
 TBE_INLINE float tbe_gradient_scale(const tbe_update *update) {
     return update->scale ? *update->scale : 1.0F;
+}
+
+TBE_INLINE bool tbe_skips_step(const tbe_update *update) {
+    return update->skip ? tbe_magnitude_bits(*update->skip) != 0
+                        : tbe_magnitude_bits(tbe_gradient_scale(update)) == 0;
+}
+
+TBE_INLINE double tbe_table_rate(const tbe_update *update, int64_t table) {
+    const double rate =
+        update->learning_rate ? *update->learning_rate : update->settings.learning_rate;
+    return update->per_table ? rate * update->per_table[table].rate_factor : rate;
+}
+
+TBE_INLINE double tbe_table_decay(const tbe_update *update, int64_t table) {
+    return update->per_table ? update->per_table[table].weight_decay
+                             : update->settings.weight_decay;
+}
+
+TBE_INLINE bool tbe_is_frozen(const tbe_update *update, int64_t table) {
+    return update->per_table && update->per_table[table].rate_factor == 0;
+}
+
+/* The step's rule, with this table's rates. */
+TBE_INLINE tbe_rule tbe_table_rule(const tbe_update *update, tbe_rule rule, int64_t table) {
+    tbe_set_rates(&rule, tbe_table_rate(update, table), tbe_table_decay(update, table),
+                  update->settings.decouples_decay);
+    return rule;
+}
+
+TBE_INLINE bool tbe_is_setting(double value) { return value >= 0 && value < TBE_SETTING_LIMIT; }
+
+/* For the settings on the device, which the API cannot read. */
+TBE_INLINE bool tbe_has_bad_settings(const tbe_update *update, int64_t table) {
+    return !tbe_is_setting(tbe_table_rate(update, table)) ||
+           !tbe_is_setting(tbe_table_decay(update, table)) ||
+           (update->per_table && update->per_table[table].rate_factor < 0);
+}
+
+TBE_INLINE tbe_report tbe_bad_settings_report(int64_t table) {
+    tbe_report report = tbe_failure_report(TBE_INVALID_ARGUMENT);
+    report.table = table;
+    return report;
 }
 
 /* Table num_tables gives the number of items. */

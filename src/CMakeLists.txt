@@ -21,11 +21,12 @@ add_library(tbe_objects OBJECT
   cpu/backend.c
   cpu/backward/backward.c
   cpu/backward/grouping.c
+  cpu/backward/merging.c
+  cpu/backward/reduction.c
   cpu/backward/sample_weight_gradient.c
   cpu/backward/small_tables.c
   cpu/backward/sort.c
   cpu/backward/sparse_rows.c
-  cpu/backward/table_gradient.c
   cpu/backward/workspace.c
   cpu/forward/direct.c
   cpu/forward/forward.c
@@ -37,7 +38,12 @@ add_library(tbe_objects OBJECT
   cpu/shared/slices.c
   cpu/shared/sum_list.c
   cpu/shared/tasks.c
+  cpu/step/bound.c
+  cpu/step/fused.c
+  cpu/step/norms.c
+  cpu/step/rows.c
   cpu/step/step.c
+  cpu/step/unstored.c
   cpu/tables/convert.c
   cpu/tables/initialise.c
   cpu/tables/transfer.c

@@ -52,8 +52,8 @@ tbe_status tbe_fused_step(const tbe_layout *layout, tbe_buffer weights,
     tbe_source_list list;
     tbe_status status = tbe_read_context(layout, context, &call);
     status = status != TBE_OK ? status : tbe_read_update(&call, weights, optimizer, &update);
-    status =
-        status != TBE_OK ? status : tbe_read_sources(&call, micro_batches, num_micro_batches, &list);
+    status = status != TBE_OK ? status
+                              : tbe_read_sources(&call, micro_batches, num_micro_batches, &list);
     if (status != TBE_OK) {
         return tbe_refuse(&call, status);
     }
@@ -75,8 +75,8 @@ tbe_status tbe_gradient_norms(const tbe_layout *layout, const tbe_micro_batch *m
     tbe_source_list list;
     tbe_status status = tbe_read_context(layout, context, &call);
     status = status != TBE_OK ? status : check_norms(&call, scale, norms);
-    status =
-        status != TBE_OK ? status : tbe_read_sources(&call, micro_batches, num_micro_batches, &list);
+    status = status != TBE_OK ? status
+                              : tbe_read_sources(&call, micro_batches, num_micro_batches, &list);
     if (status != TBE_OK) {
         return tbe_refuse(&call, status);
     }

@@ -12,8 +12,8 @@ typedef struct tbe_source {
     tbe_matrix upstream;
 } tbe_source;
 
-/* A row's gradient is each source's own sum for it, added up in order. There is at least one source,
- * and all have one upstream type. */
+/* A row's gradient is each source's own sum for it, added up in order. There is at least one
+ * source, and all have one upstream type. */
 typedef struct tbe_sources {
     const tbe_source *each;
     int64_t count;

@@ -17,7 +17,9 @@ static tbe_status copy(const tbe_call *call, void *target, const void *source, s
     .device = TBE_DEVICE_CPU, .allocate = tbe_allocate_pages, .release = tbe_release_pages,        \
     .copy = copy, .workspace_bytes = tbe_cpu_workspace_bytes, .initialise = tbe_cpu_initialise,    \
     .transfer = tbe_cpu_transfer, .forward = tbe_cpu_forward, .backward = tbe_cpu_backward,        \
-    .zero_gradient_rows = tbe_cpu_zero_gradient_rows, .step = tbe_cpu_step
+    .zero_gradient_rows = tbe_cpu_zero_gradient_rows, .step = tbe_cpu_step,                        \
+    .fused_workspace_bytes = tbe_cpu_fused_workspace_bytes, .fused_step = tbe_cpu_fused_step,      \
+    .gradient_norms = tbe_cpu_gradient_norms
 
 typedef struct instruction_set {
     tbe_backend backend; /* only a name, in a set for another kind of processor */

@@ -20,4 +20,11 @@ tbe_report tbe_cpu_zero_gradient_rows(const tbe_call *call, const tbe_lookup *lo
                                       const tbe_gradients *gradients);
 tbe_report tbe_cpu_step(const tbe_call *call, const tbe_update *update);
 
+tbe_status tbe_cpu_fused_workspace_bytes(const tbe_layout *layout, int64_t num_sources,
+                                         int64_t num_ids, int64_t num_bags, int64_t *bytes);
+tbe_report tbe_cpu_fused_step(const tbe_call *call, const tbe_sources *sources,
+                              const tbe_update *update);
+tbe_report tbe_cpu_gradient_norms(const tbe_call *call, const tbe_sources *sources,
+                                  const float *scale, tbe_norms *norms);
+
 #endif

@@ -12,7 +12,8 @@ io
 api
 cpu/backend                                     cuda/absent
                                                 cuda/backend
-cpu/forward cpu/backward cpu/step cpu/tables    cuda/forward cuda/backward cuda/step cuda/tables
+cpu/forward cpu/step cpu/tables                 cuda/forward cuda/step cuda/tables
+cpu/backward                                    cuda/backward
 cpu/operations cpu/shared cpu/isa               cuda/operations cuda/host
 cpu/kernels                                     cuda/device
                                                 cuda/core cuda/tuning

@@ -25,7 +25,8 @@ static void clear(const tbe_threads *threads, void *data, int64_t bytes) {
 tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, const char *weights,
                             const tbe_matrix *upstream, const tbe_gradients *gradients) {
     tbe_grouping grouping;
-    const tbe_report report = tbe_list_entries(&grouping, call, lookup, upstream);
+    const tbe_report report =
+        tbe_list_entries(&grouping, call, lookup, upstream, call->workspace.data);
     if (report.status != TBE_OK) {
         return report;
     }
@@ -39,11 +40,15 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
                 call->layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
             clear(&call->threads, gradients->tables.data, bytes);
         }
-        tbe_reduce_rows(&grouping, gradients);
+        tbe_reduce_rows(&grouping,
+                        &(tbe_row_sink){gradients->tables.data, .dtype = gradients->dtype,
+                                        .accumulates = gradients->mode == TBE_ACCUMULATE});
     } else if (gradients->sparse) {
         tbe_sort_tables(&grouping);
         tbe_list_sparse_rows(&grouping, gradients->sparse);
-        tbe_reduce_rows(&grouping, gradients);
+        tbe_reduce_rows(&grouping, &(tbe_row_sink){gradients->sparse->values.data,
+                                                   .starts = gradients->sparse->starts.data,
+                                                   .dtype = TBE_FP32});
     }
     return report;
 }
@@ -52,10 +57,11 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
 tbe_report tbe_cpu_zero_gradient_rows(const tbe_call *call, const tbe_lookup *lookup,
                                       const tbe_gradients *gradients) {
     tbe_grouping grouping;
-    const tbe_report report = tbe_list_entries(&grouping, call, lookup, NULL);
+    const tbe_report report = tbe_list_entries(&grouping, call, lookup, NULL, call->workspace.data);
     if (report.status == TBE_OK) {
         tbe_sort_tables(&grouping);
-        tbe_reduce_rows(&grouping, gradients);
+        tbe_reduce_rows(&grouping,
+                        &(tbe_row_sink){gradients->tables.data, .dtype = gradients->dtype});
     }
     return report;
 }

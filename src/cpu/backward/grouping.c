@@ -6,10 +6,14 @@
 
 enum { SORT_ENTRY_COST = 64 };
 
-static void choose_routes(tbe_grouping *grouping) {
+void tbe_choose_routes(tbe_grouping *grouping) {
     const tbe_threads *threads = &grouping->call->threads;
     const int64_t num_tables = grouping->call->layout->num_tables;
-    const int64_t dominant = grouping->lookup->num_ids / (2 * threads->count);
+    int64_t total = 0;
+    for (int64_t t = 0; t < num_tables; t++) {
+        total += grouping->tables[t].count;
+    }
+    const int64_t dominant = total / (2 * threads->count);
     int64_t num_dominant = 0;
     for (int64_t t = 0; t < num_tables; t++) {
         num_dominant += grouping->tables[t].count > dominant;
@@ -48,7 +52,7 @@ TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *slice, bool wr
             if (writes_entries) {
                 *entry++ = (tbe_entry){kind == TBE_ID_USED ? id : table.rows,
                                        tbe_slot_of(block.pooling, bag, position),
-                                       tbe_sample_weight(&lookup, position)};
+                                       .factor = tbe_sample_weight(&lookup, position)};
             }
             used += kind == TBE_ID_USED;
             bad += kind == TBE_ID_BAD;
@@ -76,13 +80,13 @@ static void list_slice(void *arg, const tbe_slice *slice) {
 }
 
 tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
-                            const tbe_matrix *upstream) {
+                            const tbe_matrix *upstream, void *workspace) {
     const tbe_report report = tbe_check_offsets(&call->threads, lookup);
     if (report.status != TBE_OK) {
         return report;
     }
-    tbe_lay_out_workspace(grouping, call, lookup, upstream);
-    choose_routes(grouping);
+    tbe_lay_out_workspace(grouping, call, lookup, upstream, workspace);
+    tbe_choose_routes(grouping);
     tbe_run_slices(&call->threads, lookup, list_slice, grouping);
     return tbe_judge_ids(call, lookup, grouping->bad_ids);
 }
@@ -94,7 +98,7 @@ typedef struct sort_job {
 
 static void sort_table(tbe_grouping *grouping, int64_t t, const tbe_threads *threads) {
     tbe_table_entries *table = &grouping->tables[t];
-    const int64_t rows = grouping->lookup->tables[t].rows;
+    const int64_t rows = grouping->call->layout->tables[t].rows;
     table->entries = tbe_sort_entries(table->entries, table->spare, table->count, rows, threads,
                                       grouping->sort_counters);
     table->count = tbe_first_entry_above(table->entries, 0, table->count, rows - 1);

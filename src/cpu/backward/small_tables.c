@@ -47,7 +47,7 @@ TBE_INLINE float *next_chunk_sum(chunk_store *store, int64_t row) {
     open_chunk *chunk = &store->by_row[row];
     if (!TBE_LIKELY(chunk->terms++ % TBE_CHUNK_TERMS != 0)) {
         chunk->index = store->count++;
-        store->entries[chunk->index] = (tbe_entry){row, chunk->index, 1.0F};
+        store->entries[chunk->index] = (tbe_entry){row, chunk->index, .factor = 1.0F};
     }
     return store->sums + chunk->index * store->width;
 }

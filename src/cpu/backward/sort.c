@@ -11,6 +11,9 @@ enum { MAX_DIGIT_BITS = 11, MAX_BUCKETS = 1 << MAX_DIGIT_BITS };
 enum { INSERTION_LIMIT = 32, MIN_PART_ENTRIES = 8192, MAX_PARTS = 64 };
 enum { ENTRIES_PER_LINE = TBE_CACHE_LINE / sizeof(tbe_entry), READ_AHEAD_ENTRIES = 128 };
 
+_Static_assert(MAX_BUCKETS * sizeof(int32_t) / MIN_PART_ENTRIES == TBE_SORT_COUNTER_BYTES_PER_ENTRY,
+               "workspaces are sized by this");
+
 typedef struct radix_pass {
     tbe_entry *from;
     tbe_entry *to;

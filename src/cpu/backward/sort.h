@@ -7,7 +7,10 @@
 typedef struct tbe_entry {
     int64_t row;
     int32_t slot; /* which upstream row: the id's bag or, without pooling, its position */
-    float factor;
+    union {
+        float factor;
+        int32_t batch; /* in a merged grouping: see workspace.h */
+    };
 } tbe_entry;
 
 /* The most threads that can share a sort of this many entries. */
@@ -15,6 +18,7 @@ int64_t tbe_sort_parts(int64_t count);
 
 /* The bytes of counters that sorting this many entries on several threads needs. */
 int64_t tbe_sort_counter_bytes(int64_t count);
+enum { TBE_SORT_COUNTER_BYTES_PER_ENTRY = 1 }; /* at most */
 
 /* Sorts rows in [0, max_row], moving between `entries` and `spare`, and returns the one that holds
  * the result. `counters` is unused on one thread. */

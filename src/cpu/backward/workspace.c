@@ -37,14 +37,32 @@ static workspace_map map_workspace(const tbe_layout *layout, int64_t num_ids, in
     return map;
 }
 
+int64_t tbe_grouping_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags) {
+    return map_workspace(layout, num_ids, num_bags).end + ALIGNMENT - 1;
+}
+
+/* Each has its own fixed part, and rounds its own arrays up. A sort's counters stop growing at some
+ * size, so several sorts can need more than one of their total size. */
+int64_t tbe_groupings_bytes(const tbe_layout *layout, int64_t count, int64_t num_ids,
+                            int64_t num_bags) {
+    const int64_t rounding = (int64_t)(sizeof(workspace_map) / sizeof(int64_t)) * ALIGNMENT;
+    const int64_t each = tbe_grouping_bytes(layout, 0, 0) + rounding;
+    return tbe_grouping_bytes(layout, num_ids, num_bags) +
+           (count > 1 ? count * each + num_ids * TBE_SORT_COUNTER_BYTES_PER_ENTRY : 0);
+}
+
 tbe_status tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
                                    int64_t *bytes) {
-    *bytes = map_workspace(layout, num_ids, num_bags).end + ALIGNMENT - 1;
+    *bytes = tbe_grouping_bytes(layout, num_ids, num_bags);
     return TBE_OK;
 }
 
-/* Gives each table a stretch of entries, and each feature a place in it, in input order. */
-static void place_entries(tbe_grouping *grouping, tbe_entry *entries, tbe_entry *spare) {
+static char *aligned(void *workspace) {
+    return (char *)workspace + -(uintptr_t)workspace % ALIGNMENT;
+}
+
+/* Counts each table's entries, and gives each feature a place among them, in input order. */
+static void place_features(tbe_grouping *grouping) {
     const tbe_layout *layout = grouping->call->layout;
     const tbe_lookup *lookup = grouping->lookup;
     for (int64_t t = 0; t < layout->num_tables; t++) {
@@ -61,7 +79,13 @@ static void place_entries(tbe_grouping *grouping, tbe_entry *entries, tbe_entry 
         grouping->features[f].next = table->first_feature;
         table->first_feature = (int32_t)f;
     }
-    for (int64_t t = 0, start = 0; t < layout->num_tables; t++) {
+}
+
+static void place_tables(tbe_grouping *grouping, char *base, const workspace_map *map) {
+    grouping->sort_counters = (void *)(base + map->sort_counters);
+    tbe_entry *entries = (void *)(base + map->entries);
+    tbe_entry *spare = (void *)(base + map->spare);
+    for (int64_t t = 0, start = 0; t < grouping->call->layout->num_tables; t++) {
         grouping->tables[t].entries = entries + start;
         grouping->tables[t].spare = spare + start;
         start += grouping->tables[t].count;
@@ -69,11 +93,10 @@ static void place_entries(tbe_grouping *grouping, tbe_entry *entries, tbe_entry 
 }
 
 void tbe_lay_out_workspace(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
-                           const tbe_matrix *upstream) {
+                           const tbe_matrix *upstream, void *workspace) {
     const tbe_layout *layout = call->layout;
     const workspace_map map = map_workspace(layout, lookup->num_ids, lookup->num_bags);
-    char *base = call->workspace.data;
-    base += (ALIGNMENT - (uintptr_t)base % ALIGNMENT) % ALIGNMENT;
+    char *base = aligned(workspace);
     *grouping = (tbe_grouping){
         .call = call,
         .lookup = lookup,
@@ -82,8 +105,29 @@ void tbe_lay_out_workspace(tbe_grouping *grouping, const tbe_call *call, const t
         .features = (void *)(base + map.features),
         .bag_outputs = layout->is_pooled ? (void *)(base + map.bag_outputs) : NULL,
         .mean_ids = layout->has_mean ? (void *)(base + map.mean_ids) : NULL,
-        .sort_counters = (void *)(base + map.sort_counters),
     };
     memset(base + map.mean_ids, 0, (size_t)(map.end - map.mean_ids));
-    place_entries(grouping, (void *)(base + map.entries), (void *)(base + map.spare));
+    place_features(grouping);
+    place_tables(grouping, base, &map);
+}
+
+int64_t tbe_lay_out_merging(tbe_grouping *merged, const tbe_grouping *batches, int64_t count,
+                            void *workspace) {
+    const tbe_layout *layout = batches->call->layout;
+    char *base = aligned(workspace);
+    *merged = (tbe_grouping){.call = batches->call,
+                             .tables = (void *)(base + map_workspace(layout, 0, 0).tables),
+                             .batches = batches,
+                             .num_batches = count};
+    int64_t total = 0;
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        merged->tables[t] = (tbe_table_entries){.first_feature = -1};
+        for (const tbe_grouping *batch = batches; batch < batches + count; batch++) {
+            merged->tables[t].count += batch->tables[t].count;
+        }
+        total += merged->tables[t].count;
+    }
+    const workspace_map map = map_workspace(layout, total, 0);
+    place_tables(merged, base, &map);
+    return total;
 }

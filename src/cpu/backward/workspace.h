@@ -37,12 +37,40 @@ typedef struct tbe_grouping {
     _Atomic int32_t *mean_ids; /* the ids that each mean bag uses, and 0 for a sum; or NULL */
     int32_t *sort_counters;
     _Atomic int64_t bad_ids;
+
+    /* Set where it merges the groupings of several batches, and so has no lookup or upstream. An
+     * entry then stands for a row's entries in one of those, which begin at its slot. */
+    const struct tbe_grouping *batches;
+    int64_t num_batches;
 } tbe_grouping;
+
+/* For one grouping, in memory at any alignment. */
+int64_t tbe_grouping_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags);
+
+/* Enough for `count` of those, however they share these totals. */
+int64_t tbe_groupings_bytes(const tbe_layout *layout, int64_t count, int64_t num_ids,
+                            int64_t num_bags);
 
 /* Points the grouping's arrays into the workspace, and gives each table its stretch of entries.
  * The offsets must be valid. */
 void tbe_lay_out_workspace(tbe_grouping *grouping, const tbe_call *call, const tbe_lookup *lookup,
-                           const tbe_matrix *upstream);
+                           const tbe_matrix *upstream, void *workspace);
+
+/* Likewise for a merged grouping, with room for all the batches' entries. Returns their number. */
+int64_t tbe_lay_out_merging(tbe_grouping *merged, const tbe_grouping *batches, int64_t count,
+                            void *workspace);
+
+/* In sorted entries. Most rows have few of them; a hot row's end is searched for. */
+static inline int64_t tbe_end_of_row(const tbe_table_entries *table, int64_t entry) {
+    const int64_t row = table->entries[entry].row;
+    const int64_t scanned = tbe_min(entry + TBE_CHUNK_TERMS, table->count);
+    for (int64_t i = entry + 1; i < scanned; i++) {
+        if (table->entries[i].row != row) {
+            return i;
+        }
+    }
+    return tbe_first_entry_above(table->entries, scanned, table->count, row);
+}
 
 static inline int64_t tbe_feature_first_position(const tbe_lookup *lookup, int64_t feature) {
     return tbe_bag_start(lookup, tbe_feature_first_bag(lookup, feature));

@@ -56,7 +56,6 @@ tbe_report tbe_cpu_forward(const tbe_call *call, const tbe_lookup *lookup, const
                             : tbe_conversion(layout->dtype, output->dtype);
     summation->format.bypass_cache = output_bytes(layout, lookup, output) >= TBE_BYPASS_BYTES;
     summation->gather = tbe_gather_ids;
-    summation->source = &pass;
     tbe_plan_slices(&summation->plan, &call->threads, lookup);
     tbe_run_summation(summation, &call->threads, forward_task, &pass);
 

@@ -101,6 +101,8 @@ static int64_t queue_bags(tbe_forward_pass *pass, const tbe_slice *slice, tbe_su
             continue;
         }
         const tbe_long_sum sum = {.target = tbe_bag_target(pass, &slice->block, bag++),
+                                  .source = pass,
+                                  .source_dtype = pass->summation.format.source,
                                   .segment = (int32_t)slice->block_index,
                                   .width = (int32_t)slice->block.table->width,
                                   .begin = (int32_t)begin,

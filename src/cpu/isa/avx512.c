@@ -22,6 +22,12 @@ static void scatter_rows_by_width(const tbe_scatter_job *job) {
 
 static void dot_rows(const tbe_dot_job *job) { tbe_avx2_kernels.dot_rows(job); }
 static void update_rows(const tbe_update_job *job) { tbe_avx2_kernels.update_rows(job); }
+static float square_rows(const tbe_square_job *job) { return tbe_avx2_kernels.square_rows(job); }
+
+static float largest_magnitude(const char *values, int64_t count, tbe_dtype dtype) {
+    return tbe_avx2_kernels.largest_magnitude(values, count, dtype);
+}
 
 const tbe_kernels tbe_avx512_kernels = {locate_rows,           sum_rows_by_width, sum_bags_by_width,
-                                        scatter_rows_by_width, dot_rows,          update_rows};
+                                        scatter_rows_by_width, dot_rows,          update_rows,
+                                        square_rows,           largest_magnitude};

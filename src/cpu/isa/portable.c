@@ -3,6 +3,7 @@
 
 #include "core/formats.h"
 #include "cpu/isa/sets.h"
+#include "cpu/kernels/largest_magnitude.h"
 #include "cpu/kernels/locate_rows.h"
 
 enum { TILE_COLUMNS = 128, PREFETCH_TERMS = 8 };
@@ -132,7 +133,24 @@ static void dot_rows(const tbe_dot_job *job) {
     }
 }
 
+enum { PIECE = 8 };
+
+TBE_INLINE void load_piece(const char *row, int64_t column, int count, tbe_dtype dtype,
+                           float *values) {
+    memset(values, 0, PIECE * sizeof *values);
+    load_floats(row, column, count, dtype, values);
+}
+
+TBE_INLINE void store_piece(char *row, int64_t column, int count, tbe_dtype dtype,
+                            const float *values) {
+    store_floats(row, column, count, dtype, values);
+}
+
+TBE_INLINE float fold_piece(const float *v) {
+    return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+}
+
 #include "cpu/kernels/update_rows.h"
 
-const tbe_kernels tbe_portable_kernels = {locate_rows,  sum_rows, NULL,
-                                          scatter_rows, dot_rows, update_rows};
+const tbe_kernels tbe_portable_kernels = {locate_rows, sum_rows,    NULL,        scatter_rows,
+                                          dot_rows,    update_rows, square_rows, largest_magnitude};

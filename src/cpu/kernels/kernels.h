@@ -15,6 +15,7 @@
 #include "core/indexing.h"
 #include "core/update_rule.h"
 #include "cpu/kernels/prefetch.h"
+#include "cpu/kernels/specialise.h"
 
 /* To prefetch without a bounds check, a kernel may read this many entries past the last of the
  * arrays marked "padded". Those hold addresses that it must only prefetch. */
@@ -131,12 +132,24 @@ typedef struct tbe_update_job {
     float *squares;        /* likewise */
     int64_t first_element; /* of that row, among all tables */
     const int64_t *rows;   /* counted from that row; NULL for 0, 1, 2 and so on */
-    const char *gradient;  /* a row for each of those, back to back */
     int64_t count;
+    int64_t rows_known;           /* at least `count`; any more are the next job's, to prefetch */
+    const char *const *gradients; /* one for each row, or NULL */
+    const char *gradient;         /* in that case, all of them back to back */
     int64_t width;
     tbe_dtype dtype;
     tbe_dtype gradient_dtype;
 } tbe_update_job;
+
+/* results[i] = the sum of the squares of scale * rows[i], in the order of TBE_SQUARE_LANES.
+ * The kernel returns the largest of those products in magnitude, or a NaN. */
+typedef struct tbe_square_job {
+    const char *const *rows; /* of FP32 */
+    float *results;
+    int64_t count;
+    int64_t width;
+    float scale;
+} tbe_square_job;
 
 typedef struct tbe_kernels {
     bool (*locate_rows)(const tbe_locate_job *job);
@@ -145,6 +158,8 @@ typedef struct tbe_kernels {
     void (*scatter_rows)(const tbe_scatter_job *job);
     void (*dot_rows)(const tbe_dot_job *job);
     void (*update_rows)(const tbe_update_job *job);
+    float (*square_rows)(const tbe_square_job *job);
+    float (*largest_magnitude)(const char *values, int64_t count, tbe_dtype dtype); /* or a NaN */
 } tbe_kernels;
 
 #endif

@@ -9,18 +9,6 @@
 /* Eight accumulators cover FMA's latency of 4 on two ports, and leave registers to convert in. */
 enum { TILE_VECTORS = 8, TILE_COLUMNS = TILE_VECTORS * LANES };
 
-/* Without the pragma, GCC keeps an array of accumulators on the stack. */
-#define UNROLLED _Pragma("GCC unroll 8")
-
-/* A copy for each shape and type takes GCC's sanitizers over ten minutes, so they get just one. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(TBE_SANITIZED)
-#define SPECIALISED static __attribute__((noinline))
-#define IS_SPECIALISED 0
-#else
-#define SPECIALISED TBE_INLINE
-#define IS_SPECIALISED 1
-#endif
-
 /* `vectors` and `is_ragged` are constants where it is used. */
 typedef struct tile_shape {
     int vectors;

@@ -27,7 +27,7 @@ typedef struct panel {
 static void sum_chunks(void *arg, int64_t first, int64_t end) {
     panel *p = arg;
     const tbe_summation *summation = p->summation;
-    const tbe_dtype source = summation->format.source;
+    const tbe_dtype source = p->sum->source_dtype;
     tbe_sum_list list;
     tbe_list_init(&list, summation->kernels,
                   (tbe_sum_format){.source = source, .target = TBE_FP32});
@@ -37,7 +37,7 @@ static void sum_chunks(void *arg, int64_t first, int64_t end) {
         const int64_t begin = p->sum->begin + (p->first_chunk + chunk) * TBE_CHUNK_TERMS;
         tbe_list_reserve(&list, TBE_CHUNK_TERMS);
         const char **rows = list.rows + list.num_terms;
-        const tbe_tally tally = summation->gather(summation->source, p->sum->segment, begin,
+        const tbe_tally tally = summation->gather(p->sum->source, p->sum->segment, begin,
                                                   tbe_min(begin + TBE_CHUNK_TERMS, p->sum->end),
                                                   rows, list.factors + list.num_terms);
         for (int32_t term = 0; term < tally.used && p->column > 0; term++) {
@@ -72,7 +72,8 @@ static void combine_round(panel *p) {
     }
 }
 
-static void store_panel(panel *p) {
+/* Not inlined, so that its list is not on the stack beside sum_chunks'. */
+__attribute__((noinline)) static void store_panel(panel *p) {
     for (int level = 1; level < LEVELS; level++) {
         move_into(p->levels[level], p->levels[level - 1], p->width);
     }
@@ -145,17 +146,25 @@ static void compute(tbe_summation *summation, const tbe_long_sum *sum, const tbe
                   &job);
 }
 
+bool tbe_is_heavy_sum(const tbe_summation *summation, const tbe_long_sum *sum) {
+    return cost_of(sum) > summation->plan.heavy_cost;
+}
+
+void tbe_compute_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {
+    compute(summation, sum, &tbe_this_thread);
+}
+
 void tbe_add_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {
-    if (cost_of(sum) > summation->plan.heavy_cost) {
+    if (tbe_is_heavy_sum(summation, sum)) {
         summation->postponed[summation->num_postponed++] = *sum;
     } else {
-        compute(summation, sum, &tbe_this_thread);
+        tbe_compute_long_sum(summation, sum);
     }
 }
 
 static void compute_postponed(void *arg, int64_t index) {
     tbe_summation *summation = arg;
-    compute(summation, &summation->postponed[index], &tbe_this_thread);
+    tbe_compute_long_sum(summation, &summation->postponed[index]);
 }
 
 void tbe_run_summation(tbe_summation *summation, const tbe_threads *threads, tbe_task_fn task,

@@ -10,6 +10,8 @@
 
 typedef struct tbe_long_sum {
     char *target;
+    const void *source; /* for the pass's `gather` */
+    tbe_dtype source_dtype;
     int32_t segment;
     int32_t width;
     int32_t begin; /* positions of a bag, or entries of a row */
@@ -31,7 +33,6 @@ typedef struct tbe_summation {
     const tbe_kernels *kernels;
     tbe_sum_format format;
     tbe_gather_fn gather;
-    const void *source;
     tbe_plan plan;
 
     _Atomic int64_t bad_ids;
@@ -44,7 +45,12 @@ typedef struct tbe_summation {
 void tbe_run_summation(tbe_summation *summation, const tbe_threads *threads, tbe_task_fn task,
                        void *arg);
 
-/* From inside a task: computes the sum now, or puts it off. */
+bool tbe_is_heavy_sum(const tbe_summation *summation, const tbe_long_sum *sum);
+
+/* From inside a task: computes the sum on this thread. */
+void tbe_compute_long_sum(tbe_summation *summation, const tbe_long_sum *sum);
+
+/* Likewise, except that it puts a heavy sum off. */
 void tbe_add_long_sum(tbe_summation *summation, const tbe_long_sum *sum);
 
 #endif

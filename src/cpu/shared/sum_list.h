@@ -32,6 +32,16 @@ void tbe_list_set_width(tbe_sum_list *list, int64_t width);
 /* Computes and stores all queued sums. */
 void tbe_list_flush(tbe_sum_list *list);
 
+/* Sets the type of the terms that follow, and the value that their sums start from. */
+TBE_INLINE void tbe_list_set_terms(tbe_sum_list *list, tbe_dtype source, float start) {
+    if (list->format.source != source ||
+        tbe_float_bits(list->format.start) != tbe_float_bits(start)) {
+        tbe_list_flush(list);
+        list->format.source = source;
+        list->format.start = start;
+    }
+}
+
 /* Makes room for a sum of at most TBE_CHUNK_TERMS terms, to be written from num_terms on. */
 TBE_INLINE void tbe_list_reserve(tbe_sum_list *list, int64_t terms) {
     if (list->num_terms + terms > TBE_LIST_TERMS || list->num_sums == TBE_LIST_SUMS) {

@@ -1,7 +1,5 @@
 #include "cpu/shared/tasks.h"
 
-#include <stdatomic.h>
-
 #include "core/float_mode.h"
 #include "cpu/kernels/prefetch.h"
 

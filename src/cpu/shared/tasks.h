@@ -3,6 +3,8 @@
 #ifndef TBE_CPU_SHARED_TASKS_H
 #define TBE_CPU_SHARED_TASKS_H
 
+#include <stdatomic.h>
+
 #include "core/backend.h"
 
 enum { TBE_MAX_TASKS = 256 };
@@ -32,6 +34,13 @@ void tbe_run_range(const tbe_threads *threads, int64_t count, int64_t item_cost,
 /* Where piece `index` of `pieces` begins, when `count` items are shared out evenly. */
 static inline int64_t tbe_piece_start(int64_t count, int64_t pieces, int64_t index) {
     return count / pieces * index + tbe_min(index, count % pieces);
+}
+
+/* Keeps the largest of the values that tasks find. */
+static inline void tbe_raise_to(_Atomic uint32_t *largest, uint32_t value) {
+    uint32_t seen = atomic_load_explicit(largest, memory_order_relaxed);
+    while (value > seen && !atomic_compare_exchange_weak(largest, &seen, value)) {
+    }
 }
 
 /* Uneven work is a row of segments (blocks, or tables), each made of units of one cost. */

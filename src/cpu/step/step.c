@@ -1,9 +1,7 @@
-/* An optimizer step: one pass that checks every item, and then one that updates them. */
-#include <stdatomic.h>
-
-#include "cpu/kernels/kernels.h"
+/* A step on a stored gradient: one pass that checks every item, and then one that updates them. */
 #include "cpu/operations.h"
 #include "cpu/shared/tasks.h"
+#include "cpu/step/rows.h"
 
 typedef struct step_job {
     const tbe_update *update;
@@ -13,27 +11,6 @@ typedef struct step_job {
     atomic_bool has_fault;
     tbe_report report;
 } step_job;
-
-/* Magnitudes order as their bits do, with NaNs above all others. */
-static float largest_magnitude(const char *values, int64_t count, tbe_dtype dtype) {
-    if (dtype == TBE_FP32) {
-        int32_t largest = 0;
-        for (int64_t i = 0; i < count; i++) {
-            const int32_t bits =
-                (int32_t)(tbe_float_bits(tbe_load(values, i, TBE_FP32)) & TBE_FP32_MAGNITUDE);
-            largest = bits > largest ? bits : largest;
-        }
-        return tbe_bits_float((uint32_t)largest);
-    }
-    int16_t largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int16_t bits;
-        memcpy(&bits, values + 2 * i, sizeof bits);
-        bits &= INT16_MAX;
-        largest = (int16_t)(bits > largest ? bits : largest);
-    }
-    return tbe_load((const char *)&largest, 0, dtype);
-}
 
 /* Consecutive items of one table. */
 typedef struct items {
@@ -49,9 +26,9 @@ static bool are_sound(const step_job *job, items run) {
             return false;
         }
     }
-    const float largest =
-        largest_magnitude(tbe_item_gradient(update, run.table, run.first),
-                          run.count * update->tables[run.table].width, update->gradient_dtype);
+    const float largest = job->kernels->largest_magnitude(
+        tbe_item_gradient(update, run.table, run.first),
+        run.count * update->tables[run.table].width, update->gradient_dtype);
     return tbe_is_usable_gradient(job->rule.algorithm, largest * job->rule.scale);
 }
 
@@ -63,27 +40,17 @@ static void check_items(step_job *job, items run) {
 
 static void update_items(step_job *job, items run) {
     const tbe_update *update = job->update;
-    const tbe_table_desc *table = &update->tables[run.table];
-    const tbe_algorithm algorithm = job->rule.algorithm;
+    if (tbe_is_frozen(update, run.table)) {
+        return;
+    }
     const int64_t row = update->starts ? 0 : tbe_item_row(update, run.table, run.first);
-    const int64_t element = tbe_row_gradient(table, row);
-    const bool is_by_row = algorithm == TBE_ROWWISE_ADAGRAD;
+    tbe_update_job rows = tbe_update_job_at(update, job->rule, run.table, row);
     /* Where rows are neither scattered nor special, a run of them is one long row. */
-    const bool is_flat = !update->starts && !is_by_row;
-    const tbe_update_job rows = {
-        .rule = job->rule,
-        .weights = update->weights + tbe_row_byte(table, row),
-        .momentum = algorithm == TBE_ADAMW ? update->momentum + element : NULL,
-        .squares = algorithm == TBE_SGD
-                       ? NULL
-                       : update->squares + (is_by_row ? table->first_row + row : element),
-        .first_element = element,
-        .rows = update->starts ? update->rows + run.first : NULL,
-        .gradient = tbe_item_gradient(update, run.table, run.first),
-        .count = is_flat ? 1 : run.count,
-        .width = is_flat ? run.count * table->width : table->width,
-        .dtype = update->dtype,
-        .gradient_dtype = update->gradient_dtype};
+    const bool is_flat = !update->starts && !tbe_has_row_squares(job->rule.algorithm);
+    rows.rows = update->starts ? update->rows + run.first : NULL;
+    rows.count = rows.rows_known = is_flat ? 1 : run.count;
+    rows.width *= is_flat ? run.count : 1;
+    rows.gradient = tbe_item_gradient(update, run.table, run.first);
     job->kernels->update_rows(&rows);
 }
 
@@ -107,15 +74,7 @@ TBE_INLINE void for_each_run(step_job *job, int64_t task, void (*visit)(step_job
 static void check_task(void *job, int64_t task) { for_each_run(job, task, check_items); }
 static void update_task(void *job, int64_t task) { for_each_run(job, task, update_items); }
 
-/* These two are tasks for the sake of the default floating-point mode. */
-static void prepare_task(void *arg, int64_t task) {
-    (void)task;
-    step_job *job = arg;
-    const tbe_update *update = job->update;
-    job->rule =
-        tbe_rule_at(&update->settings, (uint64_t)*update->steps + 1, tbe_gradient_scale(update));
-}
-
+/* A task, for the sake of the default floating-point mode. */
 static void name_fault_task(void *arg, int64_t task) {
     (void)task;
     step_job *job = arg;
@@ -130,14 +89,8 @@ static void name_fault_task(void *arg, int64_t task) {
 }
 
 tbe_report tbe_cpu_step(const tbe_call *call, const tbe_update *update) {
-    if (call->record && call->record->is_claimed) {
-        return tbe_record_is_sound(call->record)
-                   ? call->record->fault
-                   : tbe_failure_report(TBE_INVALID("context.fault_record was not zero at first"));
-    }
     step_job job = {update, call->layout->backend->kernels, .report = tbe_clean_report(0)};
-    tbe_run_tasks(&tbe_this_thread, 1, prepare_task, &job);
-    if (tbe_skips_step(job.rule.scale)) {
+    if (!tbe_begin_step(call, update, &job.rule, &job.report)) {
         return job.report;
     }
     for (int64_t t = 0; update->starts && t < update->num_tables; t++) {

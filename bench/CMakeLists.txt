@@ -1,5 +1,6 @@
 # Objects first, as the tests link them once more over their CUDA emulator.
-add_library(bench_objects OBJECT ceiling.c model.c options.c process.c report.c sampling.c timing.c workloads.c)
+add_library(bench_objects OBJECT ceiling.c model.c options.c process.c report.c sampling.c timing.c
+            trainer.c workloads.c)
 add_library(bench_gpu_objects OBJECT EXCLUDE_FROM_ALL gpu.c stopwatch.c traffic.c)
 add_library(bench_no_gpu_objects OBJECT EXCLUDE_FROM_ALL no_gpu.c)
 add_library(speed_objects OBJECT speed.c)

@@ -182,6 +182,11 @@ tbe_context context_of(const feed *f, tbe_pool *pool) {
                          .fault_record = f->fault_record};
 }
 
+tbe_const_matrix upstream_of(const feed *f) {
+    return (tbe_const_matrix){sizeof(tbe_const_matrix), f->model->options->output_dtype,
+                              f->upstream.data, f->upstream.bytes, 0};
+}
+
 void check_feed(const feed *f) {
     const tbe_context context = context_of(f, NULL);
     require(is_on_gpu(f) ? tbe_read_faults(f->model->layout, &context) : TBE_OK);
@@ -198,8 +203,7 @@ void run_forward(const feed *f, tbe_pool *pool) {
 void run_backward(const feed *f, tbe_gradient_mode mode, tbe_pool *pool) {
     const model *m = f->model;
     const tbe_context context = context_of(f, pool);
-    const tbe_const_matrix upstream = {sizeof upstream, m->options->output_dtype, f->upstream.data,
-                                       f->upstream.bytes, 0};
+    const tbe_const_matrix upstream = upstream_of(f);
     tbe_gradients gradients = m->gradients;
     gradients.mode = mode;
     require(tbe_backward(m->layout, m->weights, &f->batch, &upstream, &gradients, &context));

@@ -55,6 +55,7 @@ void free_feed(feed *f);
 void refill(feed *f);
 
 tbe_context context_of(const feed *f, tbe_pool *pool);
+tbe_const_matrix upstream_of(const feed *f);
 
 /* On a GPU these only queue their work; check_feed waits for it. */
 void run_forward(const feed *f, tbe_pool *pool);

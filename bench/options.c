@@ -47,7 +47,7 @@ static const char training_help[] =
     "  --threads N         on the CPU (default: 2)\n"
     "  --rounds N          timed rounds (default: 21)\n"
     "  --dtype T           of the tables: fp16 (default), fp32 or bf16\n"
-    "  --no-scaling        leave out the run on four times the rows\n";
+    "  --no-scaling        leave out the runs on four times the rows and on 16 micro-batches\n";
 
 static const char cuembed_help[] =
     "Times both passes beside NVIDIA's cuEmbed on GPU 0, all in FP16, and compares the results.\n"

@@ -22,9 +22,11 @@ expect_json footprint.json 0 weights '4\\.0'
 expect_json footprint.json 4 gradient '2\\.0'
 
 "$training" "${shape[@]}" --rounds 1 --json >training.json
-expect_json training.json 6 gradient sparse
-expect_json training.json 6 algorithm rowwise
-expect_json training.json 6 x4_rows '[0-9.]+'
+expect_json training.json 7 gradient sparse
+expect_json training.json 12 gradient fused
+expect_json training.json 12 algorithm rowwise
+expect_json training.json 12 x4_rows '[0-9.]+'
+expect_json training.json 12 x16_each '[0-9.]+'
 
 "$speed" --shape dcn --describe >shapes.json
 expect_json shapes.json 20 length 100

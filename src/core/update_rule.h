@@ -114,10 +114,14 @@ TBE_INLINE float tbe_flush_tiny(float value) {
                           tbe_mask((int32_t)tbe_magnitude_bits(value) >= (127 - 110) << 23));
 }
 
+TBE_INLINE bool tbe_has_penalty(const tbe_rule *rule) {
+    return tbe_magnitude_bits(rule->penalty) != 0;
+}
+
 /* What the formulas take as the gradient. Adding +0 turns -0 into +0, so that no result depends on
  * how a back end came by a zero. */
 TBE_INLINE float tbe_effective_gradient(const tbe_rule *rule, float sum, float weight) {
-    return sum * rule->scale + (rule->penalty != 0 ? rule->penalty * weight : 0.0F);
+    return sum * rule->scale + (tbe_has_penalty(rule) ? rule->penalty * weight : 0.0F);
 }
 
 TBE_INLINE float tbe_raise_square(const tbe_rule *rule, float square, float addend) {

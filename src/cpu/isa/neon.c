@@ -3,11 +3,11 @@
 #include "cpu/isa/sets.h"
 #include "cpu/kernels/largest_magnitude.h"
 #include "cpu/kernels/locate_rows.h"
+#include "cpu/kernels/update_rows.h"
 #include "cpu/kernels/vector_bags.h"
 #include "cpu/kernels/vector_dots.h"
 #include "cpu/kernels/vector_scatter.h"
 #include "cpu/kernels/vector_sums.h"
-#include "cpu/kernels/vector_updates.h"
 
 const tbe_kernels tbe_neon_kernels = {locate_rows, sum_rows,    sum_bags,    scatter_rows,
                                       dot_rows,    update_rows, square_rows, largest_magnitude};

@@ -133,21 +133,40 @@ static void dot_rows(const tbe_dot_job *job) {
     }
 }
 
-enum { PIECE = 8 };
+/* The words that the optimizer's kernels need: see kernels/pieces.h. */
+enum { LANES = 8 };
+typedef struct floats {
+    float at[LANES];
+} floats;
 
-TBE_INLINE void load_piece(const char *row, int64_t column, int count, tbe_dtype dtype,
-                           float *values) {
-    memset(values, 0, PIECE * sizeof *values);
-    load_floats(row, column, count, dtype, values);
+TBE_INLINE floats broadcast(float x) { return (floats){{x, x, x, x, x, x, x, x}}; }
+
+TBE_INLINE floats add(floats a, floats b) {
+    add_scaled(a.at, 1.0F, b.at, LANES);
+    return a;
 }
 
-TBE_INLINE void store_piece(char *row, int64_t column, int count, tbe_dtype dtype,
-                            const float *values) {
-    store_floats(row, column, count, dtype, values);
+TBE_INLINE float fold_lanes(floats v) {
+    return ((v.at[0] + v.at[4]) + (v.at[2] + v.at[6])) +
+           ((v.at[1] + v.at[5]) + (v.at[3] + v.at[7]));
 }
 
-TBE_INLINE float fold_piece(const float *v) {
-    return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+TBE_INLINE floats load_partial(const char *at, tbe_dtype dtype, int count) {
+    floats values = {{0}};
+    load_floats(at, 0, count, dtype, values.at);
+    return values;
+}
+
+TBE_INLINE void store_partial(char *at, tbe_dtype dtype, int count, floats values) {
+    store_floats(at, 0, count, dtype, values.at);
+}
+
+TBE_INLINE floats load_vector(const char *at, tbe_dtype dtype) {
+    return load_partial(at, dtype, LANES);
+}
+
+TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values) {
+    store_partial(at, dtype, LANES, values);
 }
 
 #include "cpu/kernels/update_rows.h"

@@ -142,7 +142,7 @@ typedef struct tbe_update_job {
 } tbe_update_job;
 
 /* results[i] = the sum of the squares of scale * rows[i], in the order of TBE_SQUARE_LANES.
- * The kernel returns the largest of those products in magnitude, or a NaN. */
+ * The kernel returns the largest magnitude in the rows, or a NaN, times the scale. */
 typedef struct tbe_square_job {
     const char *const *rows; /* of FP32 */
     float *results;

@@ -159,7 +159,6 @@ static pooled_row loss_gradient(const pooled_row *row, bool liked) {
 }
 
 typedef struct trainer {
-    tbe_sparse_gradient gradient; /* only the rows that a batch touches */
     tbe_optimizer optimizer;
     tbe_context context;
     batch_memory memory;
@@ -187,15 +186,14 @@ static void train_on_batch(const model *m, trainer *t, const dataset *data, cons
     require(tbe_buffer_write(m->layout, pooled, 0, rows, bytes, NULL));
 
     const tbe_const_matrix upstream = {sizeof upstream, TBE_FP32, pooled.data, .bytes = bytes};
-    const tbe_gradients gradients = {sizeof gradients, .sparse = &t->gradient};
-    require(tbe_backward(m->layout, m->weights, &batch, &upstream, &gradients, &t->context));
-    require(tbe_step(m->layout, m->weights, &gradients, &t->optimizer, &t->context));
+    /* The backward and the update in one call, on just the rows that the batch touches. */
+    const tbe_micro_batch only = {&batch, &upstream};
+    require(tbe_fused_step(m->layout, m->weights, &only, 1, &t->optimizer, &t->context));
 }
 
 static void train(const model *m, const dataset *data, int epochs) {
     /* A large epsilon keeps the first steps small for a movie that has few ratings. */
-    trainer t = {.gradient = {.struct_size = sizeof t.gradient},
-                 .optimizer = {sizeof t.optimizer, .algorithm = TBE_ROWWISE_ADAGRAD,
+    trainer t = {.optimizer = {sizeof t.optimizer, .algorithm = TBE_ROWWISE_ADAGRAD,
                                .learning_rate = 0.15, .epsilon = 1},
                  .context = {.struct_size = sizeof t.context},
                  .memory = create_batch_memory(m, BATCH)};
@@ -203,12 +201,10 @@ static void train(const model *m, const dataset *data, int epochs) {
     /* The library says how large each buffer must be, and allocates nothing while it trains. */
     const int64_t ids = (int64_t)BATCH * MAX_IDS_PER_SAMPLE;
     const int64_t bags = (int64_t)BATCH * NUM_FEATURES;
-    require(tbe_size_sparse_gradient(m->layout, ids, &t.gradient));
     require(tbe_size_optimizer(m->layout, &t.optimizer));
-    require(tbe_workspace_bytes(m->layout, ids, bags, &t.context.workspace.bytes));
-    tbe_buffer *const buffers[] = {
-        &t.gradient.starts,   &t.gradient.rows,      &t.gradient.values,   &t.optimizer.steps,
-        &t.optimizer.squares, &t.optimizer.momentum, &t.context.workspace, NULL};
+    require(tbe_fused_workspace_bytes(m->layout, 1, ids, bags, &t.context.workspace.bytes));
+    tbe_buffer *const buffers[] = {&t.optimizer.steps, &t.optimizer.squares, &t.optimizer.momentum,
+                                   &t.context.workspace, NULL};
     for (int i = 0; buffers[i]; i++) {
         require(tbe_buffer_alloc(m->layout, buffers[i]->bytes, buffers[i]));
     }

@@ -65,6 +65,7 @@ int main(void) {
     const tbe_buffer rows = zeros(layout, sizeof(float[BAGS][WIDTH]));
     tbe_const_matrix upstream = {sizeof upstream, .data = rows.data, .bytes = rows.bytes};
     int64_t most_ids = BAGS;
+    int64_t most_bags = BAGS;
     size_t workspace_bytes = 0;
     require(tbe_workspace_bytes(layout, most_ids, BAGS, &workspace_bytes));
     tbe_context context = {sizeof context, .workspace = zeros(layout, workspace_bytes)};

@@ -1,4 +1,6 @@
 /* The reference kernels, in plain C whose column loops compilers can vectorise. */
+#define UNSPECIALISED /* its loads are calls, so copies of its loops would gain little */
+
 #include <math.h>
 
 #include "core/formats.h"

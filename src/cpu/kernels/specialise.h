@@ -5,8 +5,10 @@
 /* Without the pragma, GCC keeps an array of accumulators on the stack. */
 #define UNROLLED _Pragma("GCC unroll 8")
 
-/* A copy for each shape and type takes GCC's sanitizers over ten minutes, so they get just one. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(TBE_SANITIZED)
+/* A copy for each shape and type takes GCC's sanitizers over ten minutes, so they get just one.
+ * So does an instruction set that defines UNSPECIALISED. */
+#if defined(UNSPECIALISED) || defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) ||     \
+    defined(TBE_SANITIZED)
 #define SPECIALISED static __attribute__((noinline))
 #define IS_SPECIALISED 0
 #else

@@ -29,6 +29,12 @@ TBE_INLINE void load_piece(const char *row, int64_t column, int count, tbe_dtype
     memcpy(values, &loaded, sizeof loaded);
 }
 
+/* A gradient is FP32 or has the tables' type, so where that is a constant this takes one test. */
+TBE_INLINE void load_gradient(const tbe_update_job *job, const char *row, int64_t column, int count,
+                              float *values) {
+    load_piece(row, column, count, job->gradient_dtype == TBE_FP32 ? TBE_FP32 : job->dtype, values);
+}
+
 TBE_INLINE floats vector_of(const float *values) {
     floats vector;
     memcpy(&vector, values, sizeof vector);

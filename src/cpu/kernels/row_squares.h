@@ -12,7 +12,7 @@ TBE_INLINE floats add_squares(const tbe_update_job *job, const char *gradient, c
                               int64_t column, int count, floats sums) {
     float g[LANES];
     float w[LANES] = {0};
-    load_piece(gradient, column, count, job->gradient_dtype, g);
+    load_gradient(job, gradient, column, count, g);
     if (tbe_has_penalty(&job->rule)) {
         load_piece(weights, column, count, job->dtype, w);
     }

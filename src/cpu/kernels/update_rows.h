@@ -43,7 +43,7 @@ TBE_INLINE void update_piece(const tbe_update_job *job, const row_arrays *row, f
     float w[LANES];
     float means[LANES] = {0};
     float squares[LANES] = {0};
-    load_piece(row->gradient, column, count, job->gradient_dtype, g);
+    load_gradient(job, row->gradient, column, count, g);
     load_piece(row->weights, column, count, job->dtype, w);
     if (tbe_has_means(rule->algorithm)) {
         load_piece(row->means, column, count, TBE_FP32, means);
@@ -140,16 +140,14 @@ TBE_INLINE void update_rounded(const tbe_update_job *given, tbe_update_job job, 
                                tbe_rounding rounding) {
     job.dtype = dtype;
     job.rule.rounding = rounding;
-    update_each_row(given, as_usual(job));
+    update_each_row(given, job);
 }
 
 TBE_INLINE void update_by(const tbe_update_job *given, tbe_algorithm algorithm) {
     tbe_update_job job = *given;
     job.rule.algorithm = algorithm;
     const bool is_nearest = job.rule.rounding == TBE_ROUND_NEAREST;
-    if (!is_usual(given)) {
-        update_each_row(given, job);
-    } else if (job.dtype == TBE_FP32) {
+    if (job.dtype == TBE_FP32) {
         update_rounded(given, job, TBE_FP32, TBE_ROUND_NEAREST);
     } else if (job.dtype == TBE_FP16 && is_nearest) {
         update_rounded(given, job, TBE_FP16, TBE_ROUND_NEAREST);

@@ -15,6 +15,7 @@
 #   make bench-latency    the tail of small requests on the pool, on idle and on busy cores
 #   make bench-host       the host's share of a CUDA forward from PyTorch, with the device mocked
 #   make bench-training   time and memory of each way to train; bench-optimizers, against torch.optim
+#   make bench-loops      what clipping, loss scaling and accumulation add to a step
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
 #
@@ -37,7 +38,7 @@ setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
 .NOTPARALLEL:
-.PHONY: all demo bench bench-peers chart bench-host bench-latency bench-training bench-optimizers footprint footprint-files fuzz gpu-check install lint format clean
+.PHONY: all demo bench bench-peers chart bench-host bench-latency bench-training bench-optimizers bench-loops footprint footprint-files fuzz gpu-check install lint format clean
 .PHONY: test test-c test-python test-docs test-peers test-package test-asan test-tsan test-clang test-fuzz test-full
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGET). Progress goes to stderr, which leaves stdout to the results.
@@ -105,6 +106,10 @@ bench-training: all
 bench-optimizers: all
 	@scripts/setup python
 	@PYTHONPATH=build/release/package build/tools/python/bin/python bench/pytorch/optimizers.py $(ARGS)
+
+bench-loops: all
+	@scripts/setup python
+	@PYTHONPATH=build/release/package build/tools/python/bin/python -B bench/pytorch/loops.py build/release/bench/speed $(ARGS)
 
 footprint: all
 	@build/release/bench/footprint $(ARGS)

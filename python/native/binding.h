@@ -24,6 +24,10 @@ typedef struct call {
     tbe_gradients gradients;
     tbe_sparse_gradient sparse;
     tbe_optimizer optimizer;
+    const char *micro_batches; /* the results of pack_micro_batch, joined */
+    int64_t num_micro_batches;
+    const float *scale;
+    tbe_norms *norms;
     tbe_layout_spec spec;
     tbe_table table;
     tbe_feature feature;

@@ -1,6 +1,8 @@
 /* The library's functions that the package calls, and the handles that own their results. */
 #include "binding.h"
 
+#include <stdlib.h>
+
 static void free_layout(PyObject *handle) {
     tbe_layout_destroy(PyCapsule_GetPointer(handle, NULL));
 }
@@ -36,6 +38,38 @@ static tbe_status save_file(call *c) {
     return tbe_file_save(c->path, c->layout, c->tables, c->dtype, &c->save, &c->context);
 }
 
+/* What a tbe_micro_batch points to. */
+typedef struct packed_micro_batch {
+    tbe_batch batch;
+    tbe_const_matrix upstream;
+} packed_micro_batch;
+
+static PyObject *pack_batch_and_input(const call *c) {
+    const packed_micro_batch packed = {c->batch, c->input};
+    return PyBytes_FromStringAndSize((const char *)&packed, sizeof packed);
+}
+
+/* The fused step, or else the norms of its gradient. */
+static tbe_status run_micro_batches(call *c, bool updates) {
+    const int64_t count = c->num_micro_batches;
+    const packed_micro_batch *packed = (const void *)c->micro_batches;
+    tbe_micro_batch *list = calloc((size_t)count, sizeof *list);
+    if (!list) {
+        PyEval_RestoreThread(c->thread);
+        c->thread = NULL;
+        PyErr_NoMemory();
+        return TBE_OUT_OF_MEMORY;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        list[i] = (tbe_micro_batch){&packed[i].batch, &packed[i].upstream};
+    }
+    const tbe_status status =
+        updates ? tbe_fused_step(c->layout, c->tables, list, count, &c->optimizer, &c->context)
+                : tbe_gradient_norms(c->layout, list, count, c->scale, c->norms, &c->context);
+    free(list);
+    return status;
+}
+
 /* A Python function. A LONG one releases the GIL. The last arguments are Py_BuildValue's. */
 enum { QUICK, LONG };
 #define BIND(name, length, work, ...)                                                              \
@@ -51,6 +85,7 @@ enum { QUICK, LONG };
 BIND(pack_table, QUICK, TBE_OK, BYTES_OF(c.table))
 BIND(pack_feature, QUICK, TBE_OK, BYTES_OF(c.feature))
 BIND(pack_call, QUICK, TBE_OK, BYTES_OF(c))
+BIND(pack_micro_batch, QUICK, TBE_OK, "N", pack_batch_and_input(&c))
 BIND(create_layout, LONG, tbe_layout_create(&c.spec, &c.layout), LAYOUT)
 BIND(backend_name, QUICK, TBE_OK, "s", tbe_backend_name(c.layout))
 BIND(locate_table, QUICK, tbe_locate_table(c.layout, c.index, &c.first_byte, NULL), "L",
@@ -75,12 +110,17 @@ BIND(forward, LONG, tbe_forward(c.layout, c.tables, &c.batch, &c.output, &c.cont
 BIND(backward, LONG, tbe_backward(c.layout, c.tables, &c.batch, &c.input, &c.gradients, &c.context),
      "")
 BIND(step, LONG, tbe_step(c.layout, c.tables, &c.gradients, &c.optimizer, &c.context), "")
+BIND(fused_step, LONG, run_micro_batches(&c, true), "")
+BIND(gradient_norms, LONG, run_micro_batches(&c, false), "")
 /* It gives the record's exception, and does not raise it. */
 BIND(read_faults, LONG, (tbe_read_faults(c.layout, &c.context), TBE_OK), "NLLLL",
      exception_for(c.report.status), c.report.skipped_ids, c.report.table, c.report.feature,
      c.report.valid_max)
 
 BIND(workspace_bytes, QUICK, tbe_workspace_bytes(c.layout, c.num_ids, c.num_bags, &c.bytes), "n",
+     c.bytes)
+BIND(fused_workspace_bytes, QUICK,
+     tbe_fused_workspace_bytes(c.layout, c.num_micro_batches, c.num_ids, c.num_bags, &c.bytes), "n",
      c.bytes)
 BIND(size_sparse_gradient, QUICK, tbe_size_sparse_gradient(c.layout, c.num_ids, &c.sparse), "nn",
      c.sparse.rows.bytes / sizeof(int64_t), c.sparse.values.bytes / sizeof(float))
@@ -110,5 +150,6 @@ PyMethodDef functions[] = {
     F(locate_table), F(create_pool), F(init_uniform), F(init_normal), F(import_table), F(forward),
     F(export_table), F(backward), F(step), F(read_faults), F(workspace_bytes), F(size_optimizer),
     F(size_sparse_gradient), F(open_file), F(file_summary), F(file_table), F(file_feature),
-    F(close_file), F(map_file), F(load_file), F(save), AS(shortcut, METH_FASTCALL), {0}};
+    F(close_file), F(map_file), F(load_file), F(save), F(pack_micro_batch), F(fused_step),
+    F(gradient_norms), F(fused_workspace_bytes), AS(shortcut, METH_FASTCALL), {0}};
 /* clang-format on */

@@ -4,11 +4,14 @@ So a later PyTorch that drops one breaks that feature alone, and never the impor
 forward. The members that a subclass of nn.Module or Optimizer is meant to use are not listed.
 """
 
+from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class MissingNameError(RuntimeError):
@@ -53,13 +56,12 @@ cuda_shortcut = _Feature(
 sparse = _Feature(
     "sparse=True",
     will_execute="_C._will_engine_execute_node",
-    without_subclasses="_C.DisableTorchFunctionSubclass",
-    make_subclass="Tensor._make_subclass",
-    # Unlike torch.sparse_coo_tensor, this does not warn in PyTorch 2.11.
-    make_sparse="ops.aten._sparse_coo_tensor_with_dims_and_tensors",
-    values="Tensor._values",
-    foreach_norm="_foreach_norm",
-    tree_map_only="utils._pytree.tree_map_only",
+    make_wrapper="Tensor._make_wrapper_subclass",
+)
+in_backward = _Feature(
+    "in_backward=True",
+    queue_callback="autograd.Variable._execution_engine.queue_callback",
+    current_backward="_C._current_graph_task_id",
 )
 ddp = _Feature(
     "an FP32 gradient for 16-bit tables under DDP",
@@ -70,6 +72,11 @@ ddp = _Feature(
 # Two of the short cut's names are variables, which these read afresh.
 dual_level = partial(getattr, torch.autograd.forward_ad, "_current_level")
 is_profiling = partial(getattr, torch.autograd.profiler, "_is_profiler_enabled")
+
+# A decorator that keeps torch.compile out. The public one would import the compiler at once.
+uncompiled: Callable[[Function], Function] = getattr(
+    torch, "_disable_dynamo", torch.compiler.disable
+)
 
 # TorchScript's names are public, but PyTorch is removing them one by one.
 is_scripting = getattr(torch.jit, "is_scripting", bool)

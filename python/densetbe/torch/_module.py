@@ -21,7 +21,7 @@ from ._passes.scripted import BatchSizes
 from ._state import files, loading, state_dicts
 from ._state.embedding_bags import Bags, read_bags
 from ._training import with_fp32_gradient
-from ._training.sparse import Collector, collect_gradient
+from ._training.sparse import look_up_sparsely, read_sparse_gradients
 
 Self = TypeVar("Self", bound="DenseTableBatchedEmbeddingBagsCodegen")
 
@@ -45,8 +45,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             counted. See check_faults() for both, and for when a GPU raises.
         table_names: The keys of table_dict(), and the tables' names in files and messages. By
             default "0", "1" and so on.
-        sparse: Trains on the touched rows alone, in one process. The gradient then goes straight
-            to an optimizer of densetbe.torch.optim, and weights.grad holds only a token for it.
+        sparse: Trains on the touched rows alone, in one process. It needs an optimizer of
+            densetbe.torch.optim. weights.grad can then be cleared, scaled, measured and copied,
+            and refuses most else; sparse_gradients() gives its values.
     """
 
     weights: nn.Parameter
@@ -58,11 +59,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     # The weights that it was made for, and the carrier. Only a compiled backward needs one.
     _carrier: tuple[Tensor, Tensor] | None = None
 
-    # With sparse=True, once the module has an optimizer.
-    _collector: Collector | None = None
-
     # What torch.jit.script is to leave out.
-    __jit_ignored_attributes__ = ("_carrier", "_collector")
+    __jit_ignored_attributes__ = ("_carrier",)
     __jit_unused_properties__ = ("weights_precision", "grad_dtype", "pooling_mode", "_spec")
 
     def __init__(
@@ -197,16 +195,17 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     def _look_up(self, result: Tensor | None, weights: Tensor, *batch: Any) -> Tensor:
         """With its gradient. The operator computes the result, unless the short cut has."""
         ids, offsets, scales, by_feature, sizes = batch
-        kernels.check_tensors(len(self.feature_table_map), ids, offsets, scales, by_feature)
-        sizes = None if sizes is None else flatten_batch_sizes(sizes, len(self.feature_table_map))
-        scales = None if scales is None else kernels.to_fp32_scales(ids, offsets, scales)
+        if result is None:  # the short cut takes only what needs none of this
+            features = len(self.feature_table_map)
+            kernels.check_tensors(features, ids, offsets, scales, by_feature)
+            sizes = None if sizes is None else flatten_batch_sizes(sizes, features)
+            scales = None if scales is None else kernels.to_fp32_scales(ids, offsets, scales)
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
         is_own = type(weights) is nn.Parameter and not _compat.is_tracing()
-        collects = self._is_sparse and is_own and torch.is_grad_enabled() and weights.requires_grad
+        if self._is_sparse and is_own and torch.is_grad_enabled() and weights.requires_grad:
+            return look_up_sparsely(self, result, weights, ids, offsets, scales, by_feature, sizes)
         carrier = None
-        if collects:
-            weights = weights.detach()
-        elif self._has_fp32_gradient:
+        if self._has_fp32_gradient:
             weights, carrier = self._route_gradient(weights)
         # A plain tensor is one that functional_call was given, with a grad_dtype of its own.
         is_wide = self._has_fp32_gradient and not (type(weights) is Tensor and weights.is_leaf)
@@ -214,10 +213,6 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         options = self._spec_text, self._skips_bad_ids, DTYPE_OF_NUMBER[self.output_dtype]
         look_up = operators.lookup if result is None else partial(operators.record, result)
         output: Tensor = look_up(weights, *batch, *options, by_feature, carrier, is_wide)
-        if collects and not torch.compiler.is_compiling():
-            output = collect_gradient(self, output, *batch)
-        elif collects:  # a graph cannot hold it
-            output = torch.compiler.disable(collect_gradient)(self, output.clone(), *batch)
         return output
 
     def _route_gradient(self, weights: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -241,6 +236,17 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             "the gradient. With FSDP, upgrade PyTorch, or leave grad_dtype out and shard FP32 "
             "tables with a 16-bit param_dtype"
         )
+
+    def sparse_gradients(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """By table name, the touched rows in ascending order and their FP32 gradients.
+
+        It needs sparse=True. They are copies, of what a step would now apply: summed over the
+        backwards so far, and scaled or clipped as weights.grad has been. A GPU is waited for.
+        """
+        if not self._is_sparse:
+            raise RuntimeError("sparse_gradients() needs sparse=True; read weights.grad instead")
+        by_table = read_sparse_gradients(self.weights, self._spec_text)
+        return dict(zip(self.table_names, by_table, strict=True))
 
     # ---- The tables
 
@@ -427,7 +433,6 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         state.pop("_carrier", None)
-        state.pop("_collector", None)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

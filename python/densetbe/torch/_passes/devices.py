@@ -65,6 +65,9 @@ class Cpu:
         if skipped_ids := function(layout=layout.handle, context=context, **arguments):
             self._count(skipped_ids)
 
+    def is_capturing(self) -> bool:
+        return False
+
     def shortcut_steps(self) -> tuple[Any, Any, Any]:
         """The allocator, and what to call before and after: see native/shortcut.c."""
         return _compat.shortcut.empty_on_cpu, torch.get_num_threads, self._count
@@ -134,6 +137,10 @@ class Gpu:
             function(layout=layout.handle, context=context, **arguments)
             if may_wait and is_forward:
                 self._queue_copy()
+
+    def is_capturing(self) -> bool:
+        with torch.cuda.device(self._device):
+            return torch.cuda.is_current_stream_capturing()
 
     def shortcut_steps(self) -> tuple[Any, Any, Any]:
         return _compat.cuda_shortcut.empty_on_cuda, self._usual_stream, self._queue_copy

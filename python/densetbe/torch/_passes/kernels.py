@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -98,13 +98,34 @@ def forward(
     return output
 
 
-def _upstream_matrix(upstream: Tensor) -> dict[str, Any]:
+def in_memory(tensor: Tensor) -> Tensor:
+    """The tensor if its memory holds its values, and otherwise a copy that does.
+
+    A negation can be pending, and zeros or a subclass can have no memory at all. The dispatcher
+    resolves these for an operator, so this is for the calls that go round it.
+    """
+    if type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_neg() and tensor.data_ptr():
+        return tensor
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    copy.copy_(tensor.detach())
+    return copy
+
+
+def as_rows(upstream: Tensor) -> Tensor:
     """The gradient of a concatenation is a range of columns, and needs no copy."""
-    is_strided = upstream.ndim == 2 and len(upstream) > 1 and upstream.stride(1) == 1
-    if is_strided and (stride := upstream.stride(0)) >= upstream.shape[1]:
-        size = ((len(upstream) - 1) * stride + upstream.shape[1]) * upstream.itemsize
-    else:
-        upstream, stride, size = upstream.contiguous(), 0, upstream.nbytes
+    if upstream.ndim == 2:
+        (rows, width), (row_stride, column_stride) = upstream.shape, upstream.stride()
+        if rows > 1 and column_stride == 1 and row_stride >= width:
+            return upstream
+    return upstream.contiguous()
+
+
+def describe_rows(upstream: Tensor) -> dict[str, Any]:
+    """A tbe_const_matrix over a result of as_rows()."""
+    stride, size = 0, upstream.nbytes
+    if not upstream.is_contiguous():
+        (rows, width), stride = upstream.shape, upstream.stride(0)
+        size = ((rows - 1) * stride + width) * upstream.itemsize
     return {"dtype": DTYPES[upstream.dtype], "data": upstream, "bytes": size, "row_stride": stride}
 
 
@@ -115,7 +136,8 @@ def _run_backward(
     ids, bags = batch["num_ids"], batch["num_offsets"] - 1
     size = c.workspace_bytes(layout=layout.handle, num_ids=ids, num_bags=bags)
     context = {"on_bad_id": skips, "workspace": runner.empty(layout, torch.uint8, (size,))}
-    runner.run(c.backward, layout, context, batch=batch, input=_upstream_matrix(upstream), **rest)
+    matrix = describe_rows(as_rows(upstream))
+    runner.run(c.backward, layout, context, batch=batch, input=matrix, **rest)
 
 
 def _ids_of_frozen_features(spec: Spec, inputs: Inputs, feature_requires_grad: Tensor) -> Tensor:
@@ -181,42 +203,18 @@ def backward(
     return of_tables, of_scales
 
 
-class SparseGradient(NamedTuple):
-    """A tbe_sparse_gradient's buffers. `starts` says how much of the other two is in use."""
-
-    starts: Tensor
-    rows: Tensor
-    values: Tensor
-
-
 @retry_without_idle_memory
 def sparse_backward(
-    upstream: Tensor,
-    inputs: Inputs,
-    spec: str,
-    skip_bad_ids: bool,
-    weights_dtype: torch.dtype,
-    memory: SparseGradient | None,
-) -> SparseGradient:
-    """Writes over `memory` if that has the room. It stays empty where a GPU finds bad input."""
+    upstream: Tensor, inputs: Inputs, spec: str, skip_bad_ids: bool, weights_dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A tbe_sparse_gradient's starts, rows and values. A GPU that finds bad input lists no row."""
     runner = runner_for(upstream.device)
     layout = runner.layout(spec, weights_dtype)
-    indices = inputs[0]
-    rows, values = c.size_sparse_gradient(layout=layout.handle, num_ids=len(indices))
-    if (
-        memory is None
-        or memory.starts.device != upstream.device
-        or len(memory.rows) < rows
-        or len(memory.values) < values
-    ):
-        if upstream.is_cpu:  # room for later batches, which costs nothing until it is used
-            room = min(2 * len(indices), c.MAX_IDS)
-            rows, values = c.size_sparse_gradient(layout=layout.handle, num_ids=room)
-        memory = SparseGradient(
-            indices.new_empty((len(layout.spec.tables) + 1, 2), dtype=torch.int64),
-            runner.zeros(layout, torch.int64, rows),
-            runner.zeros(layout, torch.float32, values),
-        )
-    memory.starts.zero_()
-    _run_backward(layout, inputs, upstream, skip_bad_ids, sparse=memory._asdict())
-    return memory
+    rows, values = c.size_sparse_gradient(layout=layout.handle, num_ids=len(inputs[0]))
+    sparse = {
+        "starts": upstream.new_zeros((len(layout.spec.tables) + 1, 2), dtype=torch.int64),
+        "rows": runner.empty(layout, torch.int64, (rows,)),
+        "values": runner.empty(layout, torch.float32, (values,)),
+    }
+    _run_backward(layout, inputs, upstream, skip_bad_ids, sparse=sparse)
+    return sparse["starts"], sparse["rows"], sparse["values"]

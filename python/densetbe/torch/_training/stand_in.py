@@ -1,0 +1,92 @@
+"""A tensor that has no memory, does the operations on its list, and refuses all others."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NoReturn
+
+import torch
+from torch import Tensor
+
+from .. import _compat
+
+# It takes the operator and then its arguments, and gives NotImplemented for those it cannot serve.
+Handler = Callable[..., Any]
+
+
+def refuse(operation: str) -> NoReturn:
+    raise NotImplementedError(
+        f"with sparse=True, weights.grad does not support {operation}. It can be cleared, copied, "
+        "measured, and multiplied or divided by a number. For its values, use "
+        "module.sparse_gradients() or weights.grad.to_dense(). Only an optimizer of "
+        "densetbe.torch.optim can apply it, and the weights may be used through lookups only. "
+        "For anything else, use sparse=False"
+    )
+
+
+def _refusing(name: str) -> Any:
+    return lambda *_, **__: refuse(name)
+
+
+class StandIn(Tensor):
+    # By the operator's name and overload, as in "mul_.Tensor".
+    handlers: ClassVar[dict[str, Handler]] = {}
+
+    @classmethod
+    def handles(cls, *names: str) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            cls.handlers.update(dict.fromkeys(names, handler))
+            return handler
+
+        return register
+
+    @classmethod
+    @_compat.uncompiled
+    def __torch_dispatch__(  # type: ignore[override]
+        cls,
+        func: Any,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        handler = cls.handlers.get(func.__name__) if func.namespace == "aten" else None
+        if handler is None:  # inference mode leaves it to us to spell out a composite operator
+            result = func.decompose(*args, **(kwargs or {}))
+        else:
+            result = handler(func, *args, **(kwargs or {}))
+        return refuse(f"this use of {func}") if result is NotImplemented else result
+
+    # These tell other code not to count on memory, and keep torch.compile from tracing it.
+    is_sparse = True
+    layout = torch.sparse_coo
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return (
+            f"{type(self).__name__}(size={tuple(self.shape)}, dtype={self.dtype}, "
+            f"device='{self.device}'; to_dense() gives its values)"
+        )
+
+    @property  # type: ignore[override]
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        self._take_data(other)
+
+    def _take_data(self, other: Tensor) -> None:
+        refuse("this assignment to .data")
+
+    def __copy__(self) -> Tensor:
+        return self.detach()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.clone()
+
+    # All that reaches for the memory without asking the dispatcher.
+    __reduce_ex__ = _refusing("pickling")
+    __array__ = numpy = _refusing("conversion to NumPy")
+    __dlpack__ = _refusing("DLPack")
+    data_ptr = const_data_ptr = _refusing("data_ptr()")
+    untyped_storage = storage = share_memory_ = _refusing("access to its storage")
+    tolist = _refusing("tolist()")
+    apply_ = map_ = map2_ = _refusing("a Python function of each element")
+    indices = _indices = _nnz = _refusing("the indices of a sparse tensor")

@@ -7,6 +7,7 @@ import torch
 from emulation import emulate_a_gpu
 
 import densetbe.torch
+from densetbe import _native
 from densetbe.torch._passes import shortcut
 
 # Compiled graphs are cached by their nodes, and would hide a change to the operators' autograd.
@@ -57,6 +58,19 @@ def route(request, monkeypatch):
     shortcut._find_plan.cache_clear()
     yield request.param
     shortcut._find_plan.cache_clear()
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The names of the library's training calls, in the order in which they are made."""
+    names = []
+
+    def noting(name, function):
+        return lambda **arguments: (names.append(name), function(**arguments))[1]
+
+    for name in ("backward", "step", "fused_step", "gradient_norms"):
+        monkeypatch.setattr(_native, name, noting(name, getattr(_native, name)))
+    return names
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def test_a_sparse_step_gives_the_bits_of_a_dense_one(device, seed):
             output, gradient, of_scales = problem.run(module, device)
         assert gradient.is_sparse == sparse
         optimizer.step()
-        results.append([output, of_scales, *everything(module, optimizer)])
+        results.append([output, of_scales, gradient.to_dense(), *everything(module, optimizer)])
     assert_same_bits(*results)
 
 
@@ -163,7 +163,7 @@ def test_clipping_by_a_norm_that_is_nan_stops_the_step(device, sparse):
     assert by_row(module.weights) == [1, 2, 3, 4]
 
 
-def test_clipping_by_value_does_not_take_the_token_for_the_gradient(device):
+def test_clipping_by_value_is_refused_for_a_sparse_gradient(device):
     module = counting(device, sparse=True)
     optimizer = optim.SGD(module, lr=1)
     module(*ints(device, [0], [0, 1])).sum().backward()
@@ -174,13 +174,12 @@ def test_clipping_by_value_does_not_take_the_token_for_the_gradient(device):
 
 
 @pytest.mark.parametrize("value", [2.0**48 - 2**24, 2.0**48])
-def test_the_token_is_nan_from_where_the_library_refuses_the_gradient(device, value):
+def test_a_sparse_gradient_that_is_too_large_to_square_is_refused(device, value):
     module = counting(device, sparse=True)
     optimizer = optim.Adagrad(module)
     (module(*ints(device, [0], [0, 1])).sum() * value).backward()
-    is_nan = module.weights.grad._values().isnan().item()
-    assert is_nan == (value == 2**48)
-    with pytest.raises(FloatingPointError) if is_nan else contextlib.nullcontext():
+    assert module.weights.grad.norm(torch.inf) == value
+    with pytest.raises(FloatingPointError) if value == 2**48 else contextlib.nullcontext():
         optimizer.step()
         check_faults()
 
@@ -204,8 +203,7 @@ def test_sparse_adamw_leaves_other_rows_and_allocates_no_dense_gradient():
     optimizer = optim.AdamW(module, lr=0.25, weight_decay=1)
     for row in (5, 7):
         module(*ints("cpu", [row], [0, 1])).sum().backward()
-        assert sum(t.nbytes for t in module._collector._gradient) < 1000
-        assert module.weights.grad._nnz() == 1
+        assert sum(batch.nbytes for batch in module.weights.grad.history.fused().batches) < 1000
         optimizer.step()
         optimizer.zero_grad()
     changed = (module.table_dict()["0"] != 1).any(1).nonzero().flatten()

@@ -80,6 +80,19 @@ def test_sparse_training_is_refused_and_the_rest_works(monkeypatch, name):
     assert train(counting("cpu")) == [0, 1, 0, 0]
 
 
+@pytest.mark.parametrize("name", names_of("in_backward"))
+def test_an_update_in_the_backward_is_refused_alone(monkeypatch, name):
+    message = remove(monkeypatch, "in_backward", name)
+    module = counting("cpu", sparse=True)
+    optimizer = optim.SGD(module, lr=1, in_backward=True)
+    with pytest.raises(RuntimeError, match=f"in_backward=True {message}"):
+        train(module)
+    optimizer = optim.SGD(module, lr=1)
+    module(*ints("cpu", [1], [0, 1])).sum().backward()
+    optimizer.step()
+    assert by_row(module.weights) == [1, 1, 3, 4]
+
+
 @pytest.mark.parametrize("name", names_of("ddp"))
 def test_ddp_refuses_an_fp32_gradient_alone(monkeypatch, name):
     message = remove(monkeypatch, "ddp", name)

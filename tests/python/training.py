@@ -6,7 +6,7 @@ import torch
 from densetbe.torch import DenseTBE, optim
 
 SHAPES = [(30, 5), (8, 17)]
-ALL = [optim.SGD, optim.Adagrad, optim.RowWiseAdagrad, optim.AdamW]
+ALL = [optim.SGD, optim.Adagrad, optim.RowWiseAdagrad, optim.AdamW, optim.RowWiseAdam]
 
 every_optimizer = pytest.mark.parametrize("kind", ALL)
 both_gradients = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
@@ -17,6 +17,11 @@ def tables(device, dtype=torch.float16, **options):
     start = torch.randn(module.weights.shape, generator=torch.Generator().manual_seed(1))
     module.weights.data.copy_(start)
     return module
+
+
+def dense_and_sparse(device, dtype=torch.float32):
+    """Two modules alike, of which the first has a dense FP32 gradient."""
+    return [tables(device, dtype, grad_dtype=torch.float32, sparse=each) for each in (False, True)]
 
 
 def loss_of(module, seed):

@@ -56,6 +56,7 @@ cuda_shortcut = _Feature(
 sparse = _Feature(
     "sparse=True",
     will_execute="_C._will_engine_execute_node",
+    without_subclasses="_C.DisableTorchFunctionSubclass",
     make_wrapper="Tensor._make_wrapper_subclass",
 )
 in_backward = _Feature(

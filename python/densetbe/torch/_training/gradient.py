@@ -44,9 +44,6 @@ class SparseGradient(Elementwise):
     def coalesce(self) -> Tensor:
         return self
 
-    def is_coalesced(self) -> bool:
-        return True
-
     def values(self) -> Tensor:
         """All of the elements, and not only those of the touched rows."""
         return self.detach()
@@ -175,18 +172,18 @@ def _add(operator: Any, gradient: Any, other: Any, alpha: float = 1) -> Any:
 # ---- Norms, and GradScaler's check
 
 
-@StandIn.handles("linalg_vector_norm.default", "norm.Scalar", "norm.ScalarOpt_dim")
+@StandIn.handles("linalg_vector_norm.default")
 def _norm(
     _operator: Any,
     tensor: Elementwise,
-    order: float | None = 2,
+    order: float = 2,
     dim: Any = None,
     keepdim: bool = False,
     dtype: torch.dtype | None = None,
 ) -> Any:
     if not elementwise.is_whole(dim):
         return NotImplemented
-    order, norms = 2 if order is None else order, None
+    norms = None
     is_usual = order in (2, math.inf) and dtype in (None, torch.float32)
     if isinstance(tensor, SparseGradient) and is_usual:
         norms = tensor.history.norms()

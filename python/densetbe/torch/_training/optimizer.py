@@ -75,7 +75,7 @@ class TableOptimizer(torch.optim.Optimizer):
         if holds_values(weights):
             self._state(weights)
             self._table_settings.follow(defaults, self._module._spec, weights.device)
-        register_optimizer(self, weights)
+        register_optimizer(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
@@ -361,4 +361,4 @@ class TableOptimizer(torch.optim.Optimizer):
         """load_state_dict() calls this too."""
         super().__setstate__(state)
         vars(self).setdefault("_table_settings", TableSettings())
-        register_optimizer(self, self.param_groups[0]["params"][0])
+        register_optimizer(self)

@@ -21,30 +21,20 @@ from .gradient import SparseGradient
 from .history import History, check_same_tables
 from .stand_in import StandIn
 
-# By the id of the weights, which a live optimizer keeps alive. The newest optimizer comes last.
-_optimizers: dict[int, list["weakref.ref[Any]"]] = {}
+# By their ids, from the oldest to the newest.
+_optimizers: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 _first_gradient_lock = fork_safe_lock()
 
 
-def register_optimizer(optimizer: Any, weights: Tensor) -> None:
-    key = id(weights)
-    known = _optimizers.setdefault(key, [])
-
-    def forget(reference: "weakref.ref[Any]") -> None:
-        known.remove(reference)
-        if not known:
-            _optimizers.pop(key, None)
-
-    if not any(reference() is optimizer for reference in known.copy()):
-        known.append(weakref.ref(optimizer, forget))
-        _optimizers[key] = known  # which a collection may just have removed
+def register_optimizer(optimizer: Any) -> None:
+    _optimizers[id(optimizer)] = optimizer
 
 
 def newest_optimizer(weights: Tensor) -> Any:
     """The one that decides whether a backward updates the weights, or None."""
-    for reference in _optimizers.get(id(weights), [])[::-1]:
-        if (optimizer := reference()) is not None:
+    for reference in reversed(_optimizers.valuerefs()):
+        if (optimizer := reference()) and optimizer.param_groups[0]["params"][0] is weights:
             return optimizer
     return None
 

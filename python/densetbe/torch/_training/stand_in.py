@@ -26,6 +26,11 @@ def _refusing(name: str) -> Any:
     return lambda *_, **__: refuse(name)
 
 
+def _norm(tensor: Tensor, p: Any = "fro", **options: Any) -> Any:
+    """For a sparse layout, torch.norm would take a deprecated route, and warn."""
+    return torch.linalg.vector_norm(tensor, 2 if p in ("fro", None) else p, **options)
+
+
 class StandIn(Tensor):
     # By the operator's name and overload, as in "mul_.Tensor".
     handlers: ClassVar[dict[str, Handler]] = {}
@@ -54,9 +59,30 @@ class StandIn(Tensor):
             result = handler(func, *args, **(kwargs or {}))
         return refuse(f"this use of {func}") if result is NotImplemented else result
 
-    # These tell other code not to count on memory, and keep torch.compile from tracing it.
+    @classmethod
+    @_compat.uncompiled
+    def __torch_function__(
+        cls,
+        func: Any,
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        with _compat.sparse.without_subclasses():
+            return (_norm if func in (torch.norm, Tensor.norm) else func)(*args, **(kwargs or {}))
+
+    # These tell other code not to count on memory. torch.compile then asks the next three.
     is_sparse = True
     layout = torch.sparse_coo
+
+    def sparse_dim(self) -> int:
+        return 1
+
+    def dense_dim(self) -> int:
+        return 0
+
+    def is_coalesced(self) -> bool:
+        return True
 
     def __repr__(self) -> str:  # type: ignore[override]
         return (

@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from problems import assert_same_bits, by_row, counting, draw, ints
+from torch.utils.checkpoint import checkpoint
 from training import ALL, every_optimizer, everything, loss_of, tables, train
 
 from densetbe import _native
@@ -83,6 +84,27 @@ def test_a_backward_that_fails_or_wants_other_inputs_changes_nothing(device):
     module.zero_grad()
     module(*ints(device, [1], [0, 1])).sum().backward()
     assert by_row(module.weights) == [1, 1, 3, 4]
+
+
+def test_a_hook_that_changes_an_input_before_the_update_is_refused(device):
+    module = counting(device, sparse=True)
+    _optimizer = optim.SGD(module, lr=1, in_backward=True)
+    scales = torch.ones(1, device=device, requires_grad=True)
+    scales.register_post_accumulate_grad_hook(lambda _: torch.optim.SGD([scales]).step())
+    with pytest.raises(RuntimeError, match="changed in place during the backward"):
+        module(*ints(device, [0], [0, 1]), scales).sum().backward()
+    assert by_row(module.weights) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("in_backward", [False, True])
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpointed_lookup_trains(device, in_backward, is_reentrant):
+    module = counting(device, sparse=True)
+    optimizer = optim.SGD(module, lr=1, in_backward=in_backward)
+    batch = *ints(device, [1], [0, 1]), torch.ones(1, device=device, requires_grad=True)
+    checkpoint(module, *batch, use_reentrant=is_reentrant).sum().backward()
+    optimizer.step()
+    assert (by_row(module.weights), batch[2].grad.item()) == ([1, 1, 3, 4], 8)
 
 
 def test_it_compiles(device):

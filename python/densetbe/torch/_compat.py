@@ -63,6 +63,7 @@ in_backward = _Feature(
     "in_backward=True",
     queue_callback="autograd.Variable._execution_engine.queue_callback",
     current_backward="_C._current_graph_task_id",
+    version="Tensor._version.__get__",
 )
 ddp = _Feature(
     "an FP32 gradient for 16-bit tables under DDP",

@@ -7,7 +7,7 @@ import torch
 from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
 from problems import assert_same_bits, bounds, draw, rounding
 
-from densetbe.torch import DenseTBE
+from densetbe.torch import DenseTBE, optim
 
 Theirs = fbgemm.DenseTableBatchedEmbeddingBagsCodegen
 
@@ -38,6 +38,33 @@ def test_outputs_and_gradients_match(seed):
             # Each side has its own FP32 sums and final rounding.
             allowed = 2 * (slack + rounding(value.abs() + slack, ours.dtype))
             assert ((ours.double() - theirs.double()).abs() <= allowed).all()
+
+
+@pytest.mark.parametrize("mode", ["L2", "DECOUPLE"])
+def test_row_wise_adagrads_weight_decay(mode):
+    """Two features read the table, as FBGEMM ignores the decay of an FP32 table that has one."""
+    settings = {"eps": 1e-3, "weight_decay": 0.25}
+    theirs = fbgemm.SplitTableBatchedEmbeddingBagsCodegen(
+        [(30, 8, fbgemm.EmbeddingLocation.HOST, fbgemm.ComputeDevice.CPU)],
+        [0, 0],
+        optimizer=fbgemm.OptimType.EXACT_ROWWISE_ADAGRAD,
+        learning_rate=0.125,
+        weight_decay_mode=fbgemm.WeightDecayMode[mode],
+        **settings,
+    )
+    torch.manual_seed(0)
+    ours = DenseTBE([(30, 8)], [0, 0], use_cpu=True, sparse=True)
+    theirs.split_embedding_weights()[0].copy_(ours.split_embedding_weights()[0])
+    _optimizer = optim.RowWiseAdagrad(
+        ours, 0.125, decoupled_weight_decay=mode == "DECOUPLE", in_backward=True, **settings
+    )
+    for _ in range(10):
+        ids, upstream = torch.randint(30, (16,)), torch.randn(4, 16)
+        for module in (ours, theirs):
+            module(ids, torch.arange(0, 17, 2)).backward(upstream)
+    # Weights are below 4, so ten steps of one last place each.
+    tables = (module.split_embedding_weights() for module in (ours, theirs))
+    torch.testing.assert_close(*tables, rtol=0, atol=10 * 2**-22)
 
 
 @pytest.mark.parametrize("method", ["__init__", "forward", "init_embedding_weights_uniform"])

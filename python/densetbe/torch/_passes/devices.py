@@ -19,6 +19,7 @@ from . import recycling
 from .threads import PARALLEL_FOR
 
 DTYPES = {torch.float32: c.FP32, torch.float16: c.FP16, torch.bfloat16: c.BF16}
+_CPU = torch.device("cpu")
 _HUGE_PAGE_BYTES = 2**21
 _ANY_SPEC = Spec.from_arguments([(0, 1)], None, "sum", None).text
 
@@ -47,7 +48,7 @@ class Cpu:
 
     def empty(self, layout: Layout, dtype: torch.dtype, shape: Sequence[int]) -> torch.Tensor:
         if math.prod(shape) * dtype.itemsize < recycling.MIN_BYTES:
-            return torch.empty(shape, dtype=dtype, device="cpu")
+            return torch.empty(size=shape, dtype=dtype, device=_CPU)  # the quickest spelling
         return recycling.take(layout, shape, dtype)[0]
 
     def gradient(self, layout: Layout, dtype: torch.dtype, ids: int) -> tuple[torch.Tensor, bool]:
@@ -193,7 +194,7 @@ def _could_cause(spec: Spec, table: int, feature: int, last_row: int) -> bool:
 
 
 cpu = Cpu()
-_runners: dict[torch.device, Cpu | Gpu] = {torch.device("cpu"): cpu}
+_runners: dict[torch.device, Cpu | Gpu] = {_CPU: cpu}
 _runners_lock = threading.Lock()
 
 

@@ -12,6 +12,7 @@ from ..._layout import Layout
 from ..._out_of_memory import retry_without_idle_memory
 from . import kernels
 from .devices import Cpu, Gpu, cpu, runner_for
+from .recycling import MIN_BYTES
 
 _CACHE_LINE_BYTES = 64
 
@@ -37,8 +38,8 @@ class MicroBatch(NamedTuple):
         copies: list[Any] = [_room_for_upstream(runner, layout, self.upstream)]
         copies[0].copy_(self.upstream)
         for tensor in self[1:4]:
-            copies.append(None if tensor is None else _copy(runner, layout, tensor))
-        return MicroBatch(*copies, *self[4:])
+            copies.append(None if tensor is None else _copy(runner, layout, tensor, device))
+        return MicroBatch._make((*copies, *self[4:]))
 
     @retry_without_idle_memory
     def readable(self) -> "MicroBatch":
@@ -46,7 +47,7 @@ class MicroBatch(NamedTuple):
         tensors: list[Any] = [kernels.as_rows(kernels.in_memory(self.upstream))]
         for tensor in self[1:4]:
             tensors.append(None if tensor is None else kernels.in_memory(tensor).contiguous())
-        return MicroBatch(*tensors, *self[4:])
+        return MicroBatch._make((*tensors, *self[4:]))
 
     @property
     def nbytes(self) -> int:
@@ -62,7 +63,9 @@ class MicroBatch(NamedTuple):
         return bound
 
 
-def _copy(runner: Cpu | Gpu, layout: Layout, tensor: Tensor) -> Tensor:
+def _copy(runner: Cpu | Gpu, layout: Layout, tensor: Tensor, device: torch.device) -> Tensor:
+    if type(tensor) is Tensor and tensor.nbytes < MIN_BYTES and tensor.device == device:
+        return tensor.clone()  # which is quicker, and contiguous for one dimension
     copy = runner.empty(layout, tensor.dtype, tensor.shape)
     copy.copy_(tensor)  # whose result a subclass may wrap
     return copy

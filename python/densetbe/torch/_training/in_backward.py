@@ -18,15 +18,30 @@ from .history import History, check_same_tables
 _update_lock = fork_safe_lock()
 
 
+def _versions_of(batch: MicroBatch) -> list[int]:
+    """They count the writes to each tensor, such as that of another layer's hook."""
+    version = _compat.in_backward.version
+    return [version(each) for each in batch[:4] if each is not None and not each.is_inference()]
+
+
 class _Update:
     def __init__(self, optimizer: Any, weights: Tensor) -> None:
         self._optimizer, self._weights = optimizer, weights
-        self.batches: list[MicroBatch] = []
+        self._batches: list[MicroBatch] = []
+        self._versions: list[list[int]] = []
+
+    def add(self, batch: MicroBatch) -> None:
+        self._batches.append(batch)
+        self._versions.append(_versions_of(batch))
 
     @_compat.uncompiled
     def __call__(self) -> None:
-        batches, self.batches = self.batches, []
-        device = self._weights.device
+        batches, device = self._batches, self._weights.device
+        if list(map(_versions_of, batches)) != self._versions:
+            raise RuntimeError(
+                "a lookup's ids, per-sample weights or upstream gradient were changed in place "
+                "during the backward, so the tables were not updated; use in_backward=False"
+            )
         for batch in batches:
             check_same_tables(batch.spec, batches[0].spec)
             if batch.upstream.device != device:
@@ -45,4 +60,4 @@ def update_at_end(optimizer: Any, weights: Tensor, batch: MicroBatch) -> None:
     if (update := _updates.get(key)) is None:
         update = _updates[key] = _Update(optimizer, weights)
         private.queue_callback(update)
-    update.batches.append(batch.readable())
+    update.add(batch.readable())

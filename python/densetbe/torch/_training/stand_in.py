@@ -90,7 +90,7 @@ class StandIn(Tensor):
             f"device='{self.device}'; to_dense() gives its values)"
         )
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return self.detach()
 

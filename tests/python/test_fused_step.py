@@ -247,3 +247,15 @@ def test_a_graph_cannot_capture_a_change_of_the_tables_settings(device, capturin
     with pytest.raises(RuntimeError, match="take one step before capturing"):
         optimizer.step()
     assert by_row(module.weights) == [-1, 2, 3, 4]
+
+
+def test_compiled_autograd_is_refused():
+    torch.compiler.reset()
+    module = counting("cpu", sparse=True)
+    _optimizer = optim.SGD(module)
+    loss = module(*ints("cpu", [0], [0, 1])).sum()
+    with (
+        torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")),
+        pytest.raises(RuntimeError, match="compiled autograd cannot train"),
+    ):
+        loss.backward()

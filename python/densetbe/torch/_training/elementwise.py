@@ -36,10 +36,10 @@ class Elementwise(StandIn):
         return self._contents
 
     @_compat.uncompiled
-    def to_dense(self) -> Tensor:  # type: ignore[override]
+    def to_dense(self, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
         """A copy, as an ordinary tensor of the weights' shape."""
         spec, sums = self.contents()
-        return sums.to_dense(read_spec(spec))
+        return sums.to_dense(read_spec(spec)).to(dtype or self.dtype)
 
 
 def is_number(value: object) -> bool:

@@ -76,14 +76,18 @@ def _keep(weights: Tensor, batch: MicroBatch) -> None:
 
 def _wants_tables(ctx: Any) -> bool:
     """A backward may be for other inputs alone, and the weights may have been frozen since."""
+    module, weights = ctx.module, ctx.weights
+    # Compiled autograd imitates the context, and would answer that no gradient is wanted.
+    if not isinstance(ctx, torch.autograd.function.BackwardCFunction):
+        raise RuntimeError("with sparse=True, compiled autograd cannot train; use sparse=False")
     will_execute = _compat.sparse.will_execute
     try:  # which PyTorch refuses for a parameter whose gradient is to be returned
-        is_wanted = ctx.weights.requires_grad and will_execute(ctx.next_functions[0][0])
+        is_wanted = weights.requires_grad and will_execute(ctx.next_functions[0][0])
     except RuntimeError:
         raise RuntimeError(
             "with sparse=True, torch.autograd.grad cannot return the gradient; use backward()"
         ) from None
-    if is_wanted and ctx.weights is not ctx.module.weights:
+    if is_wanted and weights is not module.weights:
         raise RuntimeError("with sparse=True, only the module's own weights get a gradient")
     return bool(is_wanted)
 

@@ -11,11 +11,16 @@ set(sources
   backward/workspace.cu
   forward/pooled.cu
   forward/unpooled.cu
+  fused/fused_step.cu
+  fused/norms.cu
+  fused/summed_gradient.cu
+  fused/terms.cu
+  fused/workspace.cu
   host/memory.cu
   host/resident.cu
   host/runtime.cu
-  step/check.cu
-  step/update.cu
+  step/step.cu
+  step/verdict.cu
   tables/initialise.cu
   tables/piece.cu
   tables/transfer.cu)

@@ -96,11 +96,45 @@ tbe_report on_step(const tbe_call *call, const tbe_update *update) {
                     [&](const tbe_call &recorded) { return step(recorded, *update); });
 }
 
-constexpr tbe_backend table = {
-    "cuda",        nullptr,     TBE_DEVICE_CUDA, attach,      detach,
-    check_reach,   allocate,    release,         copy,        on_workspace_bytes,
-    on_initialise, on_transfer, on_forward,      on_backward, on_zero_gradient_rows,
-    on_step};
+tbe_status on_fused_workspace_bytes(const tbe_layout *layout, int64_t /*num_sources*/,
+                                    int64_t num_ids, int64_t num_bags, int64_t *bytes) {
+    return in_scope(layout, "tbe_fused_workspace_bytes",
+                    [&] { return fused_workspace_bytes(*layout, num_ids, num_bags, bytes); });
+}
+
+tbe_report on_fused_step(const tbe_call *call, const tbe_sources *sources,
+                         const tbe_update *update) {
+    return run_pass(call, "tbe_fused_step", [&](const tbe_call &recorded) {
+        return fused_step(recorded, *sources, *update);
+    });
+}
+
+tbe_report on_gradient_norms(const tbe_call *call, const tbe_sources *sources, const float *scale,
+                             tbe_norms *norms) {
+    return run_pass(call, "tbe_gradient_norms", [&](const tbe_call &recorded) {
+        return gradient_norms(recorded, *sources, scale, norms);
+    });
+}
+
+constexpr tbe_backend table = {"cuda",
+                               nullptr,
+                               TBE_DEVICE_CUDA,
+                               attach,
+                               detach,
+                               check_reach,
+                               allocate,
+                               release,
+                               copy,
+                               on_workspace_bytes,
+                               on_initialise,
+                               on_transfer,
+                               on_forward,
+                               on_backward,
+                               on_zero_gradient_rows,
+                               on_step,
+                               on_fused_workspace_bytes,
+                               on_fused_step,
+                               on_gradient_norms};
 
 tbe_status check_gpu_exists(int32_t device_index) {
     int count = 0;

@@ -21,6 +21,12 @@ tbe_status workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t nu
 
 tbe_status step(const tbe_call &call, const tbe_update &update);
 
+tbe_status fused_step(const tbe_call &call, const tbe_sources &sources, const tbe_update &update);
+tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, const float *scale,
+                          tbe_norms *norms);
+tbe_status fused_workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t num_bags,
+                                 int64_t *bytes);
+
 tbe_status initialise(const tbe_call &call, char *weights, int64_t table,
                       const tbe_distribution &distribution);
 tbe_status transfer_rows(const tbe_call &call, const tbe_transfer &transfer,

@@ -58,11 +58,14 @@ inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
 }
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::meet_block(false, line); }
 
-template <class Value> Value __shfl_xor_sync(unsigned mask, Value value, int apart) {
+template <class Value> Value __shfl_sync(unsigned mask, Value value, int source) {
     using bits = std::conditional_t<sizeof(Value) == 8, uint64_t, uint32_t>;
-    const unsigned source = (threadIdx.x % emulator::warp_lanes) ^ static_cast<unsigned>(apart);
-    return emulator::bit_cast<Value>(
-        static_cast<bits>(emulator::shuffle(mask, emulator::bit_cast<bits>(value), source)));
+    return emulator::bit_cast<Value>(static_cast<bits>(
+        emulator::shuffle(mask, emulator::bit_cast<bits>(value), static_cast<unsigned>(source))));
+}
+
+template <class Value> Value __shfl_xor_sync(unsigned mask, Value value, int apart) {
+    return __shfl_sync(mask, value, static_cast<int>(threadIdx.x % emulator::warp_lanes) ^ apart);
 }
 
 /* For integers alone: a floating-point atomic would make results depend on timing. */
@@ -86,6 +89,7 @@ template <class Integer> Integer atomicMax(Integer *target, Integer value) {
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline unsigned min(unsigned a, unsigned b) { return a < b ? a : b; }
+inline unsigned max(unsigned a, unsigned b) { return a > b ? a : b; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline float __uint_as_float(unsigned bits) { return emulator::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return emulator::bit_cast<unsigned>(value); }

@@ -12,6 +12,7 @@ io
 api
 cpu/backend                                     cuda/absent
                                                 cuda/backend
+                                                cuda/fused
 cpu/forward cpu/step cpu/tables                 cuda/forward cuda/step cuda/tables
 cpu/backward                                    cuda/backward
 cpu/operations cpu/shared cpu/isa               cuda/operations cuda/host

@@ -19,6 +19,15 @@ __global__ void __launch_bounds__(block_threads)
     }
 }
 
+tbe_status begin_list(const tbe_call &call, const tbe_lookup &lookup, workspace *space) {
+    TBE_TRY(carve_workspace(call, lookup, space));
+    TBE_TRY(check(cudaMemsetAsync(space->header, 0, space->zeroed_bytes, stream_of(call)),
+                  "clear the workspace"));
+    return list_uses(call, lookup, *space);
+}
+
+} // namespace
+
 /* Clearing after the sort would push the sort's results out of the cache. */
 tbe_status clear_and_sort(const tbe_call &call, const tbe_lookup &lookup, workspace &space,
                           const clearing &gradient) {
@@ -32,13 +41,10 @@ tbe_status clear_and_sort(const tbe_call &call, const tbe_lookup &lookup, worksp
     return sort_large_batch(call, lookup, space);
 }
 
-} // namespace
-
 tbe_status backward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
                     const tbe_matrix &upstream, const tbe_gradients &gradients) {
     workspace space;
-    TBE_TRY(carve_workspace(call, lookup, &space));
-    TBE_TRY(list_uses(call, lookup, space));
+    TBE_TRY(begin_list(call, lookup, &space));
     if (gradients.sample_weights && lookup.num_ids > 0) {
         TBE_TRY(sample_weight_gradient(call, lookup, space, weights, upstream,
                                        gradients.sample_weights));
@@ -66,8 +72,7 @@ tbe_status backward(const tbe_call &call, const tbe_lookup &lookup, const char *
 tbe_status zero_gradient_rows(const tbe_call &call, const tbe_lookup &lookup,
                               const tbe_gradients &gradients) {
     workspace space;
-    TBE_TRY(carve_workspace(call, lookup, &space));
-    TBE_TRY(list_uses(call, lookup, space));
+    TBE_TRY(begin_list(call, lookup, &space));
     if (lookup.num_ids == 0) {
         return TBE_OK;
     }

@@ -11,7 +11,6 @@ namespace {
 struct summing_job {
     sorted_list list;
     row_sink sink;
-    const char *upstream;
     unsigned slices; /* blocks per tile, each with its share of the columns */
 };
 
@@ -135,13 +134,12 @@ template <tbe_dtype Type> class lane {
     }
 
     TBE_DEVICE const char *source(int term) const {
-        return job_.upstream + (plan_.upstream[term] + column_) * tbe_dtype_bytes(Type);
+        return in_global_memory(plan_.upstream[term]) + column_ * tbe_dtype_bytes(Type);
     }
 
     TBE_DEVICE load_shape shape() const {
         const int bytes = bytes_of(columns_, Type);
-        const int skew = bytes_of(static_cast<int>(plan_.upstream_bits), Type);
-        return {bytes, low_bits(job_.upstream) | static_cast<unsigned>(bytes | skew)};
+        return {bytes, plan_.upstream_bits | static_cast<unsigned>(bytes)};
     }
 
     const summing_job &job_;
@@ -215,11 +213,10 @@ tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const work
         tbe_max(tbe_min(resident.filling_threads / tile_threads,
                         row_lanes(resident.widest, upstream.dtype) / slice_lanes),
                 1);
-    const summing_job job = {
-        {lookup_on_device(*call.layout, lookup), space, sink.starts, upstream.data != nullptr},
-        sink,
-        static_cast<const char *>(upstream.data),
-        static_cast<unsigned>(slices)};
+    const summing_job job = {{lookup_on_device(*call.layout, lookup), space, sink.starts,
+                              static_cast<const char *>(upstream.data), upstream.dtype},
+                             sink,
+                             static_cast<unsigned>(slices)};
     return with_dtype(upstream.dtype, [&](auto type) {
         return launch(sum_tile<decltype(type)::value>, tile_threads * slices, call, job);
     });

@@ -19,14 +19,14 @@ template <class Blocks> struct listing_job {
 TBE_DEVICE void put_use(const workspace &space, int64_t position, id_use use, uint64_t key) {
     space.uses[position] = use;
     space.keys.current[position] = static_cast<unsigned>(key);
-    space.positions.current[position] = static_cast<unsigned>(position);
+    space.positions.current[position] = static_cast<unsigned>(space.first_position + position);
     if (space.wide_keys) {
         space.wide_keys[position] = key;
     }
 }
 
 TBE_DEVICE void put_ignored(const workspace &space, int64_t position) {
-    put_use(space, position, {0, -1, 0}, space.ignored_key);
+    put_use(space, position, ignored_use(), space.ignored_key);
 }
 
 template <class Blocks>
@@ -93,8 +93,6 @@ __global__ void __launch_bounds__(block_threads)
 
 tbe_status list_uses(const tbe_call &call, const tbe_lookup &lookup, const workspace &space) {
     const tbe_layout &layout = *call.layout;
-    TBE_TRY(check(cudaMemsetAsync(space.header, 0, space.zeroed_bytes, stream_of(call)),
-                  "clear the workspace"));
     /* Only the device knows how many ids a launch's blocks hold, so threads stride over them. */
     const int64_t threads =
         tbe_min(tbe_max(lookup.num_ids, lookup.num_bags), 8 * layout.resident->filling_threads);

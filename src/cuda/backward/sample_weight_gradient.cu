@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(block_threads) dot_rows(const __grid_constant_
     const int64_t position = thread_index() / lanes_per_id;
     const auto lane = static_cast<int>(threadIdx.x % lanes_per_id);
     const bool exists = position < job.lookup.num_ids;
-    const id_use use = exists ? job.space.uses[position] : id_use{0, -1, 0};
+    const id_use use = exists ? job.space.uses[position] : ignored_use();
     floats<count> sums = {};
     float divisor = 1.0F;
     if (use.feature >= 0) {

@@ -8,11 +8,13 @@
 
 namespace tbe_cuda {
 
-/* Checks the batch, and gives each id its use and its key. */
+/* Checks the batch, and gives each id its use and its key. The workspace has been zeroed. */
 tbe_status list_uses(const tbe_call &call, const tbe_lookup &lookup, const workspace &space);
 
-/* Both leave the used ids first in space.keys and space.positions: ordered by row, and by position
- * within a row. The rest of the keys are ignored_key. */
+/* It leaves the used ids first in space.keys and space.positions: ordered by row, and by position
+ * within a row. The rest of the keys are ignored_key. The other two are its ways to do that. */
+tbe_status clear_and_sort(const tbe_call &call, const tbe_lookup &lookup, workspace &space,
+                          const clearing &gradient);
 tbe_status sort_large_batch(const tbe_call &call, const tbe_lookup &lookup, workspace &space);
 tbe_status clear_and_sort_small_batch(const tbe_call &call, const tbe_lookup &lookup,
                                       workspace &space, const clearing &gradient);
@@ -26,7 +28,9 @@ tbe_status sample_weight_gradient(const tbe_call &call, const tbe_lookup &lookup
                                   const tbe_matrix &upstream, float *gradient);
 
 /* Sums each chunk of each row's terms. A row of one chunk goes to the sink, and a hot row's sums to
- * their slots. With no upstream.data, every named row goes to the sink as zeros. */
+ * their slots. With no upstream.data, every named row goes to the sink as zeros.
+ *
+ * With space.terms it sums the long runs alone, and the sink takes each at its run_sum_start. */
 tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const workspace &space,
                       const tbe_matrix &upstream, const row_sink &sink);
 

@@ -13,7 +13,11 @@ struct sorted_list {
     tbe_lookup lookup;
     workspace space;
     const tbe_sparse_start *starts; /* null where the gradient is dense */
-    bool has_terms;                 /* without, each row is one chunk of no terms */
+    const char *upstream;
+    tbe_dtype upstream_dtype;
+
+    /* Without, each row is one chunk of no terms. */
+    TBE_DEVICE bool has_terms() const { return upstream || space.terms; }
 };
 
 struct chunk {
@@ -30,7 +34,7 @@ constexpr int most_terms = block_threads + TBE_CHUNK_TERMS - 1;
 constexpr int most_shared_chunks = (block_threads - 1) / (most_unshared_terms + 1) + 1;
 
 struct tile_plan {
-    int64_t upstream[most_terms];
+    const char *upstream[most_terms];
     float factors[most_terms];
     /* In any order. Rows of a single term fill it from the back, and the others from the front. */
     chunk chunks[block_threads];
@@ -44,35 +48,43 @@ struct tile_plan {
     unsigned upstream_bits; /* the OR of the low bits of `upstream` */
 };
 
-/* Where the entry's row starts, if a chunk starts at the entry; or else -1. */
-TBE_DEVICE int row_start_of_chunk(const workspace &space, int entry, uint64_t key) {
-    if (entry == 0 || key_at(space, entry - 1) != key) {
+/* Where the entry's run starts, if a chunk starts at the entry; or else -1. */
+TBE_DEVICE int run_start_of_chunk(const workspace &space, int entry, run_id run) {
+    if (entry == 0 || !is_in_run(space, entry - 1, run)) {
         return entry;
     }
-    if (entry < TBE_CHUNK_TERMS || key_at(space, entry - TBE_CHUNK_TERMS) != key) {
+    if (entry < TBE_CHUNK_TERMS || !is_in_run(space, entry - TBE_CHUNK_TERMS, run)) {
         return -1;
     }
-    const int row_start =
-        1 + last_where(-1, entry - TBE_CHUNK_TERMS, [&](int i) { return key_at(space, i) != key; });
-    return (entry - row_start) % TBE_CHUNK_TERMS == 0 ? row_start : -1;
+    const int run_start = 1 + last_where(-1, entry - TBE_CHUNK_TERMS,
+                                         [&](int i) { return !is_in_run(space, i, run); });
+    return (entry - run_start) % TBE_CHUNK_TERMS == 0 ? run_start : -1;
 }
 
-/* The end of the entry's row, or `limit` if that comes first. Most rows have one entry. */
-TBE_DEVICE int row_end(const workspace &space, int entry, uint64_t key, int limit) {
-    const auto is_in_row = [&](int i) { return key_at(space, i) == key; };
-    return 1 + (entry + 1 < limit && is_in_row(entry + 1) ? last_where(entry + 1, limit, is_in_row)
-                                                          : entry);
+/* The end of the entry's run, or `limit` if that comes first. Most runs have one entry. */
+TBE_DEVICE int run_end(const workspace &space, int entry, run_id run, int limit) {
+    const auto is_own = [&](int i) { return is_in_run(space, i, run); };
+    return 1 +
+           (entry + 1 < limit && is_own(entry + 1) ? last_where(entry + 1, limit, is_own) : entry);
 }
 
 TBE_DEVICE id_use stage_term(const sorted_list &list, int tile_start, int term, tile_plan &plan) {
-    const unsigned position = list.space.positions.current[tile_start + term];
-    const id_use use = list.space.uses[position];
-    plan.upstream[term] = use.upstream;
-    if (use.upstream % 8 != 0) {
-        atomicOr(&plan.upstream_bits, static_cast<unsigned>(use.upstream % 8));
+    const workspace &space = list.space;
+    const unsigned position = space.positions.current[tile_start + term];
+    const id_use use = space.uses[position];
+    if (!list.has_terms()) {
+        return use;
     }
-    plan.factors[term] =
-        tbe_sample_weight(&list.lookup, position) / divisor_of(use, list.lookup, list.space);
+    const resolved_term staged =
+        space.terms
+            ? space.terms[position]
+            : resolved_term{list.upstream + use.upstream * tbe_dtype_bytes(list.upstream_dtype),
+                            factor_of(use, position, list.lookup, space), 0};
+    plan.upstream[term] = staged.upstream;
+    plan.factors[term] = staged.factor;
+    if (low_bits(staged.upstream) % vector_bytes != 0) {
+        atomicOr(&plan.upstream_bits, low_bits(staged.upstream) % vector_bytes);
+    }
     return use;
 }
 
@@ -85,32 +97,39 @@ TBE_DEVICE void plan_entry(const sorted_list &list, int tile_start, int term, bo
         return;
     }
     const id_use use = stage_term(list, tile_start, term, plan);
-    const int row_start = row_start_of_chunk(space, entry, key);
-    if (row_start < 0 || (!list.has_terms && row_start != entry)) {
+    const run_id run = run_at(space, entry, key);
+    const int run_start = run_start_of_chunk(space, entry, run);
+    if (run_start < 0 || (!list.has_terms() && run_start != entry)) {
+        return;
+    }
+    if (space.terms &&
+        static_cast<int>(run_ends(space)[run_start]) - run_start <= most_short_terms) {
         return;
     }
     const tbe_table_desc &table = table_of(use, list.lookup);
     chunk planned = {tbe_row_gradient(&table, static_cast<int64_t>(key) - table.first_row),
                      static_cast<int>(table.width), -1, term, term};
-    if (list.starts) {
+    if (space.terms) {
+        planned.gradient = run_sum_start(space, run_start);
+    } else if (list.starts) {
         const tbe_sparse_start start = list.starts[list.lookup.features[use.feature].table];
-        planned.gradient = start.value + (row_numbers(space)[row_start] - start.row) * table.width;
+        planned.gradient = start.value + (row_numbers(space)[run_start] - start.row) * table.width;
     }
-    if (list.has_terms) {
+    if (list.has_terms()) {
         const auto num_ids = static_cast<int>(list.lookup.num_ids);
-        /* One past a chunk, to learn whether the row goes on. */
+        /* One past a chunk, to learn whether the run goes on. */
         const int reach =
-            row_end(space, entry, key, entry + min(num_ids - entry, TBE_CHUNK_TERMS + 1));
+            run_end(space, entry, run, entry + min(num_ids - entry, TBE_CHUNK_TERMS + 1));
         planned.end_term += min(reach - entry, static_cast<int>(TBE_CHUNK_TERMS));
-        const int index = (entry - row_start) / TBE_CHUNK_TERMS;
-        if (reach - row_start > TBE_CHUNK_TERMS) {
-            planned.slot = chunk_slot(row_start, index);
+        const int index = (entry - run_start) / TBE_CHUNK_TERMS;
+        if (reach - run_start > TBE_CHUNK_TERMS) {
+            planned.slot = chunk_slot(run_start, index);
         }
         if (planned.slot >= 0 && index % TBE_CHUNK_TERMS == 0 && is_first_slice) {
             const int chunks =
-                (row_end(space, entry, key, num_ids) - 1 - row_start) / TBE_CHUNK_TERMS + 1;
+                (run_end(space, entry, run, num_ids) - 1 - run_start) / TBE_CHUNK_TERMS + 1;
             space.fold_tasks[atomicAdd(&space.header->fold_tasks, 1U)] = {
-                planned.gradient, planned.width, row_start, index, chunks};
+                planned.gradient, planned.width, run_start, index, chunks};
         }
     }
     if (planned.end_term - term > most_unshared_terms) {

@@ -5,35 +5,13 @@
 #include "cuda/operations.cuh"
 
 namespace tbe_cuda {
-namespace {
-
-constexpr int64_t alignment = 256;
-
-/* Hands out aligned arrays. With no memory, it only adds up their sizes. */
-class carver {
-  public:
-    explicit carver(char *start) : start_(start) {}
-
-    template <class Element> Element *take(int64_t count) {
-        char *array = start_ && count > 0 ? start_ + bytes_ : nullptr;
-        bytes_ +=
-            tbe_ceil_div(count * static_cast<int64_t>(sizeof(Element)), alignment) * alignment;
-        return reinterpret_cast<Element *>(array);
-    }
-
-    int64_t bytes() const { return bytes_; }
-
-  private:
-    char *start_;
-    int64_t bytes_ = 0;
-};
 
 tbe_status carve(const tbe_layout &layout, int64_t num_ids, int64_t num_bags, carver &memory,
                  workspace &space) {
     space = {};
     space.header = memory.take<workspace_header>(1);
     space.ignored_ids = memory.take<unsigned>(layout.has_mean ? num_bags : 0);
-    space.zeroed_bytes = static_cast<size_t>(memory.bytes());
+    space.zeroed_bytes = static_cast<size_t>(memory.taken_bytes());
 
     space.ignored_key = static_cast<uint64_t>(layout.total_rows);
     const int bits = key_bits(space.ignored_key);
@@ -57,20 +35,17 @@ tbe_status carve(const tbe_layout &layout, int64_t num_ids, int64_t num_bags, ca
     return TBE_OK;
 }
 
-} // namespace
-
 tbe_status workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t num_bags,
                            int64_t *bytes) {
-    carver counter(nullptr);
+    carver counter;
     workspace space;
     TBE_TRY(carve(layout, num_ids, num_bags, counter, space));
-    *bytes = counter.bytes() + alignment - 1;
+    *bytes = counter.needed_bytes();
     return TBE_OK;
 }
 
 tbe_status carve_workspace(const tbe_call &call, const tbe_lookup &lookup, workspace *space) {
-    char *start = static_cast<char *>(call.workspace.data);
-    carver memory(start + (0 - reinterpret_cast<uintptr_t>(start)) % alignment);
+    carver memory(call.workspace);
     return carve(*call.layout, lookup.num_ids, lookup.num_bags, memory, *space);
 }
 

@@ -4,6 +4,7 @@
 
 #include "cuda/backward/sort.cuh"
 #include "cuda/device/vectors.cuh"
+#include "cuda/host/carver.cuh"
 #include "cuda/tuning.cuh"
 
 namespace tbe_cuda {
@@ -14,6 +15,27 @@ struct alignas(16) id_use {
     int feature;      /* -1 where the id is ignored */
     int bag;
 };
+
+TBE_DEVICE id_use ignored_use() { return {0, -1, 0}; }
+
+/* A used id of a fused call, with all that a sum needs of its micro-batch. */
+struct alignas(16) resolved_term {
+    const char *upstream;
+    float factor;
+    int micro_batch;
+};
+
+/* A run is the terms that one micro-batch has for one row. They are neighbours in the sorted list,
+ * and are summed by themselves. In a backward, each row is one run. */
+struct run_id {
+    uint64_t key;
+    int micro_batch;
+};
+
+/* In a fused call, the lanes that update a row sum its short runs, and the longer ones are summed
+ * beforehand. */
+constexpr int most_short_terms = 32;
+static_assert(most_short_terms <= TBE_CHUNK_TERMS, "a short run is one chunk");
 
 /* A row of more than one chunk, at a chunk that starts a group of 256. */
 struct fold_task {
@@ -31,7 +53,7 @@ struct workspace_header {
 };
 
 struct workspace {
-    /* These two are zeroed together before each call. */
+    /* Before each call, the workspace is zeroed up to the end of these two. */
     workspace_header *header;
     unsigned *ignored_ids; /* per bag, where the layout has a mean */
     size_t zeroed_bytes;
@@ -39,8 +61,10 @@ struct workspace {
     /* A key is a row's number among the rows of all tables. Ignored ids get the number after the
      * last, and so sort to the end. */
     uint64_t ignored_key;
-    id_use *uses;        /* by position */
-    uint64_t *wide_keys; /* by position, only where keys pass 32 bits */
+    id_use *uses;           /* by position */
+    uint64_t *wide_keys;    /* by position, only where keys pass 32 bits */
+    resolved_term *terms;   /* by position, only in a fused call */
+    int64_t first_position; /* where the arrays are a later micro-batch's part of the whole */
     double_buffer keys;
     double_buffer positions;
     sort_scratch scratch;
@@ -50,6 +74,8 @@ struct workspace {
     fold_task *fold_tasks;
 };
 
+tbe_status carve(const tbe_layout &layout, int64_t num_ids, int64_t num_bags, carver &memory,
+                 workspace &space);
 tbe_status carve_workspace(const tbe_call &call, const tbe_lookup &lookup, workspace *space);
 
 inline int key_bits(uint64_t ignored_key) { return 64 - __builtin_clzll(ignored_key | 1); }
@@ -79,8 +105,29 @@ TBE_DEVICE uint64_t key_at(const workspace &space, int entry) {
                            : space.keys.current[entry];
 }
 
+TBE_DEVICE int micro_batch_at(const workspace &space, int entry) {
+    return space.terms ? space.terms[space.positions.current[entry]].micro_batch : 0;
+}
+
+/* `key` is the entry's, and is not ignored_key. */
+TBE_DEVICE run_id run_at(const workspace &space, int entry, uint64_t key) {
+    return {key, micro_batch_at(space, entry)};
+}
+
+TBE_DEVICE bool is_in_run(const workspace &space, int entry, run_id run) {
+    return key_at(space, entry) == run.key && micro_batch_at(space, entry) == run.micro_batch;
+}
+
 /* For a sparse gradient, by entry: how many rows start before it. The sort leaves this room. */
 TBE_DEVICE unsigned *row_numbers(const workspace &space) { return space.keys.spare; }
+
+/* For a fused call, in the same room: at a run's first entry, the entry after its last. */
+TBE_DEVICE unsigned *run_ends(const workspace &space) { return space.keys.spare; }
+
+/* The first element of a long run's sum. No two such runs start within most_short_terms entries. */
+TBE_DEVICE int64_t run_sum_start(const workspace &space, int first_entry) {
+    return first_entry / most_short_terms * space.slot_floats;
+}
 
 /* What a mean divides this id's per-sample weight by. */
 TBE_DEVICE float divisor_of(const id_use &use, const tbe_lookup &lookup, const workspace &space) {
@@ -89,6 +136,11 @@ TBE_DEVICE float divisor_of(const id_use &use, const tbe_lookup &lookup, const w
     }
     const int64_t length = tbe_bag_start(&lookup, use.bag + 1) - tbe_bag_start(&lookup, use.bag);
     return tbe_bag_divisor(TBE_POOL_MEAN, length - space.ignored_ids[use.bag]);
+}
+
+TBE_DEVICE float factor_of(const id_use &use, int64_t position, const tbe_lookup &lookup,
+                           const workspace &space) {
+    return tbe_sample_weight(&lookup, position) / divisor_of(use, lookup, space);
 }
 
 TBE_DEVICE const tbe_table_desc &table_of(const id_use &use, const tbe_lookup &lookup) {

@@ -19,6 +19,15 @@ template <class Test> TBE_DEVICE int last_where(int first, int end, Test holds) 
     return first;
 }
 
+/* The same, in fewer steps where the answer is near `first`. */
+template <class Test> TBE_DEVICE int last_nearby_where(int first, int end, Test holds) {
+    int64_t step = 1;
+    for (; first + step < end && holds(static_cast<int>(first + step)); step *= 2) {
+        first += static_cast<int>(step);
+    }
+    return last_where(first, static_cast<int>(tbe_min(first + step, end)), holds);
+}
+
 /* The bag, among [first_bag, end_bag), that holds a position. */
 TBE_DEVICE int bag_holding(const tbe_lookup &lookup, int64_t first_bag, int64_t end_bag,
                            int64_t position) {

@@ -246,13 +246,18 @@ TBE_DEVICE void store_floats(char *target, tbe_dtype dtype, int columns,
 }
 
 /* One term of a sum, in every column of a lane. */
-template <tbe_dtype Type>
-TBE_DEVICE void add_term(floats<lane_columns(Type)> &sum, float factor, uint4 vector) {
-    const auto values = unpack<lane_columns(Type)>({vector, {}}, Type);
+template <int Count>
+TBE_DEVICE void add_term(floats<Count> &sum, float factor, uint4 vector, tbe_dtype dtype) {
+    const auto values = unpack<Count>({vector, {}}, dtype);
     TBE_UNROLL
-    for (int i = 0; i < lane_columns(Type); i++) {
+    for (int i = 0; i < Count; i++) {
         sum.at[i] = fmaf(factor, values.at[i], sum.at[i]);
     }
+}
+
+template <tbe_dtype Type>
+TBE_DEVICE void add_term(floats<lane_columns(Type)> &sum, float factor, uint4 vector) {
+    add_term(sum, factor, vector, Type);
 }
 
 } // namespace tbe_cuda

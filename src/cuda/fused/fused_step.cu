@@ -1,0 +1,17 @@
+/* The step's own kernels, on a gradient that they sum as they go. */
+#include "cuda/fused/summed_gradient.cuh"
+#include "cuda/operations.cuh"
+#include "cuda/step/update.cuh"
+
+namespace tbe_cuda {
+
+/* A bad micro-batch claims the fault record, and that shuts the gate. */
+tbe_status fused_step(const tbe_call &call, const tbe_sources &sources, const tbe_update &update) {
+    summed_gradient gradient;
+    TBE_TRY(prepare_gradient(call, sources, &gradient));
+    const gradient_job<summed_gradient> job = {make_step_job(call, update, gradient.space.gate),
+                                               gradient};
+    return check_and_update(call, job);
+}
+
+} // namespace tbe_cuda

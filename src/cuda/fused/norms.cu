@@ -1,0 +1,83 @@
+/* The norms of a summed gradient. Its rows' sums of squares are tallied as integers, first in each
+ * block and then for the grid, so their order changes no bit. */
+#include "cuda/fused/summed_gradient.cuh"
+#include "cuda/operations.cuh"
+#include "cuda/step/squares.cuh"
+
+namespace tbe_cuda {
+namespace {
+
+TBE_DEVICE void tally_own_rows(const gradient_job<summed_gradient> &whole, tbe_norm_tally &tally) {
+    const step_job &job = whole.step;
+    const float scale = tbe_gradient_scale(&job.update);
+    unsigned largest = 0;
+    whole.gradient.for_each_item(job, [&](int table, int64_t /*item*/, auto load) {
+        const float sum = sum_squares(
+            job.lanes, job.update.tables[table].width, [&](int64_t column, int columns) {
+                step_floats values = load(column, columns);
+                TBE_UNROLL
+                for (int i = 0; i < step_columns; i++) {
+                    values.at[i] *= scale;
+                    largest =
+                        i < columns ? max(largest, tbe_magnitude_bits(values.at[i])) : largest;
+                }
+                return values;
+            });
+        if (first_column(job.lanes) == 0) {
+            atomicAdd(&tally.significands[tbe_exponent_of(sum)],
+                      static_cast<unsigned long long>(tbe_significand_of(sum)));
+        }
+    });
+    atomicMax(&tally.largest, largest);
+}
+
+__global__ void __launch_bounds__(block_threads, backward_blocks)
+    tally_rows(const __grid_constant__ gradient_job<summed_gradient> whole) {
+    __shared__ tbe_norm_tally block;
+    tbe_norm_tally &grid = whole.gradient.space.header->tally;
+    for (unsigned exponent = threadIdx.x; exponent < TBE_EXPONENTS; exponent += block_threads) {
+        block.significands[exponent] = 0;
+    }
+    if (threadIdx.x == 0) {
+        block.largest = 0;
+    }
+    __syncthreads();
+    tally_own_rows(whole, block);
+    __syncthreads();
+    for (unsigned exponent = threadIdx.x; exponent < TBE_EXPONENTS; exponent += block_threads) {
+        if (block.significands[exponent] != 0) {
+            atomicAdd(&grid.significands[exponent], block.significands[exponent]);
+        }
+    }
+    if (threadIdx.x == 0) {
+        atomicMax(&grid.largest, block.largest);
+    }
+}
+
+struct writing_job {
+    fused_workspace space;
+    tbe_norms *norms;
+};
+
+__global__ void __launch_bounds__(block_threads)
+    write_norms(const __grid_constant__ writing_job job) {
+    if (threadIdx.x == 0 && !job.space.list.header->has_failed) {
+        *job.norms = tbe_tallied_norms(&job.space.header->tally);
+    }
+}
+
+} // namespace
+
+tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, const float *scale,
+                          tbe_norms *norms) {
+    summed_gradient gradient;
+    TBE_TRY(prepare_gradient(call, sources, &gradient));
+    tbe_update rows_alone = {};
+    rows_alone.num_tables = call.layout->num_tables;
+    rows_alone.scale = scale;
+    const gradient_job<summed_gradient> job = {make_step_job(call, rows_alone, nullptr), gradient};
+    TBE_TRY(launch(tally_rows, striding_threads(call, job), call, job));
+    return launch(write_norms, 1, call, writing_job{gradient.space, norms});
+}
+
+} // namespace tbe_cuda

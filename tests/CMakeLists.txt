@@ -1,6 +1,7 @@
 # A suite NAME is the array NAME_cases in cases/NAME.c, and slow_NAME is in the same file.
 set(common_suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
-                  transfers initialisation records optimizers failed_steps table_names)
+                  transfers initialisation records optimizers optimizer_settings failed_steps
+                  fused_steps failed_fused_steps norms table_names)
 if(TBE_HAS_FILES)
   list(APPEND common_suites files)
   set(file_suites foreign_files missing_tables bad_files failed_saves) # the same on every back end
@@ -8,7 +9,7 @@ endif()
 set(cpu_suites ${common_suites} forward_routes threads quotas memory dispatch slow_thresholds
                slow_random_shapes)
 set(sum_suites known_values bad_batches addressing thresholds forward_routes random_shapes numerics
-               transfers slow_thresholds slow_random_shapes)
+               transfers fused_steps slow_thresholds slow_random_shapes)
 set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_streams gpu_memory slow_thresholds
                slow_random_shapes)
 set(emulated_suites ${gpu_suites} gpu_runtime)
@@ -20,10 +21,12 @@ add_library(tbe_test_support OBJECT
   support/failing_system.c
   support/fixture.c
   support/guarded.c
+  support/micro_batches.c
   support/mirror.c
   support/numbers.c
   support/on_device.c
   support/problem.c
+  support/random_problems.c
   support/reference.c
   support/saved.c
   support/scratch.c
@@ -39,7 +42,7 @@ set_source_files_properties(support/numbers.c support/reference.c PROPERTIES
                             COMPILE_OPTIONS -fno-sanitize=thread)
 set(wrapped malloc calloc mmap madvise pthread_create open fallocate pread write fsync close rename
     linkat sync_file_range
-    tbe_forward tbe_backward tbe_zero_gradient_rows tbe_step
+    tbe_forward tbe_backward tbe_zero_gradient_rows tbe_step tbe_fused_step tbe_gradient_norms
     tbe_init_uniform tbe_init_normal tbe_import_table tbe_export_table tbe_import_rows tbe_export_rows)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(tbe_test_support INTERFACE ${wrapped})
@@ -140,7 +143,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
   add_suites(emulated emulated_${framework}_runner TBE_TEST_DEVICE=cuda ${emulated_suites})
   # The quicker suites once more, in the way that a GPU runs them.
   set(arena_suites ${gpu_suites})
-  list(FILTER arena_suites EXCLUDE REGEX "thresholds|gpu_.*ward|random_shapes|optimizers|bad_batches|numerics")
+  list(FILTER arena_suites EXCLUDE REGEX "thresholds|gpu_.*ward|random_shapes|optimizers|^fused_steps|norms|bad_batches|numerics")
   add_suites(arena "emulated_plain_runner;--together" "${in_the_arena}" ${arena_suites})
   add_runner(planted_runner plain tbe_emulated planted_failures)
   add_test(NAME planted_failures COMMAND bash ${programs}/planted_failures.sh $<TARGET_FILE:planted_runner>)

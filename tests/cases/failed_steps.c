@@ -72,6 +72,78 @@ static void the_scale_counts_in_the_check_and_zero_skips(void) {
     EXPECT_REFUSED(t, TBE_OK, "");
 }
 
+static void the_skip_flag_decides_in_place_of_the_scale(void) {
+    training *t = warm_training(TBE_ADAMW, TBE_FP32, TBE_FP32);
+    float *skip = new_float(0);
+    t->optimizer.skip = skip;
+    set_gradient(t, 9, 9, NAN);
+    static const float skipping[] = {1, -3, 0x1p-149F, NAN};
+    for (int64_t i = 0; i < COUNT(skipping); i++) {
+        *skip = skipping[i];
+        EXPECT_REFUSED(t, TBE_OK, "");
+    }
+    *skip = -0.0F;
+    t->optimizer.gradient_scale = new_float(0);
+    EXPECT_REFUSED(t, TBE_NOT_FINITE, "row 9");
+
+    /* A scale of 0 now makes a step on a gradient of zeros, in which the momentum moves weights. */
+    set_gradient(t, 9, 9, 1);
+    training *on_zeros = copy_training(t, t->layout);
+    on_zeros->optimizer.gradient_scale = NULL;
+    on_zeros->gradients.tables.data = guarded_sparse((int64_t)t->gradients.tables.bytes);
+    EXPECT(run_step(t) == TBE_OK && run_step(on_zeros) == TBE_OK);
+    EXPECT(steps_taken(t) == 2 && same_training(t, on_zeros));
+}
+
+static void bad_settings_on_the_device_name_their_lowest_table(void) {
+    static const double values[] = {-1, NAN, INFINITY, 1e15};
+    training *t = warm_training(TBE_ADAGRAD, TBE_FP16, TBE_FP32);
+    for (int64_t i = 0; i < COUNT(values); i++) {
+        t->optimizer.device_learning_rate = new_float((float)values[i]);
+        t->optimizer.per_table = (tbe_buffer){0};
+        EXPECT_REFUSED(t, TBE_INVALID_ARGUMENT, "weight decay of table 0 is outside [0, 1e+12)");
+        t->optimizer.device_learning_rate = NULL;
+        tbe_table_settings *settings = add_table_settings(t);
+        settings[2].rate_factor = values[i];
+        EXPECT_REFUSED(t, TBE_INVALID_ARGUMENT, "table 2");
+        settings[1].weight_decay = values[i];
+        EXPECT_REFUSED(t, TBE_INVALID_ARGUMENT, "table 1");
+        EXPECT_EQUAL(t->report.table, 1);
+    }
+    /* They come after a skip, and before any fault of the gradient. */
+    set_gradient(t, 0, 0, NAN);
+    EXPECT_REFUSED(t, TBE_INVALID_ARGUMENT, "table 1");
+    t->gradients = sparse_form(t);
+    ((tbe_sparse_start *)t->gradients.sparse->starts.data)[0].row = 1;
+    EXPECT_REFUSED(t, TBE_INVALID_ARGUMENT, "table 1");
+    t->optimizer.skip = new_float(1);
+    EXPECT_REFUSED(t, TBE_OK, "");
+}
+
+static void bad_settings_reach_the_record_and_hold_back_steps(void) {
+    training *t = warm_training(TBE_SGD, TBE_FP16, TBE_FP32);
+    const training *before = copy_training(t, t->layout);
+    const tbe_status at_once =
+        device_under_test() == TBE_DEVICE_CPU ? TBE_INVALID_ARGUMENT : TBE_OK;
+    t->context.fault_record = open_buffer(t->layout, TBE_FAULT_RECORD_BYTES);
+    tbe_table_settings *settings = add_table_settings(t);
+    settings[2].weight_decay = -1;
+    EXPECT_EQUAL(run_step(t), at_once);
+    settings[2].weight_decay = 0;
+    EXPECT_EQUAL(run_step(t), at_once);
+    EXPECT(same_training(t, before));
+    EXPECT_ERROR(tbe_read_faults(t->layout, &t->context), TBE_INVALID_ARGUMENT, "decay of table 2");
+    EXPECT_OK(run_step(t));
+    EXPECT_EQUAL(steps_taken(t), 2);
+}
+
+static void a_frozen_tables_gradient_is_still_checked(void) {
+    training *t = warm_training(TBE_SGD, TBE_FP16, TBE_FP32);
+    add_table_settings(t)[2].rate_factor = 0;
+    set_gradient(t, 9, 9, NAN);
+    EXPECT_REFUSED(t, TBE_NOT_FINITE, "table 2, row 9");
+}
+
 static void a_bad_sparse_gradient_is_refused(void) {
     training *t = warm_training(TBE_ADAMW, TBE_FP16, TBE_FP32);
     t->gradients = sparse_form(t);
@@ -142,13 +214,21 @@ static void a_bad_id_in_the_record_holds_back_steps_until_it_is_read(void) {
 
 static void bad_arguments_are_named(void) {
     const problem p = small_problem(TBE_FP16, TBE_POOL_SUM);
-    EXPECT_INVALID(TBE_SGD, t.optimizer.algorithm = 4, "optimizer.algorithm is 4");
+    EXPECT_INVALID(TBE_SGD, t.optimizer.algorithm = 5, "optimizer.algorithm is 5");
     EXPECT_INVALID(TBE_SGD, t.optimizer.rounding = -1, "optimizer.rounding is -1");
     EXPECT_INVALID(TBE_SGD, t.optimizer.learning_rate = NAN, "learning_rate is nan");
     EXPECT_INVALID(TBE_SGD, t.optimizer.learning_rate = -1, "learning_rate is -1");
     EXPECT_INVALID(TBE_SGD, t.optimizer.epsilon = 1, "TBE_SGD does not take");
     EXPECT_INVALID(TBE_ADAGRAD, t.optimizer.epsilon = 1e-50, "epsilon is 1e-50");
-    EXPECT_INVALID(TBE_ADAGRAD, t.optimizer.weight_decay = 1, "only TBE_ADAMW takes");
+    EXPECT_INVALID(TBE_ADAGRAD, t.optimizer.weight_decay = -1, "weight_decay is -1");
+    EXPECT_INVALID(TBE_ADAGRAD, t.optimizer.flags = TBE_HAS_BETAS, "only TBE_ADAMW and");
+    EXPECT_INVALID(TBE_ROWWISE_ADAM, t.optimizer.momentum.bytes--, "has 63 bytes, and needs 64");
+    EXPECT_INVALID(TBE_ROWWISE_ADAM, t.optimizer.squares.bytes--, "has 15 bytes, and needs 16");
+    EXPECT_INVALID(TBE_SGD, (add_table_settings(&t), t.optimizer.per_table.bytes--),
+                   "per_table has 15 bytes, and needs 16");
+    EXPECT_INVALID(TBE_SGD, t.optimizer.skip = guarded_alloc(5), "optimizer.skip");
+    EXPECT_INVALID(TBE_SGD, t.optimizer.device_learning_rate = guarded_alloc(5),
+                   "optimizer.device_learning_rate");
     EXPECT_INVALID(TBE_ADAMW, t.optimizer.beta1 = 0.5, "lack TBE_HAS_BETAS");
     EXPECT_INVALID(TBE_ADAMW, (t.optimizer.flags = TBE_HAS_BETAS, t.optimizer.beta2 = 1),
                    "beta2 is 1");
@@ -183,6 +263,10 @@ const test_case failed_steps_cases[] = {
     CASE(a_non_finite_gradient_names_its_lowest_row),
     CASE(a_gradient_whose_square_would_overflow_is_refused),
     CASE(the_scale_counts_in_the_check_and_zero_skips),
+    CASE(the_skip_flag_decides_in_place_of_the_scale),
+    CASE(bad_settings_on_the_device_name_their_lowest_table),
+    CASE(bad_settings_reach_the_record_and_hold_back_steps),
+    CASE(a_frozen_tables_gradient_is_still_checked),
     CASE(a_bad_sparse_gradient_is_refused),
     CASE(a_bad_id_in_the_record_holds_back_steps_until_it_is_read),
     CASE(bad_arguments_are_named),

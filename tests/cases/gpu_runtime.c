@@ -6,7 +6,7 @@
 
 #include "emulator/controls.h"
 #include "support/on_device.h"
-#include "support/sparse.h"
+#include "support/training.h"
 
 static fixture *hot_rows(void) {
     problem p = {.dtype = TBE_FP16};
@@ -57,6 +57,40 @@ static void small_backward_takes_few_stream_operations(void) {
             EXPECT_EQUAL(emulator_queued_work(), sizes[i].operations[k]);
             EXPECT_OK(read_faults(f));
         }
+        release_fixtures();
+    }
+}
+
+static void fused_calls_take_two_stream_operations_for_each_micro_batch(void) {
+    enum { MOST = 40 };
+    static const struct {
+        int64_t count, ids, operations;
+    } sizes[] = {{1, 32, 9},    {1, 256, 10},  {1, 1024, 11},
+                 {1, 1025, 12}, {2, 1025, 14}, {MOST, 100, 90}};
+    for (int64_t i = 0; i < COUNT(sizes); i++) {
+        const int64_t count = sizes[i].count;
+        problem p = {.dtype = TBE_FP16};
+        add_table(&p, 5000, 1, TBE_POOL_SUM);
+        fill_batch(&p, sizes[i].ids, 1);
+        fixture *f = move_to_device(open_fixture(&p), open_layout(&p));
+        tbe_micro_batch list[MOST];
+        for (int64_t k = 0; k < count; k++) {
+            list[k] = (tbe_micro_batch){&f->batch, &f->upstream};
+        }
+        size_t bytes = 0;
+        EXPECT_OK(tbe_fused_workspace_bytes(f->layout, count, count * p.ids.count,
+                                            count * num_bags(&p), &bytes));
+        f->context.workspace = open_buffer(f->layout, bytes);
+        const tbe_optimizer sgd = {sizeof sgd, .steps = open_buffer(f->layout, sizeof(int64_t))};
+        tbe_norms *norms = open_buffer(f->layout, sizeof *norms).data;
+        const int64_t allocations = emulator_live_allocations();
+        EXPECT_OK(tbe_fused_step(f->layout, f->weights, list, count, &sgd, &f->context));
+        EXPECT_EQUAL(emulator_queued_work(), sizes[i].operations);
+        EXPECT_OK(read_faults(f));
+        EXPECT_OK(tbe_gradient_norms(f->layout, list, count, NULL, norms, &f->context));
+        EXPECT_EQUAL(emulator_queued_work(), sizes[i].operations - 2);
+        EXPECT_EQUAL(emulator_live_allocations(), allocations);
+        EXPECT_OK(read_faults(f));
         release_fixtures();
     }
 }
@@ -231,6 +265,7 @@ static void profiler_sees_a_range_round_each_call(void) {
 const test_case gpu_runtime_cases[] = {
     CASE(hot_calls_with_a_record_only_queue_work),
     CASE(small_backward_takes_few_stream_operations),
+    CASE(fused_calls_take_two_stream_operations_for_each_micro_batch),
     CASE(forward_spreads_long_bags_and_packs_short_ones),
     CASE(ordinary_memory_serves_a_gpu_that_reaches_it),
     CASE(second_gpu_is_used_and_the_current_one_restored),

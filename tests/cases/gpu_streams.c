@@ -3,8 +3,8 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "support/micro_batches.h"
 #include "support/on_device.h"
-#include "support/training.h"
 
 /* Several of the small sort's tiles, and a table of hot rows. The larger capacity takes CUB's sort.
  */
@@ -175,6 +175,53 @@ static void graph_of_a_training_step_counts_steps_and_skips_bad_batches(void) {
     EXPECT_CUDA(cudaGraphExecDestroy(graph));
 }
 
+static void graph_of_a_fused_step_follows_the_learning_rate_on_the_device(void) {
+    problem p = padded_batch(0, TBE_POOL_MEAN);
+    fixture *f = on_new_stream(open_fixture(&p), open_layout(&p));
+    fixture *second = move_to_device(open_fixture(&p), f->layout);
+    second->context = f->context;
+    const tbe_micro_batch list[] = {{&f->batch, &f->upstream}, {&second->batch, &second->upstream}};
+    size_t bytes = 0;
+    EXPECT_OK(tbe_fused_workspace_bytes(f->layout, 2, 2 * p.ids.count, 2 * num_bags(&p), &bytes));
+    f->context.workspace = open_buffer(f->layout, bytes);
+    training *host = copy_training(begin_training(&p, TBE_ROWWISE_ADAM), open_portable_layout(&p));
+    const tbe_buffer rate = open_buffer(f->layout, sizeof(float));
+    const tbe_buffer norms = open_buffer(f->layout, sizeof(tbe_norms));
+    tbe_optimizer adam = host->optimizer;
+    adam.steps = open_buffer(f->layout, adam.steps.bytes);
+    adam.momentum = open_buffer(f->layout, adam.momentum.bytes);
+    adam.squares = open_buffer(f->layout, adam.squares.bytes);
+    adam.device_learning_rate = rate.data;
+    size_t nodes = 0;
+    begin_capture(f);
+    EXPECT_OK(tbe_gradient_norms(f->layout, list, 2, NULL, norms.data, &f->context));
+    EXPECT_OK(tbe_fused_step(f->layout, f->weights, list, 2, &adam, &f->context));
+    cudaGraphExec_t graph = end_capture(f, &nodes);
+    tbe_norms *expected = guarded_alloc(sizeof *expected);
+    for (uint64_t seed = 1; seed <= 3; seed++) {
+        const float scheduled = 0.1F / (float)seed;
+        EXPECT_OK(tbe_buffer_write(f->layout, rate, 0, &scheduled, sizeof scheduled, &f->context));
+        micro_batches m = {0};
+        for (uint64_t i = 0; i < 2; i++) {
+            p = padded_batch(10 * seed + i, TBE_POOL_MEAN);
+            ((int64_t *)p.ids.at)[40] = seed == 2 && i == 1 ? -1 : 0;
+            add_micro_batch(&m, &p);
+        }
+        replace_batch(second, m.each[1]);
+        replay(f, graph, m.each[0]);
+        host->optimizer.learning_rate = scheduled;
+        const tbe_status status = seed == 2 ? TBE_BAD_ID : TBE_OK;
+        EXPECT_EQUAL(read_faults(f), status);
+        EXPECT_EQUAL(run_norms(host, &m, expected), status);
+        EXPECT_EQUAL(run_fused_step(host, &m), status);
+        expect_same_buffer(f, norms, (tbe_buffer){expected, sizeof *expected, NULL});
+        expect_same_buffer(f, f->weights, host->weights);
+    }
+    expect_same_buffer(f, adam.steps, host->optimizer.steps);
+    expect_same_buffer(f, adam.squares, host->optimizer.squares);
+    EXPECT_CUDA(cudaGraphExecDestroy(graph));
+}
+
 static void forward_is_one_launch_and_keeps_no_host_pointer(void) {
     enum { TABLES = 128 }; /* the most blocks of a variable batch that one launch holds */
     for (int is_variable = 0; is_variable < 2; is_variable++) {
@@ -283,6 +330,7 @@ const test_case gpu_streams_cases[] = {
     CASE(callers_pending_error_stays_and_fails_no_call),
     CASE(forward_is_one_launch_and_keeps_no_host_pointer),
     CASE(graph_of_a_training_step_counts_steps_and_skips_bad_batches),
+    CASE(graph_of_a_fused_step_follows_the_learning_rate_on_the_device),
     CASE(calls_that_would_wait_leave_a_capture_whole),
     CASE(weights_made_without_a_context_are_ready_for_any_stream),
     CASE(threads_share_a_layout_without_records),

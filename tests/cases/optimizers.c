@@ -25,37 +25,51 @@ typedef struct exact_weight {
 } exact_weight;
 
 /* The documented formulas in FP64, for one row. */
-static void exact_step(const tbe_optimizer *o, int step, const float *g, exact_weight *w,
+static void exact_step(const tbe_optimizer *o, int step, const float *gradient, exact_weight *w,
                        int64_t width) {
+    const bool decouples = is_adam(o->algorithm) || (o->flags & TBE_DECOUPLED_DECAY);
+    const double penalty = decouples ? 0 : o->weight_decay;
     double mean_square = 0;
     for (int64_t i = 0; i < width; i++) {
-        mean_square += (double)g[i] * g[i] / (double)width;
+        mean_square += pow(gradient[i] + penalty * w[i].value, 2) / (double)width;
     }
     for (int64_t i = 0; i < width; i++, w++) {
+        const double g = gradient[i] + penalty * w->value;
+        const double square = is_rowwise(o->algorithm) ? mean_square : g * g;
+        w->value *= decouples ? 1 - o->learning_rate * o->weight_decay : 1;
         if (o->algorithm == TBE_SGD) {
-            w->value -= o->learning_rate * g[i];
-        } else if (o->algorithm != TBE_ADAMW) {
-            w->square += o->algorithm == TBE_ADAGRAD ? (double)g[i] * g[i] : mean_square;
-            w->value -= o->learning_rate * g[i] / (sqrt(w->square) + 1e-10);
+            w->value -= o->learning_rate * g;
+        } else if (!is_adam(o->algorithm)) {
+            w->square += square;
+            w->value -= o->learning_rate * g / (sqrt(w->square) + 1e-10);
         } else {
-            w->mean = 0.9 * w->mean + 0.1 * g[i];
-            w->square = 0.999 * w->square + 0.001 * g[i] * g[i];
-            w->value = w->value * (1 - o->learning_rate * o->weight_decay) -
-                       o->learning_rate * w->mean / (1 - pow(0.9, step)) /
-                           (sqrt(w->square / (1 - pow(0.999, step))) + 1e-8);
+            w->mean = 0.9 * w->mean + 0.1 * g;
+            w->square = 0.999 * w->square + 0.001 * square;
+            w->value -= o->learning_rate * w->mean / (1 - pow(0.9, step)) /
+                        (sqrt(w->square / (1 - pow(0.999, step))) + 1e-8);
         }
     }
 }
 
-static void follow_the_formulas(tbe_algorithm algorithm, bool is_sparse) {
-    enum { STEPS = 100 };
+typedef enum decay_kind { USUAL_DECAY, L2_DECAY, DECOUPLED_DECAY } decay_kind;
+
+static void set_decay(training *t, decay_kind kind) {
+    if (kind != USUAL_DECAY) {
+        t->optimizer.weight_decay = 0.3;
+        t->optimizer.flags |= kind == DECOUPLED_DECAY ? TBE_DECOUPLED_DECAY : 0;
+    }
+}
+
+static void follow_the_formulas(tbe_algorithm algorithm, decay_kind decay, bool is_sparse,
+                                int steps) {
     const problem p = mixed_tables(TBE_FP32, TBE_FP32, 3);
     training *t = begin_training(&p, algorithm);
+    set_decay(t, decay);
     const tbe_gradients dense = t->gradients;
     const float *g = dense.tables.data;
     exact_weight *exact =
         guarded_sparse(table_start_element(&p, p.num_tables) * (int64_t)sizeof *exact);
-    for (int step = 1; step <= STEPS; step++) {
+    for (int step = 1; step <= steps; step++) {
         draw_gradient(t, (uint64_t)step, 2);
         t->gradients = is_sparse ? sparse_form(t) : dense;
         for (int64_t table = 0, at = 0; table < p.num_tables; table++) {
@@ -72,11 +86,11 @@ static void follow_the_formulas(tbe_algorithm algorithm, bool is_sparse) {
         EXPECT_OK(run_step(t));
         t->gradients = dense;
     }
-    EXPECT_EQUAL(steps_taken(t), STEPS);
+    EXPECT_EQUAL(steps_taken(t), steps);
     for (int64_t table = 0; table < p.num_tables; table++) {
         for (int64_t i = 0; i < p.tables[table].rows * p.tables[table].width; i++, exact++) {
             /* A step rounds a weight up to three times, and each update is below 1. */
-            const double bound = 3 * STEPS * spacing_at(TBE_FP32, fabs(exact->value) + 1) / 2;
+            const double bound = 3 * steps * spacing_at(TBE_FP32, fabs(exact->value) + 1) / 2;
             EXPECT_THAT(fabs(weight_at(t, table, i) - exact->value) <= bound, "%.9g is not %.9g",
                         weight_at(t, table, i), exact->value);
         }
@@ -87,7 +101,18 @@ static void a_hundred_steps_follow_the_formulas_in_fp64(void) {
     FOR_EACH_ALGORITHM (algorithm) {
         for (int is_sparse = 0; is_sparse < 2; is_sparse++) {
             test_note("algorithm %d, sparse %d", algorithm, is_sparse);
-            follow_the_formulas(algorithm, is_sparse);
+            follow_the_formulas(algorithm, USUAL_DECAY, is_sparse, 100);
+            release_fixtures();
+        }
+    }
+}
+
+static void both_kinds_of_decay_follow_the_formulas_in_fp64(void) {
+    for (tbe_algorithm algorithm = TBE_SGD; algorithm <= TBE_ROWWISE_ADAGRAD; algorithm++) {
+        for (int variant = 0; variant < 4; variant++) {
+            test_note("algorithm %d, variant %d", algorithm, variant);
+            follow_the_formulas(algorithm, variant / 2 ? DECOUPLED_DECAY : L2_DECAY, variant % 2,
+                                10);
             release_fixtures();
         }
     }
@@ -98,7 +123,8 @@ static void expect_same_on_every_path(const problem *p, tbe_algorithm algorithm,
     training *t = begin_training(p, algorithm);
     t->optimizer.seed = seed;
     t->optimizer.rounding = seed % 3 == 0 ? TBE_ROUND_NEAREST : TBE_ROUND_STOCHASTIC;
-    t->optimizer.gradient_scale = guarded_copy(&(float){0.3F}, sizeof(float));
+    t->optimizer.gradient_scale = new_float(0.3F);
+    set_decay(t, (decay_kind)(seed / 4 % 3));
     const tbe_gradients dense = t->gradients;
     for (uint64_t step = 0; step < 3; step++) {
         draw_gradient(t, seed + step, 2);
@@ -136,7 +162,7 @@ static void every_path_and_thread_count_gives_the_same_bits(void) {
     }
 }
 
-static void a_sparse_step_is_a_dense_one_but_for_adamws_other_rows(void) {
+static void a_sparse_step_is_a_dense_one_but_for_the_adams_other_rows(void) {
     FOR_EACH_ALGORITHM (algorithm) {
         const problem p = mixed_tables(TBE_FP16, TBE_FP32, 6);
         training *dense = begin_training(&p, algorithm);
@@ -148,18 +174,21 @@ static void a_sparse_step_is_a_dense_one_but_for_adamws_other_rows(void) {
         sparse->gradients = sparse_form(dense);
         EXPECT_OK(run_step(dense));
         EXPECT_OK(run_step(sparse));
-        EXPECT_EQUAL(same_training(dense, sparse), algorithm != TBE_ADAMW);
-        for (int64_t table = 0, at = 0; algorithm == TBE_ADAMW && table < p.num_tables; table++) {
+        EXPECT_EQUAL(same_training(dense, sparse), !is_adam(algorithm));
+        for (int64_t table = 0, at = 0, row = -1; is_adam(algorithm) && table < p.num_tables;
+             table++) {
             for (int64_t i = 0; i < p.tables[table].rows * p.tables[table].width; i++, at++) {
                 const int64_t row_start = at - i % p.tables[table].width;
+                row += at == row_start;
+                const int64_t square = is_rowwise(algorithm) ? row : at;
                 const bool is_touched =
                     get_element(dense->gradients.tables.data, TBE_FP32, row_start) != 0;
                 const training *like = is_touched ? dense : before;
                 EXPECT_EQUAL(weight_at(sparse, table, i), weight_at(like, table, i));
                 EXPECT_EQUAL(get_element(sparse->optimizer.momentum.data, TBE_FP32, at),
                              get_element(like->optimizer.momentum.data, TBE_FP32, at));
-                EXPECT_EQUAL(get_element(sparse->optimizer.squares.data, TBE_FP32, at),
-                             get_element(like->optimizer.squares.data, TBE_FP32, at));
+                EXPECT_EQUAL(get_element(sparse->optimizer.squares.data, TBE_FP32, square),
+                             get_element(like->optimizer.squares.data, TBE_FP32, square));
             }
         }
     }
@@ -229,6 +258,41 @@ static void noise_follows_the_seed_and_nearest_has_none(void) {
         EXPECT(weight_at(t, 0, i) == 1 || weight_at(t, 0, i) == 1 + 0x1p-10);
         EXPECT_EQUAL(weight_at(nearest, 0, i), 1);
     }
+}
+
+/* Each weight lies halfway, so it is a coin. A pair at a given distance should agree half the time.
+ */
+static void neighbours_noise_is_uncorrelated(void) {
+    enum { PAIRS = 1 << 14, FARTHEST = 256 };
+    static const int64_t distances[] = {1, 2, 3, 4, 8, 16, 32, 50, 64, 128, FARTHEST};
+    const training *start = constant_training(TBE_FP16, PAIRS + FARTHEST, 1, -0x1p-11);
+    for (uint64_t seed = 0; seed < 32; seed++) {
+        training *t = copy_training(start, start->layout);
+        t->optimizer.seed = seed;
+        EXPECT_OK(run_step(t));
+        const uint16_t *bits = t->weights.data;
+        for (int64_t k = 0; k < COUNT(distances); k++) {
+            int agreements = 0;
+            for (int64_t i = 0; i < PAIRS; i++) {
+                agreements += bits[i] == bits[i + distances[k]];
+            }
+            const double correlation = 2.0 * agreements / PAIRS - 1;
+            EXPECT_THAT(fabs(correlation) < 5 / sqrt(PAIRS),
+                        "with seed %" PRIu64 ", the correlation at distance %" PRId64 " is %g",
+                        seed, distances[k], correlation);
+        }
+    }
+}
+
+/* So the distances above are also those between rows. */
+static void noise_goes_by_the_index_among_all_elements(void) {
+    training *one_row = constant_training(TBE_FP16, 1000, 1, -0x1p-11);
+    problem p = {.dtype = TBE_FP16, .value = counting_value};
+    add_table(&p, 10, 50, TBE_POOL_SUM);
+    add_table(&p, 100, 5, TBE_POOL_SUM);
+    training *tables = copy_training(one_row, open_layout(&p));
+    EXPECT(run_step(one_row) == TBE_OK && run_step(tables) == TBE_OK);
+    EXPECT(same_training(one_row, tables));
 }
 
 static void a_zero_update_keeps_every_16_bit_value(void) {
@@ -313,11 +377,14 @@ static void a_step_allocates_nothing_and_ignores_flush_to_zero(void) {
 
 const test_case optimizers_cases[] = {
     CASE(a_hundred_steps_follow_the_formulas_in_fp64),
+    CASE(both_kinds_of_decay_follow_the_formulas_in_fp64),
     CASE(every_path_and_thread_count_gives_the_same_bits),
-    CASE(a_sparse_step_is_a_dense_one_but_for_adamws_other_rows),
+    CASE(a_sparse_step_is_a_dense_one_but_for_the_adams_other_rows),
     CPU_CASE(ten_thousand_hundredths_of_a_step_add_up),
     CPU_CASE(rounding_is_unbiased_in_every_range),
     CASE(noise_follows_the_seed_and_nearest_has_none),
+    CASE(neighbours_noise_is_uncorrelated),
+    CASE(noise_goes_by_the_index_among_all_elements),
     CASE(a_zero_update_keeps_every_16_bit_value),
     CASE(a_finite_weight_stays_finite),
     CASE(idle_moments_reach_zero_and_never_a_subnormal),

@@ -7,9 +7,9 @@
 
 #include "support/arena.h"
 #include "support/guarded.h"
-#include "tbe/optimizer.h"
+#include "support/micro_batches.h"
 
-enum { MOST_COPIES = 16 };
+enum { MOST_COPIES = 16 + 4 * MAX_MICRO_BATCHES };
 
 /* Of a buffer past a gigabyte only the two ends are mirrored, which is all that the cases touch. */
 enum { SPARSE_BYTES = 1 << 30, SPARSE_END_BYTES = 1 << 16 };
@@ -28,7 +28,10 @@ typedef struct mirror {
     copy copies[MOST_COPIES];
     tbe_context plain; /* the call's stream, for the copies */
     tbe_context context;
-    tbe_batch batch;
+    tbe_batch batches[MAX_MICRO_BATCHES];
+    tbe_const_matrix upstreams[MAX_MICRO_BATCHES];
+    tbe_micro_batch micro_batches[MAX_MICRO_BATCHES];
+    tbe_optimizer optimizer;
     tbe_gradients gradients;
     tbe_sparse_gradient sparse;
 } mirror;
@@ -140,17 +143,54 @@ static tbe_status end(mirror *m, tbe_status status) {
     return status;
 }
 
-static const tbe_batch *batch_on_device(mirror *m, const tbe_batch *batch) {
+static const tbe_batch *batch_on_device(mirror *m, const tbe_batch *batch, int64_t index) {
     if (!batch) {
         return NULL;
     }
-    m->batch = *batch;
-    m->batch.ids64 = on_device(m, batch->ids64);
-    m->batch.ids32 = on_device(m, batch->ids32);
-    m->batch.offsets64 = on_device(m, batch->offsets64);
-    m->batch.offsets32 = on_device(m, batch->offsets32);
-    m->batch.sample_weights = on_device(m, batch->sample_weights);
-    return &m->batch;
+    tbe_batch *moved = &m->batches[index];
+    *moved = *batch;
+    moved->ids64 = on_device(m, batch->ids64);
+    moved->ids32 = on_device(m, batch->ids32);
+    moved->offsets64 = on_device(m, batch->offsets64);
+    moved->offsets32 = on_device(m, batch->offsets32);
+    moved->sample_weights = on_device(m, batch->sample_weights);
+    return moved;
+}
+
+static const tbe_const_matrix *upstream_on_device(mirror *m, const tbe_const_matrix *upstream,
+                                                  int64_t index) {
+    if (!upstream) {
+        return NULL;
+    }
+    m->upstreams[index] = *upstream;
+    m->upstreams[index].data = on_device(m, upstream->data);
+    return &m->upstreams[index];
+}
+
+/* A longer list than the mirror has room for passes as it is. */
+static const tbe_micro_batch *list_on_device(mirror *m, const tbe_micro_batch *list,
+                                             int64_t count) {
+    if (!list || count > MAX_MICRO_BATCHES) {
+        return list;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        m->micro_batches[i] = (tbe_micro_batch){batch_on_device(m, list[i].batch, i),
+                                                upstream_on_device(m, list[i].upstream, i)};
+    }
+    return m->micro_batches;
+}
+
+static const tbe_optimizer *optimizer_on_device(mirror *m, const tbe_optimizer *optimizer) {
+    tbe_optimizer *moved = &m->optimizer;
+    *moved = *optimizer;
+    moved->gradient_scale = on_device(m, moved->gradient_scale);
+    moved->steps = buffer_on_device(m, moved->steps);
+    moved->momentum = buffer_on_device(m, moved->momentum);
+    moved->squares = buffer_on_device(m, moved->squares);
+    moved->device_learning_rate = on_device(m, moved->device_learning_rate);
+    moved->skip = on_device(m, moved->skip);
+    moved->per_table = buffer_on_device(m, moved->per_table);
+    return moved;
 }
 
 static const tbe_gradients *gradients_on_device(mirror *m, const tbe_gradients *gradients) {
@@ -179,7 +219,7 @@ tbe_status __wrap_tbe_forward(const tbe_layout *layout, tbe_buffer weights, cons
     tbe_matrix moved = *output;
     moved.data = on_device(&m, output->data);
     weights = buffer_on_device(&m, weights);
-    batch = batch_on_device(&m, batch);
+    batch = batch_on_device(&m, batch, 0);
     finish_upload(&m);
     return end(&m, __real_tbe_forward(layout, weights, batch, &moved, context));
 }
@@ -189,13 +229,12 @@ tbe_status __wrap_tbe_backward(const tbe_layout *layout, tbe_buffer weights, con
                                const tbe_context *context) {
     mirror m;
     context = begin(&m, layout, context);
-    tbe_const_matrix moved = *upstream;
-    moved.data = on_device(&m, upstream->data);
+    upstream = upstream_on_device(&m, upstream, 0);
     weights = buffer_on_device(&m, weights);
-    batch = batch_on_device(&m, batch);
+    batch = batch_on_device(&m, batch, 0);
     gradients = gradients_on_device(&m, gradients);
     finish_upload(&m);
-    return end(&m, __real_tbe_backward(layout, weights, batch, &moved, gradients, context));
+    return end(&m, __real_tbe_backward(layout, weights, batch, upstream, gradients, context));
 }
 
 tbe_status __wrap_tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *batch,
@@ -203,7 +242,7 @@ tbe_status __wrap_tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_bat
                                          const tbe_context *context) {
     mirror m;
     context = begin(&m, layout, context);
-    batch = batch_on_device(&m, batch);
+    batch = batch_on_device(&m, batch, 0);
     gradients = gradients_on_device(&m, gradients);
     finish_upload(&m);
     return end(&m, __real_tbe_zero_gradient_rows(layout, batch, gradients, context));
@@ -216,15 +255,38 @@ tbe_status __wrap_tbe_step(const tbe_layout *layout, tbe_buffer weights,
                            const tbe_context *context) {
     mirror m;
     context = begin(&m, layout, context);
-    tbe_optimizer moved = *optimizer;
-    moved.gradient_scale = on_device(&m, moved.gradient_scale);
-    moved.steps = buffer_on_device(&m, moved.steps);
-    moved.momentum = buffer_on_device(&m, moved.momentum);
-    moved.squares = buffer_on_device(&m, moved.squares);
+    optimizer = optimizer_on_device(&m, optimizer);
     weights = buffer_on_device(&m, weights);
     gradients = gradients_on_device(&m, gradients);
     finish_upload(&m);
-    return end(&m, __real_tbe_step(layout, weights, gradients, &moved, context));
+    return end(&m, __real_tbe_step(layout, weights, gradients, optimizer, context));
+}
+
+__typeof__(tbe_fused_step) __real_tbe_fused_step, __wrap_tbe_fused_step;
+__typeof__(tbe_gradient_norms) __real_tbe_gradient_norms, __wrap_tbe_gradient_norms;
+
+tbe_status __wrap_tbe_fused_step(const tbe_layout *layout, tbe_buffer weights,
+                                 const tbe_micro_batch *list, int64_t count,
+                                 const tbe_optimizer *optimizer, const tbe_context *context) {
+    mirror m;
+    context = begin(&m, layout, context);
+    optimizer = optimizer_on_device(&m, optimizer);
+    weights = buffer_on_device(&m, weights);
+    list = list_on_device(&m, list, count);
+    finish_upload(&m);
+    return end(&m, __real_tbe_fused_step(layout, weights, list, count, optimizer, context));
+}
+
+tbe_status __wrap_tbe_gradient_norms(const tbe_layout *layout, const tbe_micro_batch *list,
+                                     int64_t count, const float *scale, tbe_norms *norms,
+                                     const tbe_context *context) {
+    mirror m;
+    context = begin(&m, layout, context);
+    list = list_on_device(&m, list, count);
+    scale = on_device(&m, scale);
+    norms = on_device(&m, norms);
+    finish_upload(&m);
+    return end(&m, __real_tbe_gradient_norms(layout, list, count, scale, norms, context));
 }
 
 /* The calls whose one device argument is the weights: their own parameters, then their names. */

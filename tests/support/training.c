@@ -10,6 +10,16 @@ static tbe_buffer copy_of(tbe_buffer buffer) {
     return (tbe_buffer){guarded_copy(buffer.data, (int64_t)buffer.bytes), buffer.bytes, NULL};
 }
 
+bool is_adam(tbe_algorithm algorithm) {
+    return algorithm == TBE_ADAMW || algorithm == TBE_ROWWISE_ADAM;
+}
+
+bool is_rowwise(tbe_algorithm algorithm) {
+    return algorithm == TBE_ROWWISE_ADAGRAD || algorithm == TBE_ROWWISE_ADAM;
+}
+
+float *new_float(float value) { return guarded_copy(&value, sizeof value); }
+
 training *copy_training(const training *t, tbe_layout *layout) {
     training *copy = guarded_copy(t, sizeof *t);
     size_t workspace = 0;
@@ -32,7 +42,7 @@ training *begin_training(const problem *p, tbe_algorithm algorithm) {
         .gradients = {sizeof t.gradients, p->gradient_dtype,
                       .tables = zeros((size_t)(elements * element_bytes(p->gradient_dtype)))},
         .optimizer = {sizeof t.optimizer, .algorithm = algorithm, .learning_rate = 0.01,
-                      .weight_decay = algorithm == TBE_ADAMW ? 0.1 : 0}};
+                      .weight_decay = is_adam(algorithm) ? 0.1 : 0}};
     for (int64_t table = 0; table < p->num_tables; table++) {
         char *values = (char *)t.weights.data + table_start_byte(p, table);
         for (int64_t i = 0; i < p->tables[table].rows * p->tables[table].width; i++) {
@@ -45,6 +55,15 @@ training *begin_training(const problem *p, tbe_algorithm algorithm) {
     o->momentum = zeros(o->momentum.bytes);
     o->squares = zeros(o->squares.bytes);
     return copy_training(&t, t.layout);
+}
+
+tbe_table_settings *add_table_settings(training *t) {
+    t->optimizer.per_table = zeros((size_t)t->problem.num_tables * sizeof(tbe_table_settings));
+    tbe_table_settings *settings = t->optimizer.per_table.data;
+    for (int64_t table = 0; table < t->problem.num_tables; table++) {
+        settings[table] = (tbe_table_settings){1, t->optimizer.weight_decay};
+    }
+    return settings;
 }
 
 void draw_gradient(training *t, uint64_t seed, int64_t sparsity) {

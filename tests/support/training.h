@@ -5,7 +5,8 @@
 #include "support/sparse.h"
 #include "tbe/optimizer.h"
 
-#define FOR_EACH_ALGORITHM(name) for (tbe_algorithm name = TBE_SGD; (name) <= TBE_ADAMW; (name)++)
+#define FOR_EACH_ALGORITHM(name)                                                                   \
+    for (tbe_algorithm name = TBE_SGD; (name) <= TBE_ROWWISE_ADAM; (name)++)
 
 typedef struct training {
     problem problem;
@@ -17,11 +18,20 @@ typedef struct training {
     tbe_report report;
 } training;
 
+bool is_adam(tbe_algorithm algorithm);
+bool is_rowwise(tbe_algorithm algorithm);
+
+/* For a setting that lies on the layout's device. */
+float *new_float(float value);
+
 /* With the problem's tables and values, and a dense gradient of zeros in its gradient_dtype. */
 training *begin_training(const problem *p, tbe_algorithm algorithm);
 
 /* The same weights and state in new memory, on another layout. It shares the gradient. */
 training *copy_training(const training *t, tbe_layout *layout);
+
+/* Gives every table the optimizer's own settings, as an array for the test to change. */
+tbe_table_settings *add_table_settings(training *t);
 
 /* Fills the dense gradient. About one row in `sparsity` is not zero. */
 void draw_gradient(training *t, uint64_t seed, int64_t sparsity);

@@ -1,0 +1,17 @@
+/* Seeded random problems that mix every option. */
+#ifndef TESTS_SUPPORT_RANDOM_PROBLEMS_H
+#define TESTS_SUPPORT_RANDOM_PROBLEMS_H
+
+#include "support/problem.h"
+
+bool one_in(uint64_t *state, int64_t n);
+
+problem draw_problem(uint64_t seed);
+
+/* The same tables and types, with a batch of any other kind and another upstream gradient. */
+problem draw_other_batch(problem p, uint64_t seed);
+
+/* Replaces the list by a copy in which so many values are anything. */
+void spoil(int_list *list, uint64_t *state, int64_t times);
+
+#endif

@@ -14,6 +14,8 @@ QUICK_CASES = [
     "gpu_backward rows_against_tiles_and_slots",
     "gpu_backward levels_of_hot_rows",
     "optimizers every_path_and_thread_count_gives_the_same_bits",
+    "fused_steps rows_around_each_number_of_terms",
+    "norms random_gradients_have_the_same_norms_on_every_path",
     "transfers chosen_rows_move_and_the_last_repeat_wins",
     "initialisation normal_values_do_not_depend_on_path_or_threads",
 ]
@@ -32,6 +34,9 @@ SANITIZED_CASES = [
     "known_values no_pooling_gives_a_row_per_id",
     "optimizers every_path_and_thread_count_gives_the_same_bits",
     "failed_steps a_bad_sparse_gradient_is_refused",
+    "fused_steps rows_around_each_number_of_terms",
+    "failed_fused_steps a_non_finite_upstream_value_names_its_lowest_row",
+    "norms known_and_extreme_values",
     "transfers chosen_rows_move_and_the_last_repeat_wins",
     "initialisation normal_values_do_not_depend_on_path_or_threads",
 ]

@@ -29,7 +29,8 @@ TBE_DEVICE void record_fault(tbe_fault_record *record, const tbe_report &fault) 
     }
 }
 
-__global__ void __launch_bounds__(block_threads) decide(const __grid_constant__ step_job job) {
+/* One thread does the work, so registers are free. */
+__global__ void __launch_bounds__(block_threads, 1) decide(const __grid_constant__ step_job job) {
     const tbe_update &update = job.update;
     step_gate &gate = *job.gate;
     if (threadIdx.x != 0) {

@@ -6,11 +6,11 @@ include(CheckSymbolExists)
 #   FLAGS      for that one file, so that the library still loads on a processor without the set
 #   DETECT     a function of src/cpu/isa/detect.c, unless every such processor has the set
 #   NEEDS      what a message says that a machine lacks
-#   ONLY_SUMS  it borrows its other kernels, so only the suites that exercise sums run on it
+#   BRIEF      it runs only the suites of sums and steps, as another set covers the rest
 #
-# It sets TBE_<NAME>_FLAGS and TBE_<NAME>_ONLY_SUMS, and adds to TBE_INSTRUCTION_SETS if it is built.
+# It sets TBE_<NAME>_FLAGS and TBE_<NAME>_BRIEF, and adds to TBE_INSTRUCTION_SETS if it is built.
 function(instruction_set name)
-  cmake_parse_arguments(isa ONLY_SUMS "TARGET;DETECT;NEEDS" FLAGS ${ARGN})
+  cmake_parse_arguments(isa BRIEF "TARGET;DETECT;NEEDS" FLAGS ${ARGN})
   if(isa_TARGET)
     check_symbol_exists(${isa_TARGET} "" TBE_HAS${isa_TARGET})
     if(NOT TBE_HAS${isa_TARGET})
@@ -25,7 +25,7 @@ function(instruction_set name)
   set(TBE_INSTRUCTION_SETS ${TBE_INSTRUCTION_SETS} ${name} PARENT_SCOPE)
   string(TOUPPER ${name} upper)
   set(TBE_${upper}_FLAGS ${isa_FLAGS} PARENT_SCOPE)
-  set(TBE_${upper}_ONLY_SUMS ${isa_ONLY_SUMS} PARENT_SCOPE)
+  set(TBE_${upper}_BRIEF ${isa_BRIEF} PARENT_SCOPE)
 endfunction()
 
 set(TBE_INSTRUCTION_SETS "")
@@ -37,7 +37,8 @@ instruction_set(portable)
 instruction_set(avx2 TARGET __x86_64__ FLAGS -mavx2 -mfma -mf16c
                 DETECT tbe_has_avx2 NEEDS "AVX2, FMA or F16C")
 instruction_set(avx512 TARGET __x86_64__ FLAGS ${TBE_AVX2_FLAGS} -mavx512f -mavx512bw -mavx512dq -mavx512vl
-                DETECT tbe_has_avx512 NEEDS "AVX-512 F, BW, DQ or VL" ONLY_SUMS)
+                -mprefer-vector-width=512
+                DETECT tbe_has_avx512 NEEDS "AVX-512 F, BW, DQ or VL" BRIEF)
 instruction_set(neon TARGET __AARCH64EL__ NEEDS "aarch64's NEON")
 
 list(JOIN TBE_INSTRUCTION_SETS ", " built_names)

@@ -8,8 +8,9 @@ if(TBE_HAS_FILES)
 endif()
 set(cpu_suites ${common_suites} forward_routes threads quotas memory dispatch slow_thresholds
                slow_random_shapes)
-set(sum_suites known_values bad_batches addressing thresholds forward_routes random_shapes numerics
-               transfers fused_steps slow_thresholds slow_random_shapes)
+set(kernel_suites known_values bad_batches addressing thresholds forward_routes random_shapes numerics
+               transfers optimizers optimizer_settings failed_steps fused_steps failed_fused_steps
+               norms slow_thresholds slow_random_shapes)
 set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_streams gpu_memory slow_thresholds
                slow_random_shapes)
 set(emulated_suites ${gpu_suites} gpu_runtime)
@@ -112,8 +113,8 @@ else()
 endif()
 foreach(isa ${TBE_INSTRUCTION_SETS})
   string(TOUPPER ${isa} upper)
-  if(TBE_${upper}_ONLY_SUMS)
-    add_suites(${isa} ${framework}_runner TBE_ISA=${isa} ${sum_suites})
+  if(TBE_${upper}_BRIEF)
+    add_suites(${isa} ${framework}_runner TBE_ISA=${isa} ${kernel_suites})
   else()
     add_suites(${isa} ${framework}_runner TBE_ISA=${isa} ${cpu_suites})
   endif()

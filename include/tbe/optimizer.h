@@ -102,7 +102,8 @@ TBE_API tbe_status tbe_fused_step(const tbe_layout *layout, tbe_buffer weights,
                                   const tbe_micro_batch *micro_batches, int64_t num_micro_batches,
                                   const tbe_optimizer *optimizer, const tbe_context *context);
 
-/* It lies on the device, so it will never grow. Both are NaN if the gradient has a NaN. */
+/* It lies on the device, so it will never grow. Both are NaN if the gradient has a NaN, or if its
+ * scale is not finite. */
 typedef struct tbe_norms {
     float l2;      /* infinite if the sum of the squares is too large for FP32 */
     float largest; /* magnitude */

@@ -44,9 +44,10 @@ TBE_INLINE uint32_t tbe_significand_of(float value) {
     return (tbe_float_bits(value) & 0x007fffffU) | (tbe_exponent_of(value) != 0 ? 1U << 23 : 0);
 }
 
-/* An infinite sum counts as 2^128, and so comes out infinite again. */
-TBE_INLINE tbe_norms tbe_tallied_norms(const tbe_norm_tally *tally) {
-    if (tally->largest > TBE_FP32_INFINITY) {
+/* An infinite sum counts as 2^128, and so comes out infinite again. An infinite scale makes NaN of
+ * any zero, as in a dense gradient. */
+TBE_INLINE tbe_norms tbe_tallied_norms(const tbe_norm_tally *tally, float scale) {
+    if (tally->largest > TBE_FP32_INFINITY || !tbe_fits(scale, TBE_FP32)) {
         const tbe_norms both_nan = {tbe_bits_float(0x7fc00000U), tbe_bits_float(0x7fc00000U)};
         return both_nan;
     }

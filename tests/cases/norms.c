@@ -102,7 +102,9 @@ static void known_and_extreme_values(void) {
                  {1, -INFINITY, 1, INFINITY, INFINITY},
                  {NAN, INFINITY, 1, NAN, NAN},
                  {1, -NAN, 1, NAN, NAN},
-                 {1, 1, NAN, NAN, NAN}};
+                 {1, 1, NAN, NAN, NAN},
+                 {1, 0, INFINITY, NAN, NAN},
+                 {1, 1, -INFINITY, NAN, NAN}};
     for (int64_t i = 0; i < COUNT(cases); i++) {
         test_note("case %" PRId64, i);
         const micro_batches m = two_values(cases[i].first, cases[i].second);
@@ -115,20 +117,16 @@ static void known_and_extreme_values(void) {
     }
 }
 
-/* The columns that fill a vector up are zeros, which an infinite factor or scale makes NaN. */
+/* The columns that fill a vector up are zeros, which an infinite factor makes NaN. */
 static void an_infinity_makes_no_nan_past_the_last_column(void) {
-    for (int is_scale = 0; is_scale < 2; is_scale++) {
-        problem p = {.value = counting_value};
-        add_table(&p, 1, 5, TBE_POOL_SUM);
-        fill_batch(&p, 1, 1);
-        p.sample_weights = new_float(is_scale ? 1 : INFINITY);
-        micro_batches m = {0};
-        add_micro_batch(&m, &p);
-        training *t = begin_training(&p, TBE_SGD);
-        t->optimizer.gradient_scale = new_float(is_scale ? INFINITY : 1);
-        const tbe_norms norms = measure(t, &m);
-        EXPECT(norms.l2 == INFINITY && norms.largest == INFINITY);
-    }
+    problem p = {.value = counting_value};
+    add_table(&p, 1, 5, TBE_POOL_SUM);
+    fill_batch(&p, 1, 1);
+    p.sample_weights = new_float(INFINITY);
+    micro_batches m = {0};
+    add_micro_batch(&m, &p);
+    const tbe_norms norms = measure(begin_training(&p, TBE_SGD), &m);
+    EXPECT(norms.l2 == INFINITY && norms.largest == INFINITY);
 }
 
 static void a_bad_batch_leaves_the_norms_as_they_were(void) {

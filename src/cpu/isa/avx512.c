@@ -1,8 +1,9 @@
-/* The AVX-512 kernels. Converting and adding bound a sum of cached rows, and these take half the
- * instructions for it. The other kernels are AVX2's. */
+/* The AVX-512 kernels. Arithmetic bounds a sum of cached rows and an update, and these take half
+ * the instructions for it. Narrow rows and dot products go to AVX2's. */
 #include "cpu/isa/avx512.h"
 #include "cpu/isa/sets.h"
 #include "cpu/kernels/locate_rows.h"
+#include "cpu/kernels/update_rows.h"
 #include "cpu/kernels/vector_bags.h"
 #include "cpu/kernels/vector_scatter.h"
 #include "cpu/kernels/vector_sums.h"
@@ -21,13 +22,15 @@ static void scatter_rows_by_width(const tbe_scatter_job *job) {
 }
 
 static void dot_rows(const tbe_dot_job *job) { tbe_avx2_kernels.dot_rows(job); }
-static void update_rows(const tbe_update_job *job) { tbe_avx2_kernels.update_rows(job); }
-static float square_rows(const tbe_square_job *job) { return tbe_avx2_kernels.square_rows(job); }
 
-static float largest_magnitude(const char *values, int64_t count, tbe_dtype dtype) {
-    return tbe_avx2_kernels.largest_magnitude(values, count, dtype);
+static void update_rows_by_width(const tbe_update_job *job) {
+    (job->width < LANES ? tbe_avx2_kernels.update_rows : update_rows)(job);
 }
 
-const tbe_kernels tbe_avx512_kernels = {locate_rows,           sum_rows_by_width, sum_bags_by_width,
-                                        scatter_rows_by_width, dot_rows,          update_rows,
-                                        square_rows,           largest_magnitude};
+static float square_rows_by_width(const tbe_square_job *job) {
+    return (job->width < LANES ? tbe_avx2_kernels.square_rows : square_rows)(job);
+}
+
+const tbe_kernels tbe_avx512_kernels = {
+    locate_rows, sum_rows_by_width,    sum_bags_by_width,    scatter_rows_by_width,
+    dot_rows,    update_rows_by_width, square_rows_by_width, largest_magnitude};

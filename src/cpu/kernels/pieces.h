@@ -12,8 +12,14 @@
 /* Unrolled first, such a loop would be left scalar. */
 #define EACH_LANE(i) _Pragma("GCC unroll 1") for (int i = 0; (i) < LANES; (i)++)
 
-/* How far ahead of the work memory is asked for, and how much at a time. */
-enum { COLUMNS_AHEAD = 1024, MOST_ROWS_AHEAD = 32, PREFETCHED_COLUMNS = 32 };
+/* How far ahead of the work memory is asked for, and how much at a time. Within one long row the
+ * processor prefetches by itself, and asking far ahead slows it down. */
+enum {
+    COLUMNS_AHEAD = 1024,
+    MOST_ROWS_AHEAD = 32,
+    OWN_COLUMNS_AHEAD = 128,
+    PREFETCHED_COLUMNS = 32
+};
 
 TBE_INLINE floats load_some(const char *row, int64_t column, int count, tbe_dtype dtype) {
     const char *source = row + column * tbe_dtype_bytes(dtype);

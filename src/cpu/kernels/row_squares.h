@@ -5,7 +5,8 @@
 #include "cpu/kernels/largest_magnitude.h"
 #include "cpu/kernels/pieces.h"
 
-_Static_assert(TBE_SQUARE_LANES == 4 * LANES, "sum_squares keeps four vectors of partial sums");
+enum { SQUARE_VECTORS = TBE_SQUARE_LANES / LANES };
+_Static_assert(SQUARE_VECTORS == 2 || SQUARE_VECTORS == 4, "sum_squares folds these");
 
 /* The zeros past a row's end change no sum of squares, as long as the scale is finite. */
 TBE_INLINE floats add_squares(const tbe_update_job *job, const char *gradient, const char *weights,
@@ -39,18 +40,19 @@ TBE_INLINE float sum_squares(const tbe_update_job *job, const char *gradient, co
     for (; column + TBE_SQUARE_LANES <= job->width; column += TBE_SQUARE_LANES) {
         prefetch_columns(later, column, job->gradient_dtype);
         UNROLLED
-        for (int64_t v = 0; v < 4; v++) {
+        for (int64_t v = 0; v < SQUARE_VECTORS; v++) {
             sums[v] = add_squares(job, gradient, weights, column + v * LANES, LANES, sums[v]);
         }
     }
     if (column < job->width) {
         prefetch_columns(later, column, job->gradient_dtype);
         UNROLLED
-        for (int64_t v = 0; v < 4; v++) {
+        for (int64_t v = 0; v < SQUARE_VECTORS; v++) {
             sums[v] = add_last_squares(job, gradient, weights, column + v * LANES, sums[v]);
         }
     }
-    return fold_lanes(add(add(sums[0], sums[2]), add(sums[1], sums[3])));
+    return fold_lanes(SQUARE_VECTORS == 2 ? add(sums[0], sums[1])
+                                          : add(add(sums[0], sums[2]), add(sums[1], sums[3])));
 }
 
 /* The job comes by value, or each store would force a reload of it. */

@@ -76,7 +76,7 @@ TBE_INLINE void update_row(const tbe_update_job *job, int64_t i, int64_t later, 
                            const uint32_t *first_counters) {
     const row_arrays row = arrays_of(job, i);
     const row_arrays ahead = arrays_of(job, later);
-    const int64_t lead = job->width > COLUMNS_AHEAD ? COLUMNS_AHEAD : 0;
+    const int64_t lead = job->width > COLUMNS_AHEAD ? OWN_COLUMNS_AHEAD : 0;
     const uint32_t skipped = (uint32_t)(row_at(job, i) * job->width) * job->rule.keys[0];
     uint32_t counters[LANES];
     EACH_LANE (lane) {

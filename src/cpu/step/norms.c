@@ -40,7 +40,7 @@ static void conclude(void *arg, int64_t task) {
     for (int exponent = 0; exponent < TBE_EXPONENTS; exponent++) {
         tally.significands[exponent] = job->significands[exponent];
     }
-    *job->norms = tbe_tallied_norms(&tally);
+    *job->norms = tbe_tallied_norms(&tally, job->scale);
 }
 
 tbe_report tbe_cpu_gradient_norms(const tbe_call *call, const tbe_sources *sources,

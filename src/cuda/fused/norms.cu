@@ -56,13 +56,14 @@ __global__ void __launch_bounds__(block_threads, backward_blocks)
 
 struct writing_job {
     fused_workspace space;
+    const float *scale;
     tbe_norms *norms;
 };
 
 __global__ void __launch_bounds__(block_threads)
     write_norms(const __grid_constant__ writing_job job) {
     if (threadIdx.x == 0 && !job.space.list.header->has_failed) {
-        *job.norms = tbe_tallied_norms(&job.space.header->tally);
+        *job.norms = tbe_tallied_norms(&job.space.header->tally, job.scale ? *job.scale : 1.0F);
     }
 }
 
@@ -77,7 +78,7 @@ tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, cons
     rows_alone.scale = scale;
     const gradient_job<summed_gradient> job = {make_step_job(call, rows_alone, nullptr), gradient};
     TBE_TRY(launch(tally_rows, striding_threads(call, job), call, job));
-    return launch(write_norms, 1, call, writing_job{gradient.space, norms});
+    return launch(write_norms, 1, call, writing_job{gradient.space, scale, norms});
 }
 
 } // namespace tbe_cuda

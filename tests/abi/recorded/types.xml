@@ -21,7 +21,10 @@
     <elf-symbol name='tbe_file_summary' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_table' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_forward' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_fused_step' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_fused_workspace_bytes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_gradient_bytes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_gradient_norms' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_import_rows' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_import_table' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_init_normal' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -62,6 +65,8 @@
     <elf-symbol name='type_tbe_layout' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_layout_spec' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_matrix' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='type_tbe_micro_batch' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='type_tbe_norms' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_open_options' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_optimizer' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_parallel_for_fn' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -75,6 +80,7 @@
     <elf-symbol name='type_tbe_sparse_start' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_status' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_table' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='type_tbe_table_settings' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_task_fn' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-variable-symbols>
   <abi-instr address-size='64' path='stub.c' language='LANG_C11'>
@@ -264,6 +270,22 @@
         <var-decl name='row_stride' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='tbe_micro_batch' size-in-bits='128' is-struct='yes' visibility='default' id='07668e3a'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='batch' type-id='a792d6f4' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='upstream' type-id='70e351e7' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='tbe_norms' size-in-bits='64' is-struct='yes' visibility='default' id='137d1dea'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='l2' type-id='a6c45d85' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='largest' type-id='a6c45d85' visibility='default'/>
+      </data-member>
+    </class-decl>
     <class-decl name='tbe_open_options' size-in-bits='192' is-struct='yes' visibility='default' id='c4fe3cea'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
@@ -278,7 +300,7 @@
         <var-decl name='num_tables' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tbe_optimizer' size-in-bits='1152' is-struct='yes' visibility='default' id='5ceba196'>
+    <class-decl name='tbe_optimizer' size-in-bits='1472' is-struct='yes' visibility='default' id='5ceba196'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -320,6 +342,15 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='960'>
         <var-decl name='squares' type-id='33878e84' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1152'>
+        <var-decl name='device_learning_rate' type-id='bc47ccdc' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1216'>
+        <var-decl name='skip' type-id='bc47ccdc' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1280'>
+        <var-decl name='per_table' type-id='33878e84' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='tbe_report' size-in-bits='576' is-struct='yes' visibility='default' id='eacd0961'>
@@ -425,6 +456,14 @@
         <var-decl name='byte_offset' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='tbe_table_settings' size-in-bits='128' is-struct='yes' visibility='default' id='96a4ebef'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='rate_factor' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='weight_decay' type-id='a0eb0f08' visibility='default'/>
+      </data-member>
+    </class-decl>
     <typedef-decl name='__int32_t' type-id='95e97e5e' id='33f57a65'/>
     <typedef-decl name='__int64_t' type-id='95e97e5f' id='0c9942d2'/>
     <typedef-decl name='__uint32_t' type-id='f0981eeb' id='62f1140c'/>
@@ -447,6 +486,8 @@
     <typedef-decl name='tbe_layout' type-id='90a8db25' id='dcfe1a44'/>
     <typedef-decl name='tbe_layout_spec' type-id='c8b97d49' id='b52075e2'/>
     <typedef-decl name='tbe_matrix' type-id='a29ad4a2' id='f847a3d7'/>
+    <typedef-decl name='tbe_micro_batch' type-id='07668e3a' id='020d04a5'/>
+    <typedef-decl name='tbe_norms' type-id='137d1dea' id='fdd24055'/>
     <typedef-decl name='tbe_open_options' type-id='c4fe3cea' id='21a733f3'/>
     <typedef-decl name='tbe_optimizer' type-id='5ceba196' id='eb2c90d1'/>
     <typedef-decl name='tbe_parallel_for_fn' type-id='21094ba1' id='3e5033d2'/>
@@ -460,6 +501,7 @@
     <typedef-decl name='tbe_sparse_start' type-id='4781aa58' id='66003c51'/>
     <typedef-decl name='tbe_status' type-id='3ff5601b' id='68267a24'/>
     <typedef-decl name='tbe_table' type-id='854e9271' id='5663364e'/>
+    <typedef-decl name='tbe_table_settings' type-id='96a4ebef' id='1d29f90e'/>
     <typedef-decl name='tbe_task_fn' type-id='1ed1e4cd' id='edf6b27c'/>
     <typedef-decl name='uint32_t' type-id='62f1140c' id='8f92235e'/>
     <typedef-decl name='uint64_t' type-id='8910171f' id='9c313c2d'/>
@@ -494,6 +536,8 @@
     <pointer-type-def type-id='944f3252' size-in-bits='64' id='f0ac72e8'/>
     <qualified-type-def type-id='f847a3d7' const='yes' id='3ac1f887'/>
     <pointer-type-def type-id='3ac1f887' size-in-bits='64' id='2c5a7857'/>
+    <qualified-type-def type-id='020d04a5' const='yes' id='80852e35'/>
+    <pointer-type-def type-id='80852e35' size-in-bits='64' id='70a79acd'/>
     <qualified-type-def type-id='21a733f3' const='yes' id='5b341363'/>
     <pointer-type-def type-id='5b341363' size-in-bits='64' id='dbfa5beb'/>
     <qualified-type-def type-id='eb2c90d1' const='yes' id='1ec45401'/>
@@ -527,6 +571,8 @@
     <pointer-type-def type-id='cf8da835' size-in-bits='64' id='daffa8cd'/>
     <pointer-type-def type-id='b52075e2' size-in-bits='64' id='0d22e031'/>
     <pointer-type-def type-id='f847a3d7' size-in-bits='64' id='d5800c30'/>
+    <pointer-type-def type-id='020d04a5' size-in-bits='64' id='866e54f8'/>
+    <pointer-type-def type-id='fdd24055' size-in-bits='64' id='c83f22a8'/>
     <pointer-type-def type-id='21a733f3' size-in-bits='64' id='e73c6958'/>
     <pointer-type-def type-id='eb2c90d1' size-in-bits='64' id='6d3165dc'/>
     <pointer-type-def type-id='3e5033d2' size-in-bits='64' id='5b98b29d'/>
@@ -541,6 +587,7 @@
     <pointer-type-def type-id='66003c51' size-in-bits='64' id='5e142e6e'/>
     <pointer-type-def type-id='68267a24' size-in-bits='64' id='786431e1'/>
     <pointer-type-def type-id='5663364e' size-in-bits='64' id='ed3c7bc9'/>
+    <pointer-type-def type-id='1d29f90e' size-in-bits='64' id='ae672807'/>
     <pointer-type-def type-id='edf6b27c' size-in-bits='64' id='d91a57eb'/>
     <pointer-type-def type-id='0c319a47' size-in-bits='64' id='ccb77b5b'/>
     <pointer-type-def type-id='2922fb19' size-in-bits='64' id='1ed1e4cd'/>
@@ -630,6 +677,32 @@
       <parameter type-id='33878e84'/>
       <parameter type-id='b11b2da7'/>
       <parameter type-id='9a107fb1'/>
+      <parameter type-id='4afb4d4d'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_fused_workspace_bytes' mangled-name='tbe_fused_workspace_bytes' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_fused_workspace_bytes'>
+      <parameter type-id='e44a577a'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='78c01427'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_fused_step' mangled-name='tbe_fused_step' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_fused_step'>
+      <parameter type-id='e44a577a'/>
+      <parameter type-id='33878e84'/>
+      <parameter type-id='70a79acd'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9a107fb1'/>
+      <parameter type-id='4afb4d4d'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_gradient_norms' mangled-name='tbe_gradient_norms' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_gradient_norms'>
+      <parameter type-id='e44a577a'/>
+      <parameter type-id='70a79acd'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='bc47ccdc'/>
+      <parameter type-id='c83f22a8'/>
       <parameter type-id='4afb4d4d'/>
       <return type-id='68267a24'/>
     </function-decl>
@@ -844,7 +917,10 @@
     <var-decl name='type_tbe_save_options' type-id='ef8bc58b' mangled-name='type_tbe_save_options' visibility='default' elf-symbol-id='type_tbe_save_options'/>
     <var-decl name='type_tbe_algorithm' type-id='68f972aa' mangled-name='type_tbe_algorithm' visibility='default' elf-symbol-id='type_tbe_algorithm'/>
     <var-decl name='type_tbe_rounding' type-id='14aea673' mangled-name='type_tbe_rounding' visibility='default' elf-symbol-id='type_tbe_rounding'/>
+    <var-decl name='type_tbe_table_settings' type-id='ae672807' mangled-name='type_tbe_table_settings' visibility='default' elf-symbol-id='type_tbe_table_settings'/>
     <var-decl name='type_tbe_optimizer' type-id='6d3165dc' mangled-name='type_tbe_optimizer' visibility='default' elf-symbol-id='type_tbe_optimizer'/>
+    <var-decl name='type_tbe_micro_batch' type-id='866e54f8' mangled-name='type_tbe_micro_batch' visibility='default' elf-symbol-id='type_tbe_micro_batch'/>
+    <var-decl name='type_tbe_norms' type-id='c83f22a8' mangled-name='type_tbe_norms' visibility='default' elf-symbol-id='type_tbe_norms'/>
     <var-decl name='type_tbe_status' type-id='786431e1' mangled-name='type_tbe_status' visibility='default' elf-symbol-id='type_tbe_status'/>
     <var-decl name='type_tbe_dtype' type-id='333bf981' mangled-name='type_tbe_dtype' visibility='default' elf-symbol-id='type_tbe_dtype'/>
     <var-decl name='type_tbe_pooling' type-id='85d27f9b' mangled-name='type_tbe_pooling' visibility='default' elf-symbol-id='type_tbe_pooling'/>

@@ -122,6 +122,15 @@ def test_a_refusal_says_what_to_do_and_changes_nothing(code):
     assert_same_bits(dense.outcome(), sparse.outcome())
 
 
+@pytest.mark.parametrize("gradient", ["g", "g.abs()"])
+@pytest.mark.parametrize(
+    "code", ["torch.utils.dlpack.to_dlpack({})", "other.data = {}; other.sum()"]
+)
+def test_a_call_that_asks_no_subclass_gets_no_memory(code, gradient):
+    with pytest.raises(RuntimeError, match=REFUSAL):
+        Trainer(tables("cpu", sparse=True)).write(code.format(gradient))
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_random_sequence_of_operations(device, seed):
     rng, trainers = random.Random(seed), list(map(Trainer, dense_and_sparse(device)))

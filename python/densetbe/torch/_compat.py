@@ -58,6 +58,7 @@ sparse = _Feature(
     will_execute="_C._will_engine_execute_node",
     without_subclasses="_C.DisableTorchFunctionSubclass",
     make_wrapper="Tensor._make_wrapper_subclass",
+    refuse_storage="_C._set_storage_access_error_msg",
 )
 in_backward = _Feature(
     "in_backward=True",

@@ -25,10 +25,8 @@ class Elementwise(StandIn):
 
     @staticmethod
     def holding(spec: str, sums: RowSums) -> "Elementwise":
-        shape, values = (read_spec(spec).table_starts[-1],), sums.values
-        tensor: Elementwise = _compat.sparse.make_wrapper(
-            Elementwise, shape, dtype=values.dtype, device=values.device
-        )
+        size, values = read_spec(spec).table_starts[-1], sums.values
+        tensor = Elementwise._make(size, values.dtype, values.device)
         tensor._contents = spec, sums
         return tensor
 

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import _compat
 from .._passes.devices import read_spec
 from . import elementwise
 from .elementwise import Elementwise, is_number
@@ -24,10 +23,8 @@ class SparseGradient(Elementwise):
 
     @staticmethod
     def of(history: History) -> "SparseGradient":
-        shape = (read_spec(history.spec).table_starts[-1],)
-        gradient: SparseGradient = _compat.sparse.make_wrapper(
-            SparseGradient, shape, dtype=torch.float32, device=history.device
-        )
+        size = read_spec(history.spec).table_starts[-1]
+        gradient = SparseGradient._make(size, torch.float32, history.device)
         gradient.history = history
         return gradient
 

@@ -1,7 +1,7 @@
 """A tensor that has no memory, does the operations on its list, and refuses all others."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,15 +11,20 @@ from .. import _compat
 # It takes the operator and then its arguments, and gives NotImplemented for those it cannot serve.
 Handler = Callable[..., Any]
 
+Self = TypeVar("Self", bound="StandIn")
+
+_REFUSAL = (
+    "with sparse=True, weights.grad does not support {}. It can be cleared, copied, "
+    "measured, and multiplied or divided by a number. For its values, use "
+    "module.sparse_gradients() or weights.grad.to_dense(). Only an optimizer of "
+    "densetbe.torch.optim can apply it, and the weights may be used through lookups only. "
+    "For anything else, use sparse=False"
+)
+_NO_STORAGE = _REFUSAL.format("access to its storage")
+
 
 def refuse(operation: str) -> NoReturn:
-    raise NotImplementedError(
-        f"with sparse=True, weights.grad does not support {operation}. It can be cleared, copied, "
-        "measured, and multiplied or divided by a number. For its values, use "
-        "module.sparse_gradients() or weights.grad.to_dense(). Only an optimizer of "
-        "densetbe.torch.optim can apply it, and the weights may be used through lookups only. "
-        "For anything else, use sparse=False"
-    )
+    raise NotImplementedError(_REFUSAL.format(operation))
 
 
 def _refusing(name: str) -> Any:
@@ -34,6 +39,14 @@ def _norm(tensor: Tensor, p: Any = "fro", **options: Any) -> Any:
 class StandIn(Tensor):
     # By the operator's name and overload, as in "mul_.Tensor".
     handlers: ClassVar[dict[str, Handler]] = {}
+
+    @classmethod
+    def _make(cls: type[Self], size: int, dtype: torch.dtype, device: torch.device) -> Self:
+        private = _compat.sparse
+        tensor: Self = private.make_wrapper(cls, (size,), dtype=dtype, device=device)
+        # to_dlpack(tensor) and `other.data = tensor` ask no subclass, and would read address 0.
+        private.refuse_storage(tensor, _NO_STORAGE)
+        return tensor
 
     @classmethod
     def handles(cls, *names: str) -> Callable[[Handler], Handler]:

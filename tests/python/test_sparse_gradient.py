@@ -200,6 +200,22 @@ def test_a_gradient_that_is_put_back_later_is_the_one_that_was_taken(device):
     assert by_row(module.weights) == [0, 1, 3, 4]
 
 
+@pytest.mark.filterwarnings("ignore:Using backward.. with create_graph=True")
+@pytest.mark.parametrize("penalty", ["g.norm()", "g.pow(2).sum()", "g.to_dense().norm()"])
+def test_a_penalty_on_it_is_refused_as_on_a_dense_gradient(device, penalty):
+    results = []
+    for module in dense_and_sparse(device):
+        optimizer = optim.SGD(module, lr=1)
+        loss_of(module, 0).backward(create_graph=True)
+        with pytest.raises(NotImplementedError, match=f"no second derivative|{REFUSAL}"):
+            eval(penalty, {"g": module.weights.grad}).backward()
+        nn.utils.clip_grad_norm_(module.parameters(), 0.1)
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=False)
+        results.append([module.weights, module.weights.grad.norm().requires_grad])
+    assert_close(*results)
+
+
 def test_a_factor_is_read_when_it_is_applied(device):
     module = counting(device, sparse=True)
     optimizer = optim.SGD(module, lr=1)

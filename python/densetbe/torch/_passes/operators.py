@@ -4,6 +4,7 @@ The tables' shapes travel as one string, so a graph has one node each way and ho
 Exported programs hold the schemas: an argument can only be added, at the end and with a default.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -119,6 +120,12 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def backward(*_: Any) -> NoReturn:
         raise NotImplementedError("densetbe's lookup has no second derivative")
+
+
+def without_derivative(compute: Callable[[], Tensor], *sources: Tensor) -> Tensor:
+    """A gradient that depends on `sources`, and raises an error if it is differentiated."""
+    result: Tensor = _Backward.apply(*sources, lambda *_: compute())
+    return result
 
 
 _BATCH = "Tensor indices, Tensor offsets, Tensor? per_sample_weights"

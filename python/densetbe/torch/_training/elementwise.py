@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .. import _compat
 from .._passes.devices import read_spec
+from .._passes.operators import without_derivative
 from .row_sums import RowSums
 from .stand_in import StandIn
 
@@ -37,7 +38,8 @@ class Elementwise(StandIn):
     def to_dense(self, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
         """A copy, as an ordinary tensor of the weights' shape."""
         spec, sums = self.contents()
-        return sums.to_dense(read_spec(spec)).to(dtype or self.dtype)
+        dense = without_derivative(lambda: sums.to_dense(read_spec(spec)), self)
+        return dense.to(dtype or self.dtype)
 
 
 def is_number(value: object) -> bool:

@@ -5,6 +5,7 @@ tensor of the flat weights would need an index for every element.
 """
 
 import weakref
+from functools import partial
 from typing import Any
 
 import torch
@@ -74,6 +75,15 @@ def _keep(weights: Tensor, batch: MicroBatch) -> None:
     history.add_backward(batch)
 
 
+def _join_graph(weights: Tensor, *sources: Tensor | None) -> None:
+    """For create_graph=True. A penalty on a detached gradient would silently train nothing."""
+    with _first_gradient_lock:
+        if isinstance(old := weights.grad, SparseGradient):
+            tensors = [each for each in (old, *sources) if each is not None]
+            alias = partial(SparseGradient.of, old.history)
+            weights.grad = operators.without_derivative(alias, *tensors)
+
+
 def _wants_tables(ctx: Any) -> bool:
     """A backward may be for other inputs alone, and the weights may have been frozen since."""
     module, weights = ctx.module, ctx.weights
@@ -130,6 +140,8 @@ class _SparseLookup(torch.autograd.Function):
             in_backward.update_at_end(optimizer, weights, batch)
         else:
             _keep(weights, batch)
+            if torch.is_grad_enabled():
+                _join_graph(weights, gradients[0], saved[3])
         return None, of_scales, None
 
 

@@ -53,6 +53,13 @@ def test_it_reads_the_callers_own_tensors(device, calls, monkeypatch):
     assert packed[0]["input"]["data"].data_ptr() == upstream.data_ptr()
 
 
+def test_the_upstream_gradient_may_be_a_view_of_the_weights(device):
+    module = counting(device, sparse=True)
+    _optimizer = optim.SGD(module, lr=1, in_backward=True)
+    module(*ints(device, [3, 2, 1, 0], [0, 1, 2, 3, 4])).backward(module.table_dict()["0"])
+    assert by_row(module.weights) == [-3, -1, 1, 3]
+
+
 def test_two_lookups_in_one_graph_make_one_step_from_the_old_weights(device):
     results = []
     for in_backward in (False, True):

@@ -60,4 +60,8 @@ def update_at_end(optimizer: Any, weights: Tensor, batch: MicroBatch) -> None:
     if (update := _updates.get(key)) is None:
         update = _updates[key] = _Update(optimizer, weights)
         private.queue_callback(update)
-    update.add(batch.readable())
+    batch = batch.readable()
+    # The step reads the upstream gradient while it writes the weights.
+    if batch.upstream.untyped_storage().data_ptr() == weights.untyped_storage().data_ptr():
+        batch = batch._replace(upstream=batch.upstream.clone())
+    update.add(batch)

@@ -150,6 +150,14 @@ def test_a_state_dict_replaces_the_settings_that_its_writer_knew():
         assert (by_row(module.weights) == [1, 2, 3, 4]) == keeps
 
 
+def test_a_state_dict_keeps_the_settings_that_it_was_taken_with():
+    optimizer = optim.SGD(counting("cpu"), lr=1, per_table={"0": {"lr": 2}})
+    saved = optimizer.state_dict()
+    optimizer.param_groups[0]["per_table"]["0"]["lr_factor"] = 0
+    optimizer.load_state_dict(saved)
+    assert optimizer.param_groups[0]["per_table"] == {"0": {"lr_factor": 2}}
+
+
 def test_an_empty_state_starts_from_the_initial_accumulator():
     module = DenseTBE(SHAPES, device="meta")
     optimizer = optim.RowWiseAdagrad(module, initial_accumulator_value=2, per_table={"0": {}})

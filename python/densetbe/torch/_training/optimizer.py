@@ -1,5 +1,6 @@
 """What all the optimizers share: their settings, their state and the step."""
 
+import copy
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
@@ -283,6 +284,9 @@ class TableOptimizer(torch.optim.Optimizer):
     def state_dict(self) -> dict[str, Any]:
         """Its `_metadata` says which tables the state belongs to, as a module's does."""
         state_dict: Any = OrderedDict(super().state_dict())
+        for group in state_dict.get("param_groups", ()):
+            if "per_table" in group:  # PyTorch copies only the group's top level
+                group["per_table"] = copy.deepcopy(group["per_table"])
         metadata = describe_tables(self._module._spec, self._module.table_names)
         state_dict._metadata = {"": metadata | {"optional_keys": list(self._optional_keys)}}
         return cast(dict[str, Any], state_dict)

@@ -158,6 +158,16 @@ def test_a_state_dict_keeps_the_settings_that_it_was_taken_with():
     assert optimizer.param_groups[0]["per_table"] == {"0": {"lr_factor": 2}}
 
 
+def test_a_state_dict_without_decay_leaves_a_tables_own_decoupled():
+    module = counting("cpu")
+    per_table = {"0": {"weight_decay": 0.5}}
+    optimizer = optim.Adagrad(module, decoupled_weight_decay=True, per_table=per_table)
+    optimizer.load_state_dict(torch.optim.Adagrad(module.parameters(), lr=1).state_dict())
+    module.weights.grad = torch.zeros(16)
+    optimizer.step()
+    assert by_row(module.weights) == [0.5, 1, 1.5, 2]
+
+
 def test_an_empty_state_starts_from_the_initial_accumulator():
     module = DenseTBE(SHAPES, device="meta")
     optimizer = optim.RowWiseAdagrad(module, initial_accumulator_value=2, per_table={"0": {}})

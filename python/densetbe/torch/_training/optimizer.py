@@ -335,7 +335,7 @@ class TableOptimizer(torch.optim.Optimizer):
         if len(groups) != 1 or len(groups[0]["params"]) != 1:
             raise ValueError("the state dict has several parameters, and this optimizer has one")
         known = {*metadata.get("optional_keys", ())}
-        if "weight_decay" in groups[0]:  # that of torch.optim's SGD and Adagrad is never decoupled
+        if groups[0].get("weight_decay"):  # that of torch.optim's SGD and Adagrad is not decoupled
             known.add("decoupled_weight_decay")
         group = {key: value for key, value in self.defaults.items() if key not in known} | groups[0]
         is_coupled = group.get("weight_decay") and not group.get("decoupled_weight_decay", True)

@@ -1,4 +1,5 @@
 /* A fused step has the bits of a backward and a step. */
+#include <pthread.h>
 #include <string.h>
 
 #include "support/failing_system.h"
@@ -269,6 +270,48 @@ static void one_micro_batch_allocates_nothing_and_ignores_flush_to_zero(void) {
     EXPECT(norms.largest > 0 && norms.largest == usual.largest && norms.l2 == usual.l2);
 }
 
+#ifndef TBE_SANITIZED /* a sanitizer's frames are far larger */
+typedef struct stack_probe {
+    training *training;
+    const micro_batches *batches;
+    const char *top;
+    bool has_failed;
+} stack_probe;
+
+static void *measure_and_step(void *arg) {
+    stack_probe *probe = arg;
+    const training *t = probe->training;
+    const micro_batches *m = probe->batches;
+    tbe_norms norms;
+    probe->top = __builtin_frame_address(0);
+    probe->has_failed =
+        tbe_gradient_norms(t->layout, m->list, m->count, NULL, &norms, &t->context) ||
+        tbe_fused_step(t->layout, t->weights, m->list, m->count, &t->optimizer, &t->context);
+    return NULL;
+}
+
+/* A hot row's sum makes the library's deepest calls. */
+static void a_hot_row_keeps_within_the_documented_stack(void) {
+    enum { STACK_BYTES = 1 << 20, DOCUMENTED_BYTES = 80 * 1024, UNUSED = 0x5a };
+    const problem p = one_table(3000, 300, TBE_FP16);
+    micro_batches m = {0};
+    add_rows(&m, p, LIST(1, 2, 600));
+    stack_probe probe = {begin_training(&p, TBE_ROWWISE_ADAM), .batches = &m};
+    fit_context(probe.training, &m);
+    char *stack = memset(guarded_alloc(STACK_BYTES), UNUSED, STACK_BYTES);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    EXPECT(!pthread_attr_init(&attributes) &&
+           !pthread_attr_setstack(&attributes, stack, STACK_BYTES) &&
+           !pthread_create(&thread, &attributes, measure_and_step, &probe) &&
+           !pthread_join(thread, NULL) && !pthread_attr_destroy(&attributes) && !probe.has_failed);
+    while (*stack == UNUSED) {
+        stack++;
+    }
+    EXPECT_THAT(probe.top - stack <= DOCUMENTED_BYTES, "it took %td bytes", probe.top - stack);
+}
+#endif
+
 const test_case fused_steps_cases[] = {
     CASE(random_batches),
     CASE(random_lists_of_micro_batches),
@@ -282,5 +325,8 @@ const test_case fused_steps_cases[] = {
     CASE(rows_past_2_to_the_32_are_updated),
     CASE(a_workspace_for_larger_counts_serves_and_may_be_reused),
     CPU_CASE(one_micro_batch_allocates_nothing_and_ignores_flush_to_zero),
+#ifndef TBE_SANITIZED
+    CPU_CASE(a_hot_row_keeps_within_the_documented_stack),
+#endif
     {0},
 };

@@ -172,11 +172,7 @@ class History:
 
     def norms(self) -> Tensor | None:
         """The 2-norm and the largest magnitude, if they can be had without the sums."""
-        if (fused := self.fused()) is None:
-            return None
-        norms = micro_batches.measure(*fused)
-        # An infinite factor makes NaN of the untouched rows' zeros.
-        return norms if fused.scale is None else norms + 0 * fused.scale
+        return None if (fused := self.fused()) is None else micro_batches.measure(*fused)
 
     def is_finite(self) -> bool | Tensor:
         if self._runner is cpu and (fused := self.fused()) is not None:

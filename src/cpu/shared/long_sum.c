@@ -4,8 +4,9 @@
 #include "cpu/shared/sum_list.h"
 
 /* A forward has no workspace, so chunk sums live on the stack: a panel of columns at a time, and
- * as many chunks in a round as fit. */
-enum { PANEL_COLUMNS = 128, ROUND_FLOATS = 4096, LEVELS = 3 };
+ * as many chunks in a round as fit. Only a round that threads share has to be large, and inside a
+ * task there is less stack to spare. */
+enum { PANEL_COLUMNS = 128, ROUND_FLOATS = 4096, UNSHARED_ROUND_FLOATS = 1024, LEVELS = 3 };
 
 _Static_assert(TBE_MAX_IDS / TBE_CHUNK_TERMS / TBE_CHUNK_TERMS / TBE_CHUNK_TERMS < TBE_CHUNK_TERMS,
                "a chunk and LEVELS levels above it hold any sum");
@@ -21,7 +22,7 @@ typedef struct panel {
     _Atomic int64_t bad;
     /* Level 0 adds up to TBE_CHUNK_TERMS chunk sums, level 1 as many sums of level 0, and so on. */
     float levels[LEVELS][PANEL_COLUMNS];
-    float chunk_sums[ROUND_FLOATS];
+    float *chunk_sums;
 } panel;
 
 static void sum_chunks(void *arg, int64_t first, int64_t end) {
@@ -89,18 +90,12 @@ __attribute__((noinline)) static void store_panel(panel *p) {
 }
 
 static void sum_panel(tbe_summation *summation, const tbe_long_sum *sum, int64_t column,
-                      const tbe_threads *threads) {
-    panel p; /* no initialiser, which would clear chunk_sums for nothing */
-    p.summation = summation;
-    p.sum = sum;
-    p.column = column;
-    p.width = tbe_min(PANEL_COLUMNS, sum->width - column);
-    atomic_init(&p.used, 0);
-    atomic_init(&p.bad, 0);
-    memset(p.levels, 0, sizeof p.levels);
+                      const tbe_threads *threads, float *chunk_sums, int64_t round_floats) {
+    panel p = {summation, sum, column, tbe_min(PANEL_COLUMNS, sum->width - column),
+               .chunk_sums = chunk_sums};
     const int64_t chunks = tbe_ceil_div(sum->end - sum->begin, TBE_CHUNK_TERMS);
     for (p.first_chunk = 0; p.first_chunk < chunks; p.first_chunk += p.round_chunks) {
-        p.round_chunks = tbe_min(ROUND_FLOATS / p.width, chunks - p.first_chunk);
+        p.round_chunks = tbe_min(round_floats / p.width, chunks - p.first_chunk);
         tbe_run_range(threads, p.round_chunks, TBE_CHUNK_TERMS * tbe_row_cost(p.width), sum_chunks,
                       &p);
         combine_round(&p);
@@ -114,13 +109,14 @@ static void sum_panel(tbe_summation *summation, const tbe_long_sum *sum, int64_t
 typedef struct panel_job {
     tbe_summation *summation;
     const tbe_long_sum *sum;
-    const tbe_threads *chunk_threads;
 } panel_job;
 
 static void sum_panels(void *arg, int64_t first, int64_t end) {
     const panel_job *job = arg;
+    float chunk_sums[UNSHARED_ROUND_FLOATS];
     for (int64_t index = first; index < end; index++) {
-        sum_panel(job->summation, job->sum, index * PANEL_COLUMNS, job->chunk_threads);
+        sum_panel(job->summation, job->sum, index * PANEL_COLUMNS, &tbe_this_thread, chunk_sums,
+                  UNSHARED_ROUND_FLOATS);
     }
 }
 
@@ -137,13 +133,20 @@ static int64_t chunks_at_once(const tbe_long_sum *sum) {
                    ROUND_FLOATS / tbe_min(sum->width, PANEL_COLUMNS));
 }
 
-/* The threads share either the panels or each panel's chunks, whichever there are more of. */
-static void compute(tbe_summation *summation, const tbe_long_sum *sum, const tbe_threads *threads) {
+/* The threads share either the panels or each panel's chunks, whichever there are more of. Not
+ * inlined, or its round would be on the stack under every task. */
+__attribute__((noinline)) static void share(tbe_summation *summation, const tbe_long_sum *sum,
+                                            const tbe_threads *threads) {
     const int64_t panels = panels_of(sum);
-    const bool by_panel = panels > chunks_at_once(sum);
-    panel_job job = {summation, sum, by_panel ? &tbe_this_thread : threads};
-    tbe_run_range(by_panel ? threads : &tbe_this_thread, panels, cost_of(sum) / panels, sum_panels,
-                  &job);
+    if (panels > chunks_at_once(sum)) {
+        tbe_run_range(threads, panels, cost_of(sum) / panels, sum_panels,
+                      &(panel_job){summation, sum});
+        return;
+    }
+    float chunk_sums[ROUND_FLOATS];
+    for (int64_t index = 0; index < panels; index++) {
+        sum_panel(summation, sum, index * PANEL_COLUMNS, threads, chunk_sums, ROUND_FLOATS);
+    }
 }
 
 bool tbe_is_heavy_sum(const tbe_summation *summation, const tbe_long_sum *sum) {
@@ -151,7 +154,7 @@ bool tbe_is_heavy_sum(const tbe_summation *summation, const tbe_long_sum *sum) {
 }
 
 void tbe_compute_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {
-    compute(summation, sum, &tbe_this_thread);
+    sum_panels(&(panel_job){summation, sum}, 0, panels_of(sum));
 }
 
 void tbe_add_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {
@@ -181,7 +184,7 @@ void tbe_run_summation(tbe_summation *summation, const tbe_threads *threads, tbe
         const int64_t ways = tbe_min(tbe_max(panels_of(&sum), chunks_at_once(&sum)),
                                      tbe_task_count(threads, cost_of(&sum)));
         if (tbe_is_worth_sharing(threads, ways, count)) {
-            compute(summation, &sum, threads);
+            share(summation, &sum, threads);
         } else {
             summation->postponed[left++] = sum;
         }

@@ -109,6 +109,7 @@ static void sum_panel(tbe_summation *summation, const tbe_long_sum *sum, int64_t
 typedef struct panel_job {
     tbe_summation *summation;
     const tbe_long_sum *sum;
+    const tbe_threads *threads;
 } panel_job;
 
 static void sum_panels(void *arg, int64_t first, int64_t end) {
@@ -133,19 +134,25 @@ static int64_t chunks_at_once(const tbe_long_sum *sum) {
                    ROUND_FLOATS / tbe_min(sum->width, PANEL_COLUMNS));
 }
 
-/* The threads share either the panels or each panel's chunks, whichever there are more of. Not
- * inlined, or its round would be on the stack under every task. */
-__attribute__((noinline)) static void share(tbe_summation *summation, const tbe_long_sum *sum,
-                                            const tbe_threads *threads) {
+/* A task, for the sake of the default floating-point mode in which the chunks are combined. */
+static void share_chunks(void *arg, int64_t task) {
+    (void)task;
+    const panel_job *job = arg;
+    float chunk_sums[ROUND_FLOATS];
+    for (int64_t index = 0; index < panels_of(job->sum); index++) {
+        sum_panel(job->summation, job->sum, index * PANEL_COLUMNS, job->threads, chunk_sums,
+                  ROUND_FLOATS);
+    }
+}
+
+/* The threads share either the panels or each panel's chunks, whichever there are more of. */
+static void share(tbe_summation *summation, const tbe_long_sum *sum, const tbe_threads *threads) {
+    panel_job job = {summation, sum, threads};
     const int64_t panels = panels_of(sum);
     if (panels > chunks_at_once(sum)) {
-        tbe_run_range(threads, panels, cost_of(sum) / panels, sum_panels,
-                      &(panel_job){summation, sum});
-        return;
-    }
-    float chunk_sums[ROUND_FLOATS];
-    for (int64_t index = 0; index < panels; index++) {
-        sum_panel(summation, sum, index * PANEL_COLUMNS, threads, chunk_sums, ROUND_FLOATS);
+        tbe_run_range(threads, panels, cost_of(sum) / panels, sum_panels, &job);
+    } else {
+        tbe_run_tasks(&tbe_this_thread, 1, share_chunks, &job);
     }
 }
 
@@ -154,7 +161,7 @@ bool tbe_is_heavy_sum(const tbe_summation *summation, const tbe_long_sum *sum) {
 }
 
 void tbe_compute_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {
-    sum_panels(&(panel_job){summation, sum}, 0, panels_of(sum));
+    sum_panels(&(panel_job){summation, sum, &tbe_this_thread}, 0, panels_of(sum));
 }
 
 void tbe_add_long_sum(tbe_summation *summation, const tbe_long_sum *sum) {

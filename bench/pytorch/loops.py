@@ -1,7 +1,8 @@
 """Times what clipping, loss scaling and accumulation add to a training step with sparse=True.
 
-The tables are FP16, and the optimizer is row-wise Adagrad. The loops take turns on new ids, and each
-figure is the median time for one batch. Other flags choose the shapes as they do for `make bench`.
+The tables are FP16, and the optimizer is row-wise Adagrad. The loops take turns on new ids, and
+each figure is the median milliseconds for one batch.
+Other flags choose the shapes as they do for `make bench`.
 """
 
 import argparse

@@ -12,9 +12,9 @@
 /* GCC leaves such a loop scalar if it unrolls it first, and Clang makes the better code if it does.
  */
 #ifdef __clang__
-#define EACH_LANE(i) for (int i = 0; (i) < LANES; (i)++)
+#define EACH_LANE(i) for (int(i) = 0; (i) < LANES; (i)++)
 #else
-#define EACH_LANE(i) _Pragma("GCC unroll 1") for (int i = 0; (i) < LANES; (i)++)
+#define EACH_LANE(i) _Pragma("GCC unroll 1") for (int(i) = 0; (i) < LANES; (i)++)
 #endif
 
 /* How far ahead of the work memory is asked for, and how much at a time. Within one long row the

@@ -1,5 +1,6 @@
 add_library(tbe_objects OBJECT
   api/arguments.c
+  api/bag_lengths.c
   api/batch.c
   api/buffers.c
   api/context.c

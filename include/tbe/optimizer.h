@@ -116,6 +116,13 @@ TBE_API tbe_status tbe_gradient_norms(const tbe_layout *layout,
                                       int64_t num_micro_batches, const float *scale,
                                       tbe_norms *norms, const tbe_context *context);
 
+/* The same for any layout. The gradient of max pooling depends on the weights, so the call above
+ * refuses a layout that has it. */
+TBE_API tbe_status tbe_gradient_norms_with_weights(const tbe_layout *layout, tbe_buffer weights,
+                                                   const tbe_micro_batch *micro_batches,
+                                                   int64_t num_micro_batches, const float *scale,
+                                                   tbe_norms *norms, const tbe_context *context);
+
 #ifdef __cplusplus
 }
 #endif

@@ -58,7 +58,8 @@ enum {
     TBE_MAX_BAGS = INT32_MAX, /* in one batch */
     TBE_MAX_BLOCKS = 1 << 24,
     TBE_MAX_UNORDERED_BLOCKS = 4096, /* see tbe_batch */
-    TBE_MAX_THREADS = 1024
+    TBE_MAX_THREADS = 1024,
+    TBE_MAX_BAG_LENGTHS = 4096 /* the features of a batch with fixed-length bags */
 };
 
 /* The message of this thread's latest failed call, or "". Valid until its next failure. */
@@ -85,7 +86,7 @@ enum {
 TBE_API tbe_status tbe_row_bytes(tbe_dtype dtype, int64_t width, size_t *bytes);
 
 typedef int32_t tbe_pooling;
-enum { TBE_POOL_SUM = 0, TBE_POOL_MEAN = 1, TBE_POOL_NONE = 2 };
+enum { TBE_POOL_SUM = 0, TBE_POOL_MEAN = 1, TBE_POOL_NONE = 2, TBE_POOL_MAX = 3 };
 
 typedef int32_t tbe_device;
 enum {
@@ -109,7 +110,7 @@ typedef struct tbe_table {
 
 typedef struct tbe_feature {
     uint32_t struct_size;
-    tbe_pooling pooling; /* sum and mean may be mixed; none is for all features or for none */
+    tbe_pooling pooling; /* sum, mean and max may be mixed; none is for all features or for none */
     int64_t table;
 } tbe_feature;
 
@@ -331,6 +332,11 @@ typedef struct tbe_batch {
     int64_t num_blocks;
     const int64_t *block_bag_starts;    /* num_blocks + 1 of them, from 0 to the number of bags */
     const int64_t *block_output_starts; /* num_blocks of them */
+
+    /* Optional fixed-length bags, in place of offsets: for each feature, the number of ids in each
+     * of its bags. The bags lie back to back and use all the ids, so a feature's ids are a
+     * [batch, length] matrix. Leave the offsets and num_offsets unset. It is host memory too. */
+    const int64_t *bag_lengths;
 } tbe_batch;
 
 /* Writes one row of tbe_output_width() per sample or, without pooling, per id. Allocates nothing.
@@ -374,7 +380,8 @@ typedef struct tbe_gradients {
 } tbe_gradients;
 
 /* `upstream` is the loss's gradient in the forward's output, and has that shape. `weights` is read
- * only for the sample weights' gradient. After an error, no gradient has been written. */
+ * only for the sample weights' gradient and for max pooling, and must then be as the forward found
+ * it. After an error, no gradient has been written. */
 TBE_API tbe_status tbe_backward(const tbe_layout *layout, tbe_buffer weights,
                                 const tbe_batch *batch, const tbe_const_matrix *upstream,
                                 const tbe_gradients *gradients, const tbe_context *context);

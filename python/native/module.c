@@ -49,7 +49,7 @@ PyMODINIT_FUNC PyInit__native(void) {
         ADD(MAX_FEATURES) || ADD(MAX_IDS) || ADD(MAX_BAGS) || ADD(MAX_BLOCKS) || ADD(MAX_THREADS) ||
         ADD(FAULT_RECORD_BYTES) || ADD(ROWWISE_ADAM) || ADD(DECOUPLED_DECAY) ||
         ADD(MAX_MICRO_BATCHES) || ADD(INT8) || ADD(INT4) || ADD(HAS_DTYPE) ||
-        ADD(HAS_BYTE_OFFSET)) {
+        ADD(HAS_BYTE_OFFSET) || ADD(POOL_MAX) || ADD(MAX_BAG_LENGTHS)) {
         Py_CLEAR(module);
     }
     return module;

@@ -1,6 +1,7 @@
 #include "api/batch.h"
 
 #include "api/arguments.h"
+#include "api/bag_lengths.h"
 #include "api/buffers.h"
 
 static tbe_status read_indices(const int64_t *wide, const int32_t *narrow, int64_t count,
@@ -46,7 +47,7 @@ static tbe_status read_variable_batch(const tbe_call *call, const tbe_batch *bat
     const tbe_layout *layout = call->layout;
     const int64_t count = batch->num_blocks;
     if (!layout->is_pooled) {
-        return TBE_INVALID("a variable batch needs sum or mean pooling");
+        return TBE_INVALID("a variable batch needs sum, mean or max pooling");
     }
     TBE_TRY(tbe_check_count(count, 1, TBE_MAX_BLOCKS, "batch.num_blocks"));
     if (count % layout->num_features != 0) {
@@ -63,6 +64,11 @@ static tbe_status read_variable_batch(const tbe_call *call, const tbe_batch *bat
         tbe_check_reach(call, batch->block_bag_starts, TBE_HOST_READS, "batch.block_bag_starts"));
     TBE_TRY(tbe_check_reach(call, batch->block_output_starts, TBE_HOST_READS,
                             "batch.block_output_starts"));
+    if (batch->bag_lengths) {
+        lookup->num_bags = batch->block_bag_starts[count];
+        TBE_TRY(tbe_check_count(lookup->num_bags, 0, TBE_MAX_BAGS,
+                                "the last of batch.block_bag_starts"));
+    }
     lookup->num_blocks = count;
     lookup->blocks_per_feature = count / layout->num_features;
     lookup->block_bag_starts = batch->block_bag_starts;
@@ -70,39 +76,45 @@ static tbe_status read_variable_batch(const tbe_call *call, const tbe_batch *bat
     return check_bag_starts(batch->block_bag_starts, count, lookup->num_bags);
 }
 
-static tbe_status check_arrays_in_reach(const tbe_call *call, const tbe_lookup *lookup) {
-    if (lookup->num_ids > 0) {
-        TBE_TRY(tbe_check_reach(call, lookup->ids.data, TBE_DEVICE_READS, "batch.ids"));
-        TBE_TRY(tbe_check_reach(call, lookup->sample_weights, TBE_DEVICE_READS,
-                                "batch.sample_weights"));
-    }
+static tbe_status read_offsets(const tbe_call *call, const tbe_batch *batch, tbe_lookup *lookup) {
+    TBE_TRY(tbe_check_count(batch->num_offsets, 1, (int64_t)TBE_MAX_BAGS + 1, "batch.num_offsets"));
+    TBE_TRY(read_indices(batch->offsets64, batch->offsets32, batch->num_offsets, "batch.offsets",
+                         &lookup->offsets));
+    lookup->num_bags = batch->num_offsets - 1;
     return tbe_check_reach(call, lookup->offsets.data, TBE_DEVICE_READS, "batch.offsets");
 }
 
-tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup) {
+static tbe_status read_ids(const tbe_call *call, const tbe_batch *batch, tbe_lookup *lookup) {
+    TBE_TRY(tbe_check_count(batch->num_ids, 0, TBE_MAX_IDS, "batch.num_ids"));
+    TBE_TRY(read_indices(batch->ids64, batch->ids32, batch->num_ids, "batch.ids", &lookup->ids));
+    if (batch->sample_weights) {
+        TBE_TRY(tbe_check_array(batch->sample_weights, batch->num_ids, sizeof(float),
+                                "batch.sample_weights"));
+    }
+    lookup->sample_weights = batch->sample_weights;
+    lookup->num_ids = batch->num_ids;
+    if (lookup->num_ids == 0) {
+        return TBE_OK;
+    }
+    TBE_TRY(tbe_check_reach(call, lookup->ids.data, TBE_DEVICE_READS, "batch.ids"));
+    return tbe_check_reach(call, lookup->sample_weights, TBE_DEVICE_READS, "batch.sample_weights");
+}
+
+tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup,
+                          int32_t *id_starts) {
     const tbe_layout *layout = call->layout;
     tbe_batch batch;
     TBE_TRY(TBE_READ_STRUCT(&batch, source, block_output_starts, "batch"));
     TBE_TRY(tbe_check_reserved(batch.reserved, "batch"));
-    TBE_TRY(tbe_check_count(batch.num_ids, 0, TBE_MAX_IDS, "batch.num_ids"));
-    TBE_TRY(tbe_check_count(batch.num_offsets, 1, (int64_t)TBE_MAX_BAGS + 1, "batch.num_offsets"));
-    *lookup = (tbe_lookup){.tables = layout->tables,
-                           .features = layout->features,
-                           .sample_weights = batch.sample_weights,
-                           .num_ids = batch.num_ids,
-                           .num_bags = batch.num_offsets - 1};
-    TBE_TRY(read_indices(batch.ids64, batch.ids32, batch.num_ids, "batch.ids", &lookup->ids));
-    TBE_TRY(read_indices(batch.offsets64, batch.offsets32, batch.num_offsets, "batch.offsets",
-                         &lookup->offsets));
-    if (batch.sample_weights) {
-        TBE_TRY(tbe_check_array(batch.sample_weights, batch.num_ids, sizeof(float),
-                                "batch.sample_weights"));
-    }
-    TBE_TRY(check_arrays_in_reach(call, lookup));
-    if (batch.num_blocks != 0 || batch.block_bag_starts || batch.block_output_starts) {
-        return read_variable_batch(call, &batch, lookup);
-    }
-    return read_fixed_batch(layout, lookup);
+    *lookup = (tbe_lookup){.tables = layout->tables, .features = layout->features};
+    const bool is_variable =
+        batch.num_blocks != 0 || batch.block_bag_starts || batch.block_output_starts;
+    TBE_TRY(read_ids(call, &batch, lookup));
+    TBE_TRY(batch.bag_lengths ? tbe_read_bag_lengths(call, &batch, is_variable, lookup)
+                              : read_offsets(call, &batch, lookup));
+    TBE_TRY(is_variable ? read_variable_batch(call, &batch, lookup)
+                        : read_fixed_batch(layout, lookup));
+    return batch.bag_lengths ? tbe_place_fixed_bags(layout, lookup, id_starts) : TBE_OK;
 }
 
 typedef struct output_range {

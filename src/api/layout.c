@@ -35,9 +35,9 @@ static tbe_status read_feature(const tbe_layout_spec *spec, int64_t index, tbe_f
         return TBE_OK;
     }
     TBE_TRY(TBE_READ_ELEMENT(feature, spec->features, index, table, "feature"));
-    if (feature->pooling < TBE_POOL_SUM || feature->pooling > TBE_POOL_NONE) {
+    if (feature->pooling < TBE_POOL_SUM || feature->pooling > TBE_POOL_MAX) {
         return TBE_INVALID("pooling is %" PRId32
-                           "; use TBE_POOL_SUM, TBE_POOL_MEAN or TBE_POOL_NONE",
+                           "; use TBE_POOL_SUM, TBE_POOL_MEAN, TBE_POOL_MAX or TBE_POOL_NONE",
                            feature->pooling);
     }
     return tbe_check_index(feature->table, spec->num_tables, "table");
@@ -85,7 +85,7 @@ static tbe_status place_feature(const tbe_layout_spec *spec, int64_t index, tbe_
     const int64_t width = layout->tables[feature.table].width;
     const bool is_pooled = feature.pooling != TBE_POOL_NONE;
     if (index > 0 && is_pooled != layout->is_pooled) {
-        return TBE_INVALID("TBE_POOL_NONE cannot be mixed with sum or mean");
+        return TBE_INVALID("TBE_POOL_NONE cannot be mixed with sum, mean or max");
     }
     if (index > 0 && !is_pooled && width != layout->output_width) {
         return TBE_INVALID("TBE_POOL_NONE needs one width, and this feature has %" PRId64
@@ -97,6 +97,10 @@ static tbe_status place_feature(const tbe_layout_spec *spec, int64_t index, tbe_
     layout->output_width = column + width;
     layout->is_pooled = is_pooled;
     layout->has_mean |= feature.pooling == TBE_POOL_MEAN;
+    layout->has_max |= feature.pooling == TBE_POOL_MAX;
+    if (feature.pooling == TBE_POOL_MAX && !tbe_is_quantised(layout->tables[feature.table].dtype)) {
+        layout->widest_max = tbe_max(layout->widest_max, layout->tables[feature.table].width);
+    }
     return TBE_OK;
 }
 

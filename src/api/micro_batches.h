@@ -8,6 +8,7 @@
 typedef struct tbe_source_list {
     tbe_sources sources;
     tbe_source only;
+    int32_t id_starts_of_only[TBE_MAX_BAG_LENGTHS + 1];
     tbe_source *several;
 } tbe_source_list;
 

@@ -12,13 +12,14 @@ typedef struct pass_arguments {
     tbe_matrix matrix; /* the output, or the upstream gradient */
     tbe_gradients gradients;
     tbe_sparse_gradient sparse;
+    int32_t id_starts[TBE_MAX_BAG_LENGTHS + 1];
 } pass_arguments;
 
 static tbe_status check_forward(const tbe_layout *layout, tbe_buffer weights,
                                 const tbe_batch *batch, const tbe_matrix *output,
                                 const tbe_context *context, pass_arguments *a) {
     TBE_TRY(tbe_read_context(layout, context, &a->call));
-    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup));
+    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup, a->id_starts));
     TBE_TRY(tbe_check_weights(&a->call, weights, TBE_READ));
     TBE_TRY(tbe_read_matrix(output, "output", &a->matrix));
     return tbe_fit_output(&a->call, &a->lookup, &a->matrix, "output");
@@ -51,7 +52,7 @@ static tbe_status check_gradient_pass(const tbe_layout *layout, const tbe_batch 
                                       const tbe_gradients *gradients, const tbe_context *context,
                                       pass_arguments *a) {
     TBE_TRY(tbe_read_context(layout, context, &a->call));
-    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup));
+    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup, a->id_starts));
     TBE_TRY(tbe_read_gradients(gradients, &a->gradients, &a->sparse));
     return tbe_check_workspace(&a->call, a->lookup.num_ids, a->lookup.num_bags);
 }
@@ -59,7 +60,11 @@ static tbe_status check_gradient_pass(const tbe_layout *layout, const tbe_batch 
 static tbe_status check_backward(tbe_buffer weights, const tbe_const_matrix *upstream,
                                  pass_arguments *a) {
     const tbe_gradients *wanted = &a->gradients;
-    if (wanted->tables.data || wanted->tables.bytes != 0) {
+    const bool wants_dense = wanted->tables.data || wanted->tables.bytes != 0;
+    if (a->call.layout->widest_max > 0 && (wants_dense || wanted->sparse)) {
+        TBE_TRY(tbe_check_weights(&a->call, weights, TBE_READ));
+    }
+    if (wants_dense) {
         TBE_TRY(tbe_check_dense_gradient(&a->call, wanted, TBE_WRITE));
     }
     if (wanted->sparse) {

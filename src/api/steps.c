@@ -62,25 +62,42 @@ tbe_status tbe_fused_step(const tbe_layout *layout, tbe_buffer weights,
     return tbe_conclude(&call, report);
 }
 
-static tbe_status check_norms(const tbe_call *call, const float *scale, const tbe_norms *norms) {
+static tbe_status check_norms(const tbe_call *call, tbe_buffer weights, const float *scale,
+                              const tbe_norms *norms) {
+    if (call->layout->widest_max > 0) {
+        if (!weights.data && weights.bytes == 0 && call->layout->weights_bytes > 0) {
+            return TBE_INVALID("the gradient of max pooling depends on the weights; pass them to "
+                               "tbe_gradient_norms_with_weights");
+        }
+        TBE_TRY(tbe_check_weights(call, weights, TBE_READ));
+    }
     TBE_TRY(tbe_check_device_float(call, scale, "scale"));
     TBE_TRY(tbe_check_pointer(norms, "norms"));
     return tbe_check_device_float(call, norms, "norms");
 }
 
-tbe_status tbe_gradient_norms(const tbe_layout *layout, const tbe_micro_batch *micro_batches,
-                              int64_t num_micro_batches, const float *scale, tbe_norms *norms,
-                              const tbe_context *context) {
+tbe_status tbe_gradient_norms_with_weights(const tbe_layout *layout, tbe_buffer weights,
+                                           const tbe_micro_batch *micro_batches,
+                                           int64_t num_micro_batches, const float *scale,
+                                           tbe_norms *norms, const tbe_context *context) {
     tbe_call call;
     tbe_source_list list;
     tbe_status status = tbe_read_context(layout, context, &call);
-    status = status != TBE_OK ? status : check_norms(&call, scale, norms);
+    status = status != TBE_OK ? status : check_norms(&call, weights, scale, norms);
     status = status != TBE_OK ? status
                               : tbe_read_sources(&call, micro_batches, num_micro_batches, &list);
     if (status != TBE_OK) {
         return tbe_refuse(&call, status);
     }
-    const tbe_report report = layout->backend->gradient_norms(&call, &list.sources, scale, norms);
+    const tbe_report report =
+        layout->backend->gradient_norms(&call, &list.sources, weights.data, scale, norms);
     tbe_free_sources(&list);
     return tbe_conclude(&call, report);
+}
+
+tbe_status tbe_gradient_norms(const tbe_layout *layout, const tbe_micro_batch *micro_batches,
+                              int64_t num_micro_batches, const float *scale, tbe_norms *norms,
+                              const tbe_context *context) {
+    return tbe_gradient_norms_with_weights(layout, (tbe_buffer){0}, micro_batches,
+                                           num_micro_batches, scale, norms, context);
 }

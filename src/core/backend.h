@@ -70,7 +70,7 @@ typedef struct tbe_backend {
     tbe_report (*fused_step)(const tbe_call *call, const tbe_sources *sources,
                              const tbe_update *update);
     tbe_report (*gradient_norms)(const tbe_call *call, const tbe_sources *sources,
-                                 const float *scale, tbe_norms *norms);
+                                 const char *weights, const float *scale, tbe_norms *norms);
 } tbe_backend;
 
 #endif

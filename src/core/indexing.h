@@ -56,6 +56,8 @@ typedef struct tbe_lookup {
     int64_t row_stride;                 /* with a fixed batch: of the output or its gradient */
     const int64_t *block_bag_starts;    /* with a variable batch, else NULL */
     const int64_t *block_output_starts; /* likewise */
+    const int64_t *bag_lengths;         /* of each feature, in place of offsets; else NULL */
+    const int32_t *feature_id_starts;   /* with those: each one's first position, then num_ids */
 } tbe_lookup;
 
 /* Consecutive bags of one feature, whose outputs lie at equal steps. A fixed batch is the case of
@@ -77,11 +79,6 @@ TBE_INLINE int64_t tbe_index_at(tbe_indices indices, int64_t i) {
                             : ((const int32_t *)indices.data)[i];
 }
 
-/* The position of a bag's first id. Bag num_bags gives the end of the last. */
-TBE_INLINE int64_t tbe_bag_start(const tbe_lookup *lookup, int64_t bag) {
-    return tbe_index_at(lookup->offsets, bag);
-}
-
 TBE_INLINE float tbe_sample_weight(const tbe_lookup *lookup, int64_t position) {
     return lookup->sample_weights ? lookup->sample_weights[position] : 1.0F;
 }
@@ -92,6 +89,39 @@ TBE_INLINE int64_t tbe_block_first_bag(const tbe_lookup *lookup, int64_t block) 
 
 TBE_INLINE int64_t tbe_feature_first_bag(const tbe_lookup *lookup, int64_t feature) {
     return tbe_block_first_bag(lookup, feature * lookup->blocks_per_feature);
+}
+
+/* The last feature that starts at or before a bag. There must be such a bag. */
+TBE_INLINE int64_t tbe_feature_of_bag(const tbe_lookup *lookup, int64_t bag) {
+    if (!lookup->block_bag_starts) {
+        return (uint32_t)bag / (uint32_t)lookup->batch_size;
+    }
+    int64_t feature = 0;
+    for (int64_t after = lookup->num_blocks / lookup->blocks_per_feature; after - feature > 1;) {
+        const int64_t middle = feature + (after - feature) / 2;
+        if (tbe_feature_first_bag(lookup, middle) <= bag) {
+            feature = middle;
+        } else {
+            after = middle;
+        }
+    }
+    return feature;
+}
+
+/* With fixed-length bags, for a bag of this feature or the one after its last. */
+TBE_INLINE int64_t tbe_fixed_bag_start(const tbe_lookup *lookup, int64_t feature, int64_t bag) {
+    return lookup->feature_id_starts[feature] +
+           (bag - tbe_feature_first_bag(lookup, feature)) * lookup->bag_lengths[feature];
+}
+
+/* The position of a bag's first id. Bag num_bags gives the end of the last. */
+TBE_INLINE int64_t tbe_bag_start(const tbe_lookup *lookup, int64_t bag) {
+    if (!lookup->bag_lengths) {
+        return tbe_index_at(lookup->offsets, bag);
+    }
+    return bag == lookup->num_bags
+               ? lookup->num_ids
+               : tbe_fixed_bag_start(lookup, tbe_feature_of_bag(lookup, bag), bag);
 }
 
 /* A feature's one block in a fixed batch. */
@@ -161,6 +191,12 @@ TBE_INLINE int64_t tbe_row_gradient(const tbe_table_desc *table, int64_t row) {
 /* What a bag's sum is divided by. Dividing by 1 changes no bit, and keeps an empty mean zero. */
 TBE_INLINE float tbe_bag_divisor(tbe_pooling pooling, int64_t used_ids) {
     return pooling == TBE_POOL_MEAN && used_ids > 1 ? (float)used_ids : 1.0F;
+}
+
+/* In max pooling, whether a later value takes a column from the one that holds it. So the first
+ * NaN wins, and otherwise the first of the largest values; the two zeros are equal. */
+TBE_INLINE bool tbe_takes_maximum(float later, float held) {
+    return (int)!(later <= held) & (int)(held == held);
 }
 
 TBE_INLINE bool tbe_is_valid_offset(int64_t previous, int64_t offset, int64_t num_ids) {

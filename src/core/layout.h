@@ -17,10 +17,12 @@ struct tbe_layout {
     int64_t gradient_elements;
     int64_t trained_rows; /* of all tables */
     int64_t widest;       /* among all tables */
+    int64_t widest_max;   /* among the float tables that a max feature reads, or 0 */
     int32_t device_index;
     uint32_t formats; /* bit `dtype` is set for each that a table has */
     bool is_pooled;
     bool has_mean;
+    bool has_max;
     char fallback_reason[TBE_MESSAGE_BYTES];
 };
 

@@ -23,6 +23,6 @@ tbe_status tbe_cpu_fused_workspace_bytes(const tbe_layout *layout, int64_t num_s
 tbe_report tbe_cpu_fused_step(const tbe_call *call, const tbe_sources *sources,
                               const tbe_update *update);
 tbe_report tbe_cpu_gradient_norms(const tbe_call *call, const tbe_sources *sources,
-                                  const float *scale, tbe_norms *norms);
+                                  const char *weights, const float *scale, tbe_norms *norms);
 
 #endif

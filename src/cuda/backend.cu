@@ -108,10 +108,10 @@ tbe_report on_fused_step(const tbe_call *call, const tbe_sources *sources,
     });
 }
 
-tbe_report on_gradient_norms(const tbe_call *call, const tbe_sources *sources, const float *scale,
-                             tbe_norms *norms) {
+tbe_report on_gradient_norms(const tbe_call *call, const tbe_sources *sources, const char *weights,
+                             const float *scale, tbe_norms *norms) {
     return run_pass(call, "tbe_gradient_norms", [&](const tbe_call &recorded) {
-        return gradient_norms(recorded, *sources, scale, norms);
+        return gradient_norms(recorded, *sources, weights, scale, norms);
     });
 }
 

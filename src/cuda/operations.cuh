@@ -22,8 +22,8 @@ tbe_status workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t nu
 tbe_status step(const tbe_call &call, const tbe_update &update);
 
 tbe_status fused_step(const tbe_call &call, const tbe_sources &sources, const tbe_update &update);
-tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, const float *scale,
-                          tbe_norms *norms);
+tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, const char *weights,
+                          const float *scale, tbe_norms *norms);
 tbe_status fused_workspace_bytes(const tbe_layout &layout, int64_t num_ids, int64_t num_bags,
                                  int64_t *bytes);
 

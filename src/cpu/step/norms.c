@@ -44,7 +44,8 @@ static void conclude(void *arg, int64_t task) {
 }
 
 tbe_report tbe_cpu_gradient_norms(const tbe_call *call, const tbe_sources *sources,
-                                  const float *scale, tbe_norms *norms) {
+                                  const char *weights, const float *scale, tbe_norms *norms) {
+    (void)weights;
     tbe_unstored gradient;
     const tbe_report report = tbe_group_sources(&gradient, call, sources);
     if (report.status == TBE_OK) {

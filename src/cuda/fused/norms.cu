@@ -69,8 +69,8 @@ __global__ void __launch_bounds__(block_threads)
 
 } // namespace
 
-tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, const float *scale,
-                          tbe_norms *norms) {
+tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources,
+                          const char * /*weights*/, const float *scale, tbe_norms *norms) {
     summed_gradient gradient;
     TBE_TRY(prepare_gradient(call, sources, &gradient));
     tbe_update rows_alone = {};

@@ -1,0 +1,58 @@
+#include "api/bag_lengths.h"
+
+#include "api/arguments.h"
+#include "api/buffers.h"
+
+static tbe_status count_bags(int64_t num_features, int64_t ids_per_sample, tbe_lookup *lookup) {
+    if (ids_per_sample == 0) {
+        return TBE_INVALID("batch.bag_lengths are all 0, which leaves the number of samples open; "
+                           "use offsets");
+    }
+    if (lookup->num_ids % ids_per_sample != 0) {
+        return TBE_INVALID("batch.num_ids is %" PRId64 ", and must be a multiple of %" PRId64
+                           ", the sum of batch.bag_lengths",
+                           lookup->num_ids, ids_per_sample);
+    }
+    lookup->num_bags = lookup->num_ids / ids_per_sample * num_features;
+    return tbe_check_count(lookup->num_bags, 0, TBE_MAX_BAGS, "the batch's number of bags");
+}
+
+tbe_status tbe_read_bag_lengths(const tbe_call *call, const tbe_batch *batch, bool is_variable,
+                                tbe_lookup *lookup) {
+    const int64_t num_features = call->layout->num_features;
+    const int64_t *lengths = batch->bag_lengths;
+    if (batch->offsets64 || batch->offsets32 || batch->num_offsets != 0) {
+        return TBE_INVALID("batch.bag_lengths takes the place of the offsets; leave those unset");
+    }
+    TBE_TRY(tbe_check_count(num_features, 1, TBE_MAX_BAG_LENGTHS,
+                            "with batch.bag_lengths, the number of features"));
+    TBE_TRY(tbe_check_array(lengths, num_features, sizeof *lengths, "batch.bag_lengths"));
+    TBE_TRY(tbe_check_reach(call, lengths, TBE_HOST_READS, "batch.bag_lengths"));
+    int64_t ids_per_sample = 0;
+    for (int64_t f = 0; f < num_features; f++) {
+        if (lengths[f] < 0 || lengths[f] > TBE_MAX_IDS) {
+            return TBE_FAIL(lengths[f] < 0 ? TBE_INVALID_ARGUMENT : TBE_TOO_LARGE,
+                            "batch.bag_lengths[%" PRId64 "] is %" PRId64 ", outside [0, %d]", f,
+                            lengths[f], TBE_MAX_IDS);
+        }
+        ids_per_sample += lengths[f];
+    }
+    lookup->bag_lengths = lengths;
+    return is_variable ? TBE_OK : count_bags(num_features, ids_per_sample, lookup);
+}
+
+tbe_status tbe_place_fixed_bags(const tbe_layout *layout, tbe_lookup *lookup, int32_t *id_starts) {
+    int64_t position = 0; /* below 2^62, as the bags and the lengths are below 2^31 */
+    for (int64_t f = 0; f < layout->num_features; f++) {
+        id_starts[f] = (int32_t)tbe_min(position, TBE_MAX_IDS);
+        position += (tbe_feature_first_bag(lookup, f + 1) - tbe_feature_first_bag(lookup, f)) *
+                    lookup->bag_lengths[f];
+    }
+    if (position != lookup->num_ids) {
+        return TBE_INVALID("batch.num_ids is %" PRId64 ", and the bags' lengths add up to %" PRId64,
+                           lookup->num_ids, position);
+    }
+    id_starts[layout->num_features] = (int32_t)position;
+    lookup->feature_id_starts = id_starts;
+    return TBE_OK;
+}

@@ -47,7 +47,8 @@ class _Update:
             if batch.upstream.device != device:
                 raise RuntimeError(f"the tables have moved to {device} since the forward")
         with _update_lock:
-            self._optimizer._step_in_backward(History(batches[0].spec, device, batches))
+            history = History(batches[0].spec, device, batches)
+            self._optimizer._step_in_backward(self._weights, history)
 
 
 # By backward pass and weights. Only the pass holds its update, so one that fails leaves nothing.

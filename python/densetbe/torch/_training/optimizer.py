@@ -215,8 +215,8 @@ class TableOptimizer(torch.optim.Optimizer):
         elif (history := history_of(weights)) is not None:
             self._update_touched_rows(weights, history)
 
-    def _step_in_backward(self, history: History) -> None:
-        weights = self._trained_weights()
+    def _step_in_backward(self, weights: Tensor, history: History) -> None:
+        self._trained_weights()
         history_of(weights)  # which refuses a dense gradient, from another use of the weights
         self._update_touched_rows(weights, history)
 

@@ -35,7 +35,8 @@ def register_optimizer(optimizer: Any) -> None:
 def newest_optimizer(weights: Tensor) -> Any:
     """The one that decides whether a backward updates the weights, or None."""
     for reference in reversed(_optimizers.valuerefs()):
-        if (optimizer := reference()) and optimizer.param_groups[0]["params"][0] is weights:
+        optimizer = reference()
+        if optimizer and any(group["params"][0] is weights for group in optimizer.param_groups):
             return optimizer
     return None
 

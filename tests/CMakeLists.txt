@@ -2,7 +2,7 @@
 set(common_suites known_values bad_batches bad_arguments addressing thresholds random_shapes numerics
                   transfers initialisation records optimizers optimizer_settings failed_steps
                   fused_steps failed_fused_steps norms table_names formats padding
-                  conversions quantiser frozen_tables)
+                  conversions quantiser frozen_tables max_pooling fixed_bags)
 if(TBE_HAS_FILES)
   list(APPEND common_suites files quantised_files)
   # The same on every back end.
@@ -12,7 +12,7 @@ set(cpu_suites ${common_suites} forward_routes threads quotas memory dispatch sl
                slow_random_shapes)
 set(kernel_suites known_values bad_batches addressing thresholds forward_routes random_shapes numerics
                transfers optimizers optimizer_settings failed_steps fused_steps failed_fused_steps
-               norms formats padding conversions quantiser frozen_tables
+               norms formats padding conversions quantiser frozen_tables max_pooling fixed_bags
                slow_thresholds slow_random_shapes)
 set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_streams gpu_memory slow_thresholds
                slow_random_shapes)
@@ -48,6 +48,7 @@ set_source_files_properties(support/numbers.c support/reference.c PROPERTIES
 set(wrapped malloc calloc mmap madvise pthread_create open fallocate pread write fsync close rename
     linkat sync_file_range
     tbe_forward tbe_backward tbe_zero_gradient_rows tbe_step tbe_fused_step tbe_gradient_norms
+    tbe_gradient_norms_with_weights
     tbe_init_uniform tbe_init_normal tbe_import_table tbe_export_table tbe_import_rows tbe_export_rows)
 list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
 target_link_options(tbe_test_support INTERFACE ${wrapped})
@@ -148,7 +149,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GRE
   add_suites(emulated emulated_${framework}_runner TBE_TEST_DEVICE=cuda ${emulated_suites})
   # The quicker suites once more, in the way that a GPU runs them.
   set(arena_suites ${gpu_suites})
-  list(FILTER arena_suites EXCLUDE REGEX "thresholds|gpu_.*ward|random_shapes|optimizers|^fused_steps|norms|bad_batches|numerics|formats|padding|quantiser|frozen_tables")
+  list(FILTER arena_suites EXCLUDE REGEX "thresholds|gpu_.*ward|random_shapes|optimizers|^fused_steps|norms|bad_batches|numerics|formats|padding|quantiser|frozen_tables|max_pooling|fixed_bags")
   add_suites(arena "emulated_plain_runner;--together" "${in_the_arena}" ${arena_suites})
   add_runner(planted_runner plain tbe_emulated planted_failures)
   add_test(NAME planted_failures COMMAND bash ${programs}/planted_failures.sh $<TARGET_FILE:planted_runner>)

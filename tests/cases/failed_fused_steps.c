@@ -140,7 +140,7 @@ static void no_used_upstream_value_escapes_the_check(void) {
         }
         training *t = begin_training(&f->problem, TBE_SGD);
         training *stored = copy_training(t, open_portable_layout(&f->problem));
-        stored->gradients = stored_gradient(&m, &(int64_t){0});
+        stored->gradients = stored_gradient(stored, &m, &(int64_t){0});
         EXPECT_EQUAL(run_fused_step(t, &m), run_step(stored));
         EXPECT(t->report.table == stored->report.table && t->report.value == stored->report.value);
         EXPECT(same_training(t, stored));

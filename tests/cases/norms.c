@@ -3,58 +3,12 @@
 
 #include "support/micro_batches.h"
 
-static tbe_norms measure(training *t, const micro_batches *m) {
-    tbe_norms *norms = guarded_alloc(sizeof *norms);
-    EXPECT_OK(run_norms(t, m, norms));
-    return *norms;
-}
-
-static void expect_close_to_fp64(tbe_norms norms, const training *t, const micro_batches *m) {
-    int64_t skipped_ids = 0;
-    const tbe_sparse_gradient *sparse = stored_gradient(m, &skipped_ids).sparse;
-    EXPECT_EQUAL(t->report.skipped_ids, skipped_ids);
-    const float scale = t->optimizer.gradient_scale ? *t->optimizer.gradient_scale : 1;
-    const tbe_sparse_start *starts = sparse->starts.data;
-    double squares = 0;
-    double largest = 0;
-    for (int64_t i = 0; i < starts[t->problem.num_tables].value; i++) {
-        const float value = ((const float *)sparse->values.data)[i] * scale;
-        squares += (double)value * value;
-        largest = fmax(largest, fabsf(value));
-    }
-    int64_t widest = 0;
-    for (int64_t table = 0; table < t->problem.num_tables; table++) {
-        const int64_t width = t->problem.tables[table].width;
-        widest = width > widest ? width : widest;
-    }
-    /* A square is rounded, then once for each 32 columns, in 5 folds and in the total. The root
-     * halves that error, and is rounded itself. */
-    const double roundings = (1 + ceil((double)widest / 32) + 5 + 1) / 2 + 1;
-    EXPECT_THAT(fabs(norms.l2 - sqrt(squares)) <= roundings * 0x1p-24 * sqrt(squares),
-                "%.9g is not %.9g", norms.l2, sqrt(squares));
-    EXPECT_EQUAL(norms.largest, largest);
-}
-
-static void verify_norms(const micro_batches *m, const float *scale) {
-    training *t = begin_training(&m->each[0]->problem, TBE_SGD);
-    t->optimizer.gradient_scale = scale;
-    const tbe_norms norms = measure(t, m);
-    expect_close_to_fp64(norms, t, m);
-    training *portable = copy_training(t, open_portable_layout(&t->problem));
-    for (int64_t threads = 2; threads <= 7; threads += 5) {
-        portable->context.pool = open_pool(threads);
-        const tbe_norms other = measure(portable, m);
-        EXPECT_THAT(other.l2 == norms.l2 && other.largest == norms.largest, "%a is not %a",
-                    norms.l2, other.l2);
-    }
-    release_fixtures();
-}
-
 static void random_gradients_have_the_same_norms_on_every_path(void) {
     for (uint64_t seed = 0; seed < 40; seed++) {
         test_note("seed %" PRIu64, seed);
         const micro_batches m = draw_micro_batches(seed, 1 + (int64_t)seed % 3);
         verify_norms(&m, seed % 2 ? new_float(-0.3F) : NULL);
+        release_fixtures();
     }
 }
 
@@ -68,6 +22,7 @@ static void single_rows_of_each_width(void) {
         micro_batches m = {0};
         add_micro_batch(&m, &p);
         verify_norms(&m, NULL);
+        release_fixtures();
     }
 }
 
@@ -110,7 +65,7 @@ static void known_and_extreme_values(void) {
         const micro_batches m = two_values(cases[i].first, cases[i].second);
         training *t = begin_training(&m.each[0]->problem, TBE_SGD);
         t->optimizer.gradient_scale = new_float(cases[i].scale);
-        const tbe_norms norms = measure(t, &m);
+        const tbe_norms norms = measure_norms(t, &m);
         EXPECT_THAT(same_number(norms.l2, cases[i].l2) &&
                         same_number(norms.largest, cases[i].largest),
                     "they are %a and %a", norms.l2, norms.largest);
@@ -125,7 +80,7 @@ static void an_infinity_makes_no_nan_past_the_last_column(void) {
     p.sample_weights = new_float(INFINITY);
     micro_batches m = {0};
     add_micro_batch(&m, &p);
-    const tbe_norms norms = measure(begin_training(&p, TBE_SGD), &m);
+    const tbe_norms norms = measure_norms(begin_training(&p, TBE_SGD), &m);
     EXPECT(norms.l2 == INFINITY && norms.largest == INFINITY);
 }
 

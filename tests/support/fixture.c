@@ -94,9 +94,14 @@ static void set_indices(int_list list, bool is_32bit, const int64_t **wide,
 }
 
 static tbe_batch make_batch(const problem *p) {
-    tbe_batch batch = {sizeof batch, .num_ids = p->ids.count, .num_offsets = p->offsets.count};
+    tbe_batch batch = {sizeof batch, .num_ids = p->ids.count};
     set_indices(p->ids, p->ids_32bit, &batch.ids64, &batch.ids32);
-    set_indices(p->offsets, p->offsets_32bit, &batch.offsets64, &batch.offsets32);
+    if (p->bag_lengths.at) {
+        set_indices(p->bag_lengths, false, &batch.bag_lengths, NULL);
+    } else {
+        batch.num_offsets = p->offsets.count;
+        set_indices(p->offsets, p->offsets_32bit, &batch.offsets64, &batch.offsets32);
+    }
     if (p->sample_weights) {
         batch.sample_weights = read_only_copy(p->sample_weights, p->ids.count * 4);
     }

@@ -1,5 +1,6 @@
 #include "support/micro_batches.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "support/random_problems.h"
@@ -46,6 +47,10 @@ tbe_status run_fused_step(training *t, const micro_batches *m) {
 
 tbe_status run_norms(training *t, const micro_batches *m, tbe_norms *norms) {
     fit_context(t, m);
+    if (has_max(&t->problem)) {
+        return tbe_gradient_norms_with_weights(t->layout, t->weights, m->list, m->count,
+                                               t->optimizer.gradient_scale, norms, &t->context);
+    }
     return tbe_gradient_norms(t->layout, m->list, m->count, t->optimizer.gradient_scale, norms,
                               &t->context);
 }
@@ -78,7 +83,7 @@ static void gather_rows(const problem *p, const float *dense, const bool *is_tou
     }
 }
 
-tbe_gradients stored_gradient(const micro_batches *m, int64_t *skipped_ids) {
+tbe_gradients stored_gradient(const training *t, const micro_batches *m, int64_t *skipped_ids) {
     const problem *p = &m->each[0]->problem;
     tbe_layout *portable = open_portable_layout(p);
     const int64_t elements = table_start_element(p, p->num_tables);
@@ -88,6 +93,7 @@ tbe_gradients stored_gradient(const micro_batches *m, int64_t *skipped_ids) {
     *skipped_ids = 0;
     for (int64_t i = 0; i < m->count; i++) {
         fixture f = *m->each[i];
+        f.weights = t->weights;
         f.context.report = &f.report;
         use_layout(&f, portable);
         EXPECT_OK(run_sparse_backward(&f, sparse));
@@ -108,7 +114,7 @@ tbe_gradients stored_gradient(const micro_batches *m, int64_t *skipped_ids) {
 void verify_fused_step(training *t, const micro_batches *m) {
     int64_t skipped_ids = 0;
     training *expected = copy_training(t, open_portable_layout(&t->problem));
-    expected->gradients = stored_gradient(m, &skipped_ids);
+    expected->gradients = stored_gradient(t, m, &skipped_ids);
     EXPECT_OK(run_step(expected));
     EXPECT_EQUAL(steps_taken(expected), steps_taken(t) + 1);
 
@@ -120,5 +126,51 @@ void verify_fused_step(training *t, const micro_batches *m) {
         EXPECT_THAT(same_training(fused, expected), "the fused step differs at %" PRId64 " threads",
                     thread_counts[i]);
         EXPECT_EQUAL(fused->report.skipped_ids, skipped_ids);
+    }
+}
+
+tbe_norms measure_norms(training *t, const micro_batches *m) {
+    tbe_norms *norms = guarded_alloc(sizeof *norms);
+    EXPECT_OK(run_norms(t, m, norms));
+    return *norms;
+}
+
+static void expect_close_to_fp64(tbe_norms norms, const training *t, const micro_batches *m) {
+    int64_t skipped_ids = 0;
+    const tbe_sparse_gradient *sparse = stored_gradient(t, m, &skipped_ids).sparse;
+    EXPECT_EQUAL(t->report.skipped_ids, skipped_ids);
+    const float scale = t->optimizer.gradient_scale ? *t->optimizer.gradient_scale : 1;
+    const tbe_sparse_start *starts = sparse->starts.data;
+    double squares = 0;
+    double largest = 0;
+    for (int64_t i = 0; i < starts[t->problem.num_tables].value; i++) {
+        const float value = ((const float *)sparse->values.data)[i] * scale;
+        squares += (double)value * value;
+        largest = fmax(largest, fabsf(value));
+    }
+    int64_t widest = 0;
+    for (int64_t table = 0; table < t->problem.num_tables; table++) {
+        const int64_t width = t->problem.tables[table].width;
+        widest = width > widest ? width : widest;
+    }
+    /* A square is rounded, then once for each 32 columns, in 5 folds and in the total. The root
+     * halves that error, and is rounded itself. */
+    const double roundings = (1 + ceil((double)widest / 32) + 5 + 1) / 2 + 1;
+    EXPECT_THAT(fabs(norms.l2 - sqrt(squares)) <= roundings * 0x1p-24 * sqrt(squares),
+                "%.9g is not %.9g", norms.l2, sqrt(squares));
+    EXPECT_EQUAL(norms.largest, largest);
+}
+
+void verify_norms(const micro_batches *m, const float *scale) {
+    training *t = begin_training(&m->each[0]->problem, TBE_SGD);
+    t->optimizer.gradient_scale = scale;
+    const tbe_norms norms = measure_norms(t, m);
+    expect_close_to_fp64(norms, t, m);
+    training *portable = copy_training(t, open_portable_layout(&t->problem));
+    for (int64_t threads = 2; threads <= 7; threads += 5) {
+        portable->context.pool = open_pool(threads);
+        const tbe_norms other = measure_norms(portable, m);
+        EXPECT_THAT(other.l2 == norms.l2 && other.largest == norms.largest, "%a is not %a",
+                    norms.l2, other.l2);
     }
 }

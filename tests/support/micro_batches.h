@@ -24,16 +24,23 @@ void set_upstream(fixture *f, int64_t element, double value);
 /* Gives the training a workspace of exactly the needed size, and the batches' policy on bad ids. */
 void fit_context(training *t, const micro_batches *m);
 
-/* Both call fit_context. The norms take the optimizer's gradient scale. */
+/* Both call fit_context. The norms take the optimizer's gradient scale, and the weights only
+ * where a feature takes the maximum. */
 tbe_status run_fused_step(training *t, const micro_batches *m);
 tbe_status run_norms(training *t, const micro_batches *m, tbe_norms *norms);
+tbe_norms measure_norms(training *t, const micro_batches *m); /* which must succeed */
 
-/* A sparse gradient, from the portable path's backward: its own for one micro-batch, and for
- * several the touched rows of a dense FP32 gradient that they were accumulated in. */
-tbe_gradients stored_gradient(const micro_batches *m, int64_t *skipped_ids);
+/* A sparse gradient, from the portable path's backward on the training's weights: its own for one
+ * micro-batch, and for several the touched rows of a dense FP32 gradient that they were accumulated
+ * in. */
+tbe_gradients stored_gradient(const training *t, const micro_batches *m, int64_t *skipped_ids);
 
 /* Takes a fused step. It must have the bits of the portable path's step on stored_gradient, on the
  * CPU also at 2 and 7 threads. */
 void verify_fused_step(training *t, const micro_batches *m);
+
+/* The norms must be those of stored_gradient in FP64, to rounding, and have the bits of the
+ * portable path's at 2 and 7 threads. */
+void verify_norms(const micro_batches *m, const float *scale);
 
 #endif

@@ -289,6 +289,24 @@ tbe_status __wrap_tbe_gradient_norms(const tbe_layout *layout, const tbe_micro_b
     return end(&m, __real_tbe_gradient_norms(layout, list, count, scale, norms, context));
 }
 
+__typeof__(tbe_gradient_norms_with_weights) __real_tbe_gradient_norms_with_weights,
+    __wrap_tbe_gradient_norms_with_weights;
+
+tbe_status __wrap_tbe_gradient_norms_with_weights(const tbe_layout *layout, tbe_buffer weights,
+                                                  const tbe_micro_batch *list, int64_t count,
+                                                  const float *scale, tbe_norms *norms,
+                                                  const tbe_context *context) {
+    mirror m;
+    context = begin(&m, layout, context);
+    weights = buffer_on_device(&m, weights);
+    list = list_on_device(&m, list, count);
+    scale = on_device(&m, scale);
+    norms = on_device(&m, norms);
+    finish_upload(&m);
+    return end(&m, __real_tbe_gradient_norms_with_weights(layout, weights, list, count, scale,
+                                                          norms, context));
+}
+
 /* The calls whose one device argument is the weights: their own parameters, then their names. */
 #define WRAP_TABLE_CALL(name, parameters, ...)                                                     \
     __typeof__(name) __real_##name, __wrap_##name;                                                 \

@@ -15,6 +15,20 @@ double random_value(const problem *p, int64_t table, int64_t index) {
     return ldexp((double)(bits >> 32) - 0x1p31, p->exponent_shift - 30 - (int)(bits % 8));
 }
 
+double tied_value(const problem *p, int64_t table, int64_t index) {
+    static const double values[] = {-3, -1, -0.0, -0.0, 0, 0, 0.5};
+    uint64_t state = random_hash(p->seed * 128 + (uint64_t)table) + (uint64_t)index;
+    state = random_hash(state);
+    return values[random_below(&state, COUNT(values))];
+}
+
+double extreme_value(const problem *p, int64_t table, int64_t index) {
+    static const double values[] = {NAN, -NAN, INFINITY, -INFINITY, -INFINITY};
+    uint64_t state = random_hash(random_hash(p->seed * 128 - (uint64_t)table) + (uint64_t)index);
+    const int64_t drawn = random_below(&state, 60);
+    return drawn < COUNT(values) ? values[drawn] : tied_value(p, table, index);
+}
+
 void add_feature(problem *p, int64_t table, tbe_pooling pooling) {
     EXPECT(p->num_features < MAX_TABLES);
     p->features[p->num_features++] = (tbe_feature){sizeof(tbe_feature), pooling, table};
@@ -63,6 +77,24 @@ void fill_batch(problem *p, int64_t batch, int64_t length) {
     p->offsets = (int_list){offsets, bags + 1};
     p->value = p->value ? p->value : random_value;
     fill_ids(p, bags * length);
+}
+
+int64_t *fill_fixed_bags(problem *p, int64_t batch, int_list lengths) {
+    EXPECT_EQUAL(lengths.count, p->num_features);
+    const int_list starts = p->block_bag_starts;
+    const int64_t bags = starts.at ? starts.at[starts.count - 1] : batch * p->num_features;
+    int64_t *offsets = guarded_sparse((bags + 1) * 8);
+    for (int64_t f = 0, bag = 0; f < p->num_features; f++) {
+        const int64_t end =
+            starts.at ? starts.at[(f + 1) * (starts.count - 1) / p->num_features] : (f + 1) * batch;
+        for (; bag < end; bag++) {
+            offsets[bag + 1] = offsets[bag] + lengths.at[f];
+        }
+    }
+    p->offsets = (int_list){offsets, bags + 1};
+    p->bag_lengths = (int_list){guarded_copy(lengths.at, lengths.count * 8), lengths.count};
+    p->value = p->value ? p->value : random_value;
+    return fill_ids(p, offsets[bags]);
 }
 
 void fill_sample_weights(problem *p) {
@@ -119,6 +151,14 @@ tbe_layout_spec spec_of(const problem *p, tbe_device device) {
 }
 
 bool is_pooled(const problem *p) { return p->features[0].pooling != TBE_POOL_NONE; }
+
+bool has_max(const problem *p) {
+    bool has = false;
+    for (int64_t f = 0; f < p->num_features; f++) {
+        has |= p->features[f].pooling == TBE_POOL_MAX;
+    }
+    return has;
+}
 
 int64_t num_bags(const problem *p) { return p->offsets.count - 1; }
 

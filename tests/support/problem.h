@@ -30,6 +30,7 @@ struct problem {
 
     int_list ids;
     int_list offsets;
+    int_list bag_lengths; /* if set, the library gets these, and only the reference the offsets */
     const float *sample_weights;
     int_list block_bag_starts;
     int_list block_output_starts;
@@ -53,6 +54,12 @@ double counting_value(const problem *p, int64_t table, int64_t index);
 /* Both signs and several magnitudes, so that a change of order changes bits. */
 double random_value(const problem *p, int64_t table, int64_t index);
 
+/* A few values, both zeros among them, so that most maxima are tied. */
+double tied_value(const problem *p, int64_t table, int64_t index);
+
+/* Those, and now and then an infinity or a NaN. */
+double extreme_value(const problem *p, int64_t table, int64_t index);
+
 /* Adds a table, and a feature that reads it. */
 void add_table(problem *p, int64_t rows, int64_t width, tbe_pooling pooling);
 void add_feature(problem *p, int64_t table, tbe_pooling pooling);
@@ -65,6 +72,10 @@ problem small_problem(tbe_dtype dtype, tbe_pooling pooling);
 /* `batch` bags per feature of `length` random valid ids, and random values. */
 void fill_batch(problem *p, int64_t batch, int64_t length);
 
+/* Likewise with fixed-length bags, and a length for each feature. A problem that has blocks takes
+ * its bags from those. */
+int64_t *fill_fixed_bags(problem *p, int64_t batch, int_list lengths);
+
 /* Gives each bag of the offsets random valid ids. */
 int64_t *fill_ids(problem *p, int64_t num_ids);
 void fill_sample_weights(problem *p);
@@ -76,6 +87,7 @@ void fill_weights(const problem *p, void *weights);
 tbe_layout_spec spec_of(const problem *p, tbe_device device);
 
 bool is_pooled(const problem *p);
+bool has_max(const problem *p);
 int64_t num_bags(const problem *p);
 tbe_dtype dtype_of(const problem *p, int64_t table);
 int64_t trained_rows(const problem *p, int64_t table); /* none, if it is quantised */

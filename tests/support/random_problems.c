@@ -56,6 +56,18 @@ static int64_t draw_blocks(problem *p, uint64_t *state, int64_t most_bags) {
     return bag_starts[count];
 }
 
+/* Some of the ids in bags become bad, if those are skipped, and in some batches many become 0. */
+static void disturb_ids(const problem *p, uint64_t *state, int64_t *ids) {
+    const bool is_skewed = one_in(state, 3);
+    for (int64_t i = p->offsets.at[0]; i < p->offsets.at[num_bags(p)]; i++) {
+        if (p->on_bad_id == TBE_SKIP_BAD_IDS && one_in(state, 10)) {
+            ids[i] = one_in(state, 2) ? -1 : 400;
+        } else if (is_skewed && one_in(state, 2)) {
+            ids[i] = 0;
+        }
+    }
+}
+
 static void draw_bags(problem *p, uint64_t *state, int64_t bags) {
     const int64_t usual = 2 + random_below(state, 24);
     int64_t *offsets = guarded_alloc((bags + 1) * 8);
@@ -69,14 +81,7 @@ static void draw_bags(problem *p, uint64_t *state, int64_t bags) {
     for (int64_t i = 0; i < p->ids.count && p->seed % 2 == 1; i++) {
         ids[i] = i < offsets[0] || i >= offsets[bags] ? 0 : ids[i];
     }
-    const bool is_skewed = one_in(state, 3);
-    for (int64_t i = offsets[0]; i < offsets[bags]; i++) {
-        if (p->on_bad_id == TBE_SKIP_BAD_IDS && one_in(state, 10)) {
-            ids[i] = one_in(state, 2) ? -1 : 400;
-        } else if (is_skewed && one_in(state, 2)) {
-            ids[i] = 0;
-        }
-    }
+    disturb_ids(p, state, ids);
 }
 
 static void draw_batch(problem *p, uint64_t *state) {
@@ -114,8 +119,43 @@ problem draw_other_batch(problem p, uint64_t seed) {
     p.offsets_32bit = one_in(&state, 2);
     p.stride_slack = 0;
     p.sample_weights = NULL;
-    p.block_bag_starts = p.block_output_starts = (int_list){0};
+    p.bag_lengths = p.block_bag_starts = p.block_output_starts = (int_list){0};
     draw_batch(&p, &state);
+    return p;
+}
+
+problem draw_max_problem(uint64_t seed) {
+    uint64_t state = ~seed;
+    problem p = draw_problem(seed);
+    while (!is_pooled(&p)) {
+        p = draw_problem(random_hash(~p.seed));
+    }
+    const int64_t surely = random_below(&state, p.num_features);
+    for (int64_t f = 0; f < p.num_features; f++) {
+        if (f == surely || one_in(&state, 2)) {
+            p.features[f].pooling = TBE_POOL_MAX;
+        }
+    }
+    p.value = one_in(&state, 2) ? tied_value : random_value;
+    return p;
+}
+
+problem with_fixed_bags(problem p) {
+    uint64_t state = random_hash(p.seed);
+    const int64_t batch = num_bags(&p) / p.num_features;
+    int64_t lengths[MAX_TABLES] = {0};
+    int64_t total = 0;
+    for (int64_t f = 0; f < p.num_features; f++) {
+        const bool is_long = one_in(&state, 4 + batch);
+        lengths[f] = is_long ? 250 + random_below(&state, 300)
+                             : random_below(&state, one_in(&state, 2) ? 3 : 24);
+        total += lengths[f];
+    }
+    lengths[0] += total == 0 && !p.block_bag_starts.at; /* or the batch has no size */
+    disturb_ids(&p, &state, fill_fixed_bags(&p, batch, (int_list){lengths, p.num_features}));
+    if (p.sample_weights) {
+        fill_sample_weights(&p);
+    }
     return p;
 }
 

@@ -23,6 +23,7 @@ typedef struct use {
     const char *bytes; /* the row's */
     int64_t output;    /* first element */
     double divisor;
+    const int64_t *winners; /* in a max bag: each column's winning position, or -1 */
 } use;
 
 static void expect_element(const char *what, const void *data, tbe_dtype dtype, int64_t index,
@@ -106,6 +107,42 @@ static double value_at(const problem *p, const use *u, int64_t column) {
                : get_value(u->bytes, dtype_of(p, u->table), p->tables[u->table].width, column);
 }
 
+/* The first NaN or, where there is none, the first value that no other exceeds. */
+static int64_t find_winner(const problem *p, const use *first, const use *end, int64_t column) {
+    double largest = -INFINITY;
+    for (const use *u = first; u < end; u++) {
+        if (u->table >= 0 && isnan(value_at(p, u, column))) {
+            return u->position;
+        }
+        largest = u->table >= 0 ? fmax(largest, value_at(p, u, column)) : largest;
+    }
+    for (const use *u = first; u < end; u++) {
+        if (u->table >= 0 && value_at(p, u, column) == largest) {
+            return u->position;
+        }
+    }
+    return -1;
+}
+
+/* They lie as the output does. */
+static void add_winners(const problem *p, use *uses) {
+    int64_t *winners = guarded_sparse(output_elements(p) * 8);
+    for (int64_t bag = 0; bag < num_bags(p); bag++) {
+        const bag_place place = locate_bag(p, bag);
+        use *first = uses + p->offsets.at[bag];
+        const use *end = uses + p->offsets.at[bag + 1];
+        if (place.pooling != TBE_POOL_MAX) {
+            continue;
+        }
+        for (int64_t column = 0; column < p->tables[place.table].width; column++) {
+            winners[place.output + column] = find_winner(p, first, end, column);
+        }
+        for (use *u = first; u < end; u++) {
+            u->winners = winners + place.output;
+        }
+    }
+}
+
 /* Also checks the count of skipped ids. */
 static use *list_uses(const fixture *f) {
     const problem *p = &f->problem;
@@ -138,6 +175,9 @@ static use *list_uses(const fixture *f) {
         }
     }
     EXPECT_EQUAL(f->report.skipped_ids, bad);
+    if (has_max(p)) {
+        add_winners(p, uses);
+    }
     return uses;
 }
 
@@ -160,6 +200,13 @@ static void expect_pooled(const fixture *f, const use *uses, char *gaps) {
         const use *first = uses + p->offsets.at[bag];
         const use *end = uses + p->offsets.at[bag + 1];
         for (int64_t column = 0; column < p->tables[place.table].width; column++) {
+            if (first < end && first->winners) {
+                const int64_t winner = first->winners[column];
+                const double value = winner < 0 ? 0 : value_at(p, uses + winner, column);
+                expect_output(f, gaps, place.output + column,
+                              (expected){.exact = value, .ordered = (float)value});
+                continue;
+            }
             begin_sum(&t);
             for (const use *u = first; u < end; u++) {
                 const float weight = weight_at(p, u->position);
@@ -232,9 +279,10 @@ static expected row_gradient(const fixture *f, const use *first, const use *end,
                              terms *t) {
     begin_sum(t);
     for (const use *u = first; u < end; u++) {
-        const float weight = weight_at(&f->problem, u->position);
+        const float weight = u->winners ? 1.0F : weight_at(&f->problem, u->position);
+        const bool has_lost = u->winners && u->winners[column] != u->position;
         add_term(t, true, weight / u->divisor, weight / (float)u->divisor,
-                 upstream_at(f, u, column));
+                 has_lost ? 0 : upstream_at(f, u, column));
     }
     expected e = end_sum(t);
     e.roundings += 2; /* the divisor's and the division's */
@@ -248,7 +296,7 @@ void expect_reference_backward(const fixture *f) {
     const use *stop = uses + p->ids.count;
     for (const use *u = uses; u < stop; u++) {
         expect_element("weight gradient", gradients->sample_weights, TBE_FP32, u->position,
-                       u->table < 0 ? (expected){0} : dot_product(f, u));
+                       u->table < 0 || u->winners ? (expected){0} : dot_product(f, u));
     }
 
     /* Touched rows are copied in once checked; the rest must be the old bytes, or zero. */

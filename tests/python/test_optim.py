@@ -368,11 +368,10 @@ def test_misuse_is_refused():
     module = counting("cpu", sparse=True)
     with pytest.raises(RuntimeError, match=r"only an optimizer of densetbe\.torch\.optim"):
         module(*ints("cpu", [0], [0, 1])).sum().backward()
-    for wrong in (module.parameters(), nn.Sequential(module, nn.Linear(4, 1))):
-        with pytest.raises(TypeError, match="takes one DenseTBE module"):
-            optim.AdamW(wrong)
+    with pytest.raises(TypeError, match="got generator; pass the module itself"):
+        optim.AdamW(module.parameters())
     optimizer = optim.SGD(module)
-    with pytest.raises(ValueError, match="trains one module"):
+    with pytest.raises(ValueError, match="trains the modules that it was built on"):
         optimizer.add_param_group({"params": [torch.zeros(1)]})
     module.weights.square().sum().backward()
     with pytest.raises(RuntimeError, match="through lookups only"):

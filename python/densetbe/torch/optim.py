@@ -1,12 +1,15 @@
-"""Optimizers for a DenseTBE. They keep FP32 state, and round 16-bit weights without bias.
+"""Optimizers for densetbe's modules. They keep FP32 state, and round 16-bit weights without bias.
 
 All of them take these:
+    module: A DenseTBE, a packed module, or a whole model. They train every float table of
+        densetbe's in it, and leave other_parameters(module) to torch.optim.
     lr: A number, or a tensor of one element. One on the weights' GPU is read there, so that a
         captured graph follows a scheduler.
     stochastic_rounding: For FP16 and BF16 weights. It repeats exactly for the same `seed`, and
         under DDP every rank needs the same one.
     per_table: By table name, a dict with that table's own "lr", "weight_decay" or both. A
-        scheduler scales every rate alike, and a rate of 0 freezes the table.
+        scheduler scales every rate alike, and a rate of 0 freezes the table. A name that
+        several modules have needs its module's path before it, as in "towers.0.item".
     in_backward: With sparse=True, each backward updates the weights itself and keeps no gradient.
         That rules out accumulation, clipping and GradScaler.
 
@@ -18,10 +21,11 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from .. import _native as c
+from ._training.finding import other_parameters
 from ._training.optimizer import TableOptimizer
 from ._training.per_table import PerTable
 
-__all__ = ["SGD", "Adagrad", "AdamW", "RowWiseAdagrad", "RowWiseAdam"]
+__all__ = ["SGD", "Adagrad", "AdamW", "RowWiseAdagrad", "RowWiseAdam", "other_parameters"]
 
 
 class SGD(TableOptimizer):

@@ -4,13 +4,15 @@ The parameter group holds a rate as a factor of its "lr", so that a scheduler sc
 """
 
 from collections.abc import Mapping
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._spec import Spec
+from ..._spec import Spec, _brief
 from .._passes.devices import runner_for
+from .finding import Found, join, names_by_table
 
 PerTable = Mapping[str, Mapping[str, float]]
 
@@ -18,17 +20,13 @@ PerTable = Mapping[str, Mapping[str, float]]
 _SETTING_LIMIT = 1e12
 
 
-def _checked(per_table: Any, spec: Spec, rate_key: str) -> dict[str, dict[str, float]]:
+def _checked(per_table: Any, rate_key: str) -> dict[str, dict[str, float]]:
     if not isinstance(per_table, Mapping):
         raise TypeError(f"per_table is {type(per_table).__name__}; give a dict by table name")
     checked: dict[str, dict[str, float]] = {}
     for name, settings in per_table.items():
         if not isinstance(name, str):
             raise TypeError(f"per_table has the key {name!r}; use the table's name, a string")
-        try:
-            spec.find_table(name)
-        except ValueError as error:
-            raise ValueError(f"per_table: {error}") from None
         if not isinstance(settings, Mapping):
             raise TypeError(f"per_table[{name!r}] is {settings!r}, and must be a dict")
         checked[name] = {}
@@ -45,22 +43,72 @@ def _checked(per_table: Any, spec: Spec, rate_key: str) -> dict[str, dict[str, f
     return checked
 
 
-def to_factors(per_table: PerTable, lr: float, spec: Spec) -> tuple[float, PerTable]:
-    """The parameter group's "lr" and "per_table", from a constructor's."""
-    tables = _checked(per_table, spec, "lr")
+def _tables_by_name(holders: list[list[Found]]) -> dict[str, dict[tuple[int, str], str]]:
+    """For each name, its tables as a group and a key in that group, each with a qualified name."""
+    tables: dict[str, dict[tuple[int, str], str]] = {}
+    for group, sharing in enumerate(holders):
+        first = sharing[0].module
+        for module, full_path, path in sharing:
+            if module._spec.shapes != first._spec.shapes:  # its tables are not the group's
+                continue
+            for key, names in zip(first._spec.table_names, names_by_table(module), strict=True):
+                for name, prefix in product(names, ("", path, full_path)):
+                    tables.setdefault(join(prefix, name), {})[group, key] = join(path, name)
+    return tables
+
+
+def _share_out(per_table: PerTable, holders: list[list[Found]]) -> list[dict[str, Any]]:
+    tables = _tables_by_name(holders)
+    shares: list[dict[str, Any]] = [{} for _ in holders]
+    for name, settings in _checked(per_table, "lr").items():
+        if name not in tables:
+            known = [each for found, *_ in holders for each in found.module._spec.table_names]
+            raise ValueError(
+                f"per_table: no table is named {name!r}; they are {_brief.repr(known)}"
+            )
+        if len(tables[name]) > 1:
+            raise ValueError(
+                f"per_table: several tables are named {name!r}; choose one with its module's "
+                f"path, as in {_brief.repr(list(tables[name].values()))}"
+            )
+        ((group, key),) = tables[name]
+        own = shares[group].setdefault(key, {})
+        for setting, value in settings.items():
+            if own.setdefault(setting, value) != value:
+                raise ValueError(
+                    f"per_table gives the table {key!r} another {setting} under the name {name!r}"
+                )
+    return shares
+
+
+def to_factors(
+    per_table: PerTable, lr: float, holders: list[list[Found]]
+) -> tuple[float, list[dict[str, Any]]]:
+    """The "lr" of all parameter groups and the "per_table" of each, from a constructor's."""
+    shares = _share_out(per_table, holders)
+    rates = [own.get("lr", 0) for share in shares for own in share.values()]
     # No factor of 0 gives another rate. So the largest takes its place, and the rest are frozen.
-    if lr == 0 and (largest := max((own.get("lr", 0) for own in tables.values()), default=0)):
-        tables = {name: {"lr": 0.0} | tables.get(name, {}) for name in spec.table_names}
-        lr = largest
-    for own in tables.values():
-        if "lr" in own:
-            rate = own.pop("lr")
-            own["lr_factor"] = rate / lr if rate else 0.0
-    return lr, tables
+    if lr == 0 and any(rates):
+        lr = max(rates)
+        for share, (found, *_) in zip(shares, holders, strict=True):
+            for name in found.module._spec.table_names:
+                share[name] = {"lr": 0.0} | share.pop(name, {})
+    for share in shares:
+        for own in share.values():
+            if "lr" in own:
+                rate = own.pop("lr")
+                own["lr_factor"] = rate / lr if rate else 0.0
+    return lr, shares
 
 
 def check_factors(group: Mapping[str, Any], spec: Spec) -> dict[str, dict[str, float]]:
-    return _checked(group.get("per_table") or {}, spec, "lr_factor")
+    tables = _checked(group.get("per_table") or {}, "lr_factor")
+    try:
+        for name in tables:
+            spec.find_table(name)
+    except ValueError as error:
+        raise ValueError(f"per_table: {error}") from None
+    return tables
 
 
 class TableSettings:
@@ -69,6 +117,7 @@ class TableSettings:
     def __init__(self) -> None:
         self._array: Tensor | None = None
         self._source: object = None
+        self.largest_factor = 1.0  # or 1, if that is larger
 
     def follow(self, group: Mapping[str, Any], spec: Spec, device: torch.device) -> Tensor | None:
         per_table, decay = group.get("per_table") or {}, float(group.get("weight_decay", 0))
@@ -91,4 +140,5 @@ class TableSettings:
         else:
             self._array.copy_(array)
         self._source = tables, decay, device
+        self.largest_factor = max(1, *(factor for factor, _ in rows))
         return self._array

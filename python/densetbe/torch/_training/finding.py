@@ -1,0 +1,83 @@
+"""Finds the tables in a model, and the names that they go by."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch import nn
+
+from .._module import DenseTBE
+
+_PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+
+
+class Found(NamedTuple):
+    module: DenseTBE
+    # As in named_modules(), and without the wrappers. For a part, they are its packed module's.
+    full_path: str
+    path: str
+
+
+def is_part(module: nn.Module) -> bool:
+    return hasattr(module, "member_names")
+
+
+def names_by_table(module: DenseTBE) -> list[list[str]]:
+    """A tied table of a packed module has several."""
+    return getattr(module, "member_names", None) or [[name] for name in module.table_names]
+
+
+def join(*names: str) -> str:
+    return ".".join(filter(None, names))
+
+
+def _walk(model: nn.Module) -> Iterator[Found]:
+    """In the order of modules()."""
+    modules, paths = dict(model.named_modules()), {"": ""}
+    for full_path, module in modules.items():
+        if full_path:
+            above, _, name = full_path.rpartition(".")
+            is_wrapped = isinstance(modules[above], _PARALLEL) or name == "_orig_mod"  # if compiled
+            paths[full_path] = paths[above] if is_wrapped else join(paths[above], name)
+        if isinstance(module, DenseTBE):
+            # A part lies two levels below its packed module.
+            named = ".".join(full_path.split(".")[:-2]) if is_part(module) else full_path
+            yield Found(module, named, paths[named])
+
+
+def _check_model(model: object, taker: str) -> nn.Module:
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"{taker} takes a DenseTBE, a packed module or a model that holds them, and got "
+            f"{type(model).__name__}; pass the module itself, and not its parameters"
+        )
+    return model
+
+
+def find_trainable(model: object) -> list[list[Found]]:
+    """For each distinct `weights` that has a gradient when unfrozen, the modules that hold it."""
+    everything = list(_walk(_check_model(model, "this optimizer")))
+    if not everything:
+        raise TypeError(
+            f"this {type(model).__name__} holds no DenseTBE and no packed module; use "
+            "densetbe.torch.pack() on its embeddings first, or train it with torch.optim"
+        )
+    floats = [(each.module.weights, each) for each in everything if not each.module._spec.formats]
+    if not floats:
+        raise ValueError(
+            "these tables are quantised or mixed, and so frozen; train a float module, such "
+            "as their quantized('fp32').requires_grad_(), and quantise it afterwards"
+        )
+    by_weights: dict[int, list[Found]] = {}
+    for weights, found in floats:
+        by_weights.setdefault(id(weights), []).append(found)
+    return list(by_weights.values())
+
+
+def other_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """The model's parameters, in their order, but for the weights of densetbe's modules.
+
+    These are the ones to give to torch.optim, beside an optimizer of densetbe's on the model.
+    """
+    found = _walk(_check_model(model, "other_parameters"))
+    tables = {id(each.module._parameters.get("weights")) for each in found}
+    return [parameter for parameter in model.parameters() if id(parameter) not in tables]

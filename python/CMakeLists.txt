@@ -13,8 +13,8 @@ target_link_libraries(tbe_for_python PRIVATE $<TARGET_PROPERTY:tbe,LINK_LIBRARIE
 target_link_options(tbe_for_python PRIVATE $<TARGET_PROPERTY:tbe,LINK_OPTIONS>)
 set_target_properties(tbe_for_python PROPERTIES OUTPUT_NAME tbe LINKER_LANGUAGE C)
 
-add_library(tbe_native MODULE native/arguments.c native/functions.c native/module.c
-            native/shortcut.c native/threads.c)
+add_library(tbe_native MODULE native/arguments.c native/functions.c native/join.c native/module.c
+            native/shortcut.c native/tensors.c native/threads.c)
 target_include_directories(tbe_native PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tbe_native PRIVATE tbe_for_python Python::Module)
 set_target_properties(tbe_native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so

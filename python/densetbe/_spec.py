@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from ._formats import QUANTISED, row_bytes
 from ._limits import list_within
-from ._native import MAX_FEATURES, MAX_TABLES, POOL_MEAN, POOL_NONE, POOL_SUM
+from ._native import MAX_FEATURES, MAX_TABLES, POOL_MAX, POOL_MEAN, POOL_NONE, POOL_SUM
 
 T = TypeVar("T")
 
-POOLING_NAMES = {"sum": POOL_SUM, "mean": POOL_MEAN, "none": POOL_NONE}
+POOLING_NAMES = {"sum": POOL_SUM, "mean": POOL_MEAN, "max": POOL_MAX, "none": POOL_NONE}
 
 # Pickles and exported programs hold the text, so every version of it has to stay readable.
 # Only tables that need the second are written in it.
@@ -121,7 +121,7 @@ def _read_pooling(pooling: Any) -> int:
     """A name, or a number as in any library's PoolingMode."""
     code = POOLING_NAMES.get(pooling) if isinstance(pooling, str) else pooling
     if code is None or code not in POOLING_NAMES.values():
-        raise ValueError(f"pooling {pooling!r} is not supported; use sum, mean or none")
+        raise ValueError(f"pooling {pooling!r} is not supported; use sum, mean, max or none")
     return int(code)
 
 
@@ -161,7 +161,7 @@ class Spec:
         )
         spec = cls(tables, features, names)
         if len({feature.pooling == POOL_NONE for feature in features}) > 1:
-            raise ValueError("pooling none cannot be mixed with sum or mean")
+            raise ValueError("pooling none cannot be mixed with sum, mean or max")
         if not spec.is_pooled and len(widths := sorted(set(spec.feature_widths))) > 1:
             raise ValueError(f"pooling none needs one width, and the features have {widths}")
         return spec
@@ -219,6 +219,11 @@ class Spec:
     @cached_property
     def is_pooled(self) -> bool:
         return bool(self.features[0].pooling != POOL_NONE)
+
+    @cached_property
+    def has_max(self) -> bool:
+        """The tables' gradient then depends on their values."""
+        return any(feature.pooling == POOL_MAX for feature in self.features)
 
     @cached_property
     def feature_widths(self) -> list[int]:

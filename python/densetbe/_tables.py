@@ -78,7 +78,7 @@ class Tables:
         dtype: "fp32", "fp16", "bf16", "int8" or "int4", or NumPy's type; for all tables or for
             each. The last two are quantised, with a scale and a bias in each row.
         feature_table_map: The table that each feature reads. By default, a feature per table.
-        pooling: "sum", "mean" or "none", for all features or for each.
+        pooling: "sum", "mean", "max" or "none", for all features or for each.
         padding_idx: An id to ignore or None, for all tables or for each. A negative one counts
             from the end.
         on_bad_index: Whether an id outside its table raises IndexError, or is ignored and

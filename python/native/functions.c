@@ -65,7 +65,8 @@ static tbe_status run_micro_batches(call *c, bool updates) {
     }
     const tbe_status status =
         updates ? tbe_fused_step(c->layout, c->tables, list, count, &c->optimizer, &c->context)
-                : tbe_gradient_norms(c->layout, list, count, c->scale, c->norms, &c->context);
+                : tbe_gradient_norms_with_weights(c->layout, c->tables, list, count, c->scale,
+                                                  c->norms, &c->context);
     free(list);
     return status;
 }
@@ -157,5 +158,5 @@ PyMethodDef functions[] = {
     F(size_sparse_gradient), F(open_file), F(file_summary), F(file_table), F(file_feature),
     F(close_file), F(map_file), F(load_file), F(save), F(pack_micro_batch), F(fused_step),
     F(gradient_norms), F(fused_workspace_bytes), F(row_bytes), F(import_rows), F(export_rows),
-    AS(shortcut, METH_FASTCALL), {0}};
+    AS(shortcut, METH_FASTCALL), AS(join, METH_FASTCALL), {0}};
 /* clang-format on */

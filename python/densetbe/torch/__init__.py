@@ -1,4 +1,4 @@
-"""A PyTorch module that takes the place of FBGEMM's dense table-batched embedding."""
+"""PyTorch modules that take the place of nn.EmbeddingBag, and of FBGEMM's dense embedding."""
 
 import sys as _sys
 
@@ -19,22 +19,30 @@ from . import optim
 from ._distributed.torchrec import use_in_torchrec
 from ._enums import PoolingMode, SparseType
 from ._module import DenseTableBatchedEmbeddingBagsCodegen, DenseTBE
+from ._pack.module import PackedEmbeddings, pack
+from ._pack.part import Part as _Part
 from ._passes.devices import check_faults
 from ._passes.recycling import release_memory
 
 __all__ = [
     "DenseTBE",
     "DenseTableBatchedEmbeddingBagsCodegen",
+    "PackedEmbeddings",
     "PoolingMode",
     "SparseType",
     "check_faults",
     "optim",
+    "pack",
     "release_memory",
     "use_in_torchrec",
 ]
 
 # Pickles name these by their public path, so that their files may move.
-for _each in DenseTBE, PoolingMode, SparseType, check_faults, release_memory, use_in_torchrec:
+for _each in (
+    *(DenseTBE, PackedEmbeddings, PoolingMode, SparseType, _Part),
+    *(check_faults, pack, release_memory, use_in_torchrec),
+):
     _each.__module__ = __name__
+_Part.__qualname__ = "_Part"
 for _old_file in "_devices", "_recycling", "_torchrec":  # as pickles of release 0.1 have them
     _sys.modules[f"{__name__}.{_old_file}"] = _sys.modules[__name__]

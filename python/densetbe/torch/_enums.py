@@ -13,6 +13,7 @@ class PoolingMode(enum.IntEnum):
     SUM = 0
     MEAN = 1
     NONE = 2
+    MAX = 3  # which FBGEMM lacks
 
     def do_pooling(self) -> bool:
         return self is not PoolingMode.NONE

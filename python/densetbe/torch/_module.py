@@ -228,7 +228,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                 weights = own["_parameters"].get("weights")
             weights = self.weights if weights is None else weights
             options = own["_spec_text"], self.output_dtype, own["_skips_bad_ids"]
-            output = shortcut.forward(*options, weights, indices, offsets, per_sample_weights)
+            output = shortcut.forward(
+                *options, weights, indices, offsets, per_sample_weights, None, None
+            )
         else:
             weights = self.weights
         if records and not torch.compiler.is_compiling() and self.training:
@@ -237,7 +239,9 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             records and (weights.requires_grad or per_sample_weights is not None)
         ):
             batch = indices, offsets, per_sample_weights, feature_requires_grad, sizes
-            return self._look_up(output, weights, *batch)
+            if output is None:  # the short cut takes only what needs none of this
+                batch = self._checked(*batch)
+            return self._look_up(output, weights, *batch, None, (self._spec_text, None))
         return output
 
     def _warn_of_frozen_floats(self) -> None:
@@ -251,27 +255,29 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                 stacklevel=2,
             )
 
+    def _checked(self, ids: Any, offsets: Any, scales: Any, by_feature: Any, sizes: Any) -> Any:
+        features = len(self.feature_table_map)
+        kernels.check_tensors(features, ids, offsets, scales, by_feature)
+        sizes = None if sizes is None else flatten_batch_sizes(sizes, features)
+        scales = None if scales is None else kernels.to_fp32_scales(ids, offsets, scales)
+        return ids, offsets, scales, by_feature, sizes
+
     def _look_up(self, result: Tensor | None, weights: Tensor, *batch: Any) -> Tensor:
         """With its gradient. The operator computes the result, unless the short cut has."""
-        ids, offsets, scales, by_feature, sizes = batch
-        if result is None:  # the short cut takes only what needs none of this
-            features = len(self.feature_table_map)
-            kernels.check_tensors(features, ids, offsets, scales, by_feature)
-            sizes = None if sizes is None else flatten_batch_sizes(sizes, features)
-            scales = None if scales is None else kernels.to_fp32_scales(ids, offsets, scales)
+        ids, offsets, scales, by_feature, sizes, lengths, (spec, gradient_spec) = batch
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
         is_own = type(weights) is nn.Parameter and not _compat.is_tracing()
         if self._is_sparse and is_own and torch.is_grad_enabled() and weights.requires_grad:
-            return look_up_sparsely(self, result, weights, ids, offsets, scales, by_feature, sizes)
+            return look_up_sparsely(self, result, weights, *batch)
         carrier = None
         if self._has_fp32_gradient:
             weights, carrier = self._route_gradient(weights)
         # A plain tensor is one that functional_call was given, with a grad_dtype of its own.
         is_wide = self._has_fp32_gradient and not (type(weights) is Tensor and weights.is_leaf)
-        batch = ids, offsets, scales, sizes
-        options = self._spec_text, self._skips_bad_ids, DTYPE_OF_NUMBER[self.output_dtype]
+        options = sizes, spec, self._skips_bad_ids, DTYPE_OF_NUMBER[self.output_dtype]
+        rest = by_feature, carrier, is_wide, lengths, gradient_spec
         look_up = operators.lookup if result is None else partial(operators.record, result)
-        output: Tensor = look_up(weights, *batch, *options, by_feature, carrier, is_wide)
+        output: Tensor = look_up(weights, ids, offsets, scales, *options, *rest)
         return output
 
     def _route_gradient(self, weights: Tensor) -> tuple[Tensor, Tensor | None]:

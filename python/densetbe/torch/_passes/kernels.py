@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _native as c
-from ..._batch import check_batch_limits, describe_batch, output_shape
+from ..._batch import check_batch_limits, count_bags, describe_batch, output_shape
 from ..._layout import Layout
 from ..._out_of_memory import retry_without_idle_memory
 from ..._spec import Spec
@@ -17,8 +17,8 @@ from .devices import DTYPES, WEIGHTS_DTYPES, runner_for
 
 _INDEX_DTYPES = (torch.int64, torch.int32)
 
-# Ids, offsets, per-sample weights and batch sizes.
-Inputs = tuple[Tensor, Tensor, Tensor | None, Sequence[int] | None]
+# Ids, offsets, per-sample weights, batch sizes, and the bag lengths that may replace the offsets.
+Inputs = tuple[Tensor, Tensor, Tensor | None, Sequence[int] | None, Sequence[int] | None]
 
 
 def check_tensors(num_features: int, *inputs: Any) -> None:
@@ -59,10 +59,10 @@ def to_fp32_scales(indices: Tensor, offsets: Tensor, sample_weights: Tensor) -> 
 
 
 def _batch(spec: Spec, inputs: Inputs) -> dict[str, Any]:
-    indices, offsets, scales, sizes = inputs
+    indices, offsets, scales, sizes, lengths = inputs
     check_batch_limits(indices, offsets, scales)
     scales = None if scales is None else scales.contiguous()
-    return describe_batch(spec, indices.contiguous(), offsets.contiguous(), scales, sizes)
+    return describe_batch(spec, indices.contiguous(), offsets.contiguous(), scales, sizes, lengths)
 
 
 def _whole_tables(spec: Spec, weights: Tensor) -> Tensor:
@@ -83,13 +83,17 @@ def forward(
     spec: str,
     skip_bad_ids: bool,
     output_dtype: torch.dtype,
-    *_for_autograd: object,
+    _feature_requires_grad: Tensor | None = None,
+    _grad_carrier: Tensor | None = None,
+    _needs_fp32_gradient: bool = False,
+    bag_lengths: Sequence[int] | None = None,
+    _gradient_spec: str | None = None,
 ) -> Tensor:
     check_inputs(weights, indices, offsets, sample_weights)
     runner = runner_for(weights.device)
     layout = runner.layout(spec, weights.dtype)
-    shape = output_shape(layout.spec, indices, offsets, batch_sizes)
-    batch = _batch(layout.spec, (indices, offsets, sample_weights, batch_sizes))
+    shape = output_shape(layout.spec, indices, offsets, batch_sizes, bag_lengths)
+    batch = _batch(layout.spec, (indices, offsets, sample_weights, batch_sizes, bag_lengths))
     weights = _whole_tables(layout.spec, weights)
     output = runner.empty(layout, output_dtype, shape)
     matrix = {"dtype": DTYPES[output_dtype], "data": output, "bytes": output.nbytes}
@@ -133,7 +137,7 @@ def _run_backward(
     layout: Layout, inputs: Inputs, upstream: Tensor, skips: bool, **rest: Any
 ) -> None:
     batch, runner = _batch(layout.spec, inputs), runner_for(upstream.device)
-    ids, bags = batch["num_ids"], batch["num_offsets"] - 1
+    ids, bags = batch["num_ids"], count_bags(*inputs[:2], *inputs[3:])
     size = c.workspace_bytes(layout=layout.handle, num_ids=ids, num_bags=bags)
     context = {"on_bad_id": skips, "workspace": runner.empty(layout, torch.uint8, (size,))}
     matrix = describe_rows(as_rows(upstream))
@@ -141,7 +145,9 @@ def _run_backward(
 
 
 def _ids_of_frozen_features(spec: Spec, inputs: Inputs, feature_requires_grad: Tensor) -> Tensor:
-    indices, offsets, _, batch_sizes = inputs
+    indices, offsets, _, batch_sizes, bag_lengths = inputs
+    if bag_lengths is not None:
+        raise ValueError("feature_requires_grad needs offsets, and not bag lengths")
     count = len(spec.features)
     sizes = batch_sizes or [(len(offsets) - 1) // count] * count
     starts = [0, *accumulate(sizes)][: -1 : len(sizes) // count]
@@ -166,8 +172,12 @@ def backward(
     skip_bad_ids: bool,
     weights_dtype: torch.dtype,
     grad_dtype: torch.dtype | None,
+    bag_lengths: Sequence[int] | None = None,
+    max_weights: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The tables' gradient if `grad_dtype` is given, and the sample weights' if `weights` is.
+
+    With max pooling, the first needs `max_weights`: the tables as the forward read them.
 
     One that is not asked for is empty. Both start as zeros, since a GPU that finds bad input
     writes nothing, and an optimizer may read them before the error is raised.
@@ -175,8 +185,11 @@ def backward(
     check_inputs(upstream if weights is None else weights, indices, offsets, sample_weights)
     runner = runner_for(upstream.device)
     layout = runner.layout(spec, weights_dtype)
-    inputs = indices, offsets, sample_weights, batch_sizes
+    inputs = indices, offsets, sample_weights, batch_sizes, bag_lengths
     check_batch_limits(*inputs[:3])
+
+    tables = max_weights if weights is None else weights
+    tables = None if tables is None else _whole_tables(layout.spec, tables)
 
     wanted: dict[str, Any] = {"mode": c.ACCUMULATE}
     if grad_dtype is None:
@@ -188,15 +201,15 @@ def backward(
         # empty batch does that up to twice as fast as zero_(). The real batch cannot overwrite
         # instead: it would keep a -0 that accumulating makes +0.
         if not is_clear:
-            empty = indices[:0], offsets.new_zeros(1), None, None
+            empty = indices[:0], offsets.new_zeros(1), None, None, None
             clearing = wanted | {"mode": c.OVERWRITE}
-            _run_backward(layout, empty, upstream.new_empty(0), False, gradients=clearing)
+            nothing = upstream.new_empty(0)
+            _run_backward(layout, empty, nothing, False, tables=tables, gradients=clearing)
     of_scales = upstream.new_zeros(0 if weights is None else len(indices), dtype=torch.float32)
     if weights is not None:
-        weights = _whole_tables(layout.spec, weights)
         wanted.update(sample_weights=of_scales, num_sample_weights=len(of_scales))
 
-    _run_backward(layout, inputs, upstream, skip_bad_ids, tables=weights, gradients=wanted)
+    _run_backward(layout, inputs, upstream, skip_bad_ids, tables=tables, gradients=wanted)
     if weights is not None and feature_requires_grad is not None:
         frozen = _ids_of_frozen_features(layout.spec, inputs, feature_requires_grad)
         of_scales.masked_fill_(frozen, 0)
@@ -205,7 +218,12 @@ def backward(
 
 @retry_without_idle_memory
 def sparse_backward(
-    upstream: Tensor, inputs: Inputs, spec: str, skip_bad_ids: bool, weights_dtype: torch.dtype
+    upstream: Tensor,
+    inputs: Inputs,
+    spec: str,
+    skip_bad_ids: bool,
+    weights_dtype: torch.dtype,
+    max_weights: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A tbe_sparse_gradient's starts, rows and values. A GPU that finds bad input lists no row."""
     runner = runner_for(upstream.device)
@@ -216,5 +234,5 @@ def sparse_backward(
         "rows": runner.empty(layout, torch.int64, (rows,)),
         "values": runner.empty(layout, torch.float32, (values,)),
     }
-    _run_backward(layout, inputs, upstream, skip_bad_ids, sparse=sparse)
+    _run_backward(layout, inputs, upstream, skip_bad_ids, tables=max_weights, sparse=sparse)
     return sparse["starts"], sparse["rows"], sparse["values"]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ... import _native as c
-from ..._batch import describe_batch
+from ..._batch import count_bags, describe_batch
 from ..._layout import Layout
 from ..._out_of_memory import retry_without_idle_memory
 from . import kernels
@@ -29,6 +29,16 @@ class MicroBatch(NamedTuple):
     spec: str
     skip_bad_ids: bool
     weights_dtype: torch.dtype
+    bag_lengths: Sequence[int] | None = None
+    max_weights: Tensor | None = None  # the tables, where max pooling's gradient has to read them
+
+    @property
+    def inputs(self) -> kernels.Inputs:
+        return self.indices, self.offsets, self.sample_weights, self.batch_sizes, self.bag_lengths
+
+    @property
+    def num_bags(self) -> int:
+        return count_bags(self.indices, self.offsets, self.batch_sizes, self.bag_lengths)
 
     @retry_without_idle_memory
     def copy_to(self, device: torch.device) -> "MicroBatch":
@@ -88,7 +98,7 @@ def fit_one_call(batches: Sequence[MicroBatch]) -> bool:
         len({(batch.spec, batch.skip_bad_ids) for batch in batches}) == 1
         and len(batches) <= c.MAX_MICRO_BATCHES
         and sum(batch.indices.shape[0] for batch in batches) <= c.MAX_IDS
-        and sum(batch.offsets.shape[0] - 1 for batch in batches) <= c.MAX_BAGS
+        and sum(batch.num_bags for batch in batches) <= c.MAX_BAGS
     )
 
 
@@ -102,12 +112,12 @@ def run(
     if count > 1 and len({batch.upstream.dtype for batch in batches}) > 1:
         batches = [batch._replace(upstream=batch.upstream.float()) for batch in batches]
     # These own arrays whose addresses are packed, so they have to outlast the call.
-    described = [describe_batch(layout.spec, *batch[1:5]) for batch in batches]
+    described = [describe_batch(layout.spec, *batch.inputs) for batch in batches]
     packed, ids, bags = [], 0, 0
     for batch, fields in zip(batches, described, strict=True):
         packed.append(c.pack_micro_batch(batch=fields, input=kernels.describe_rows(batch.upstream)))
         ids += fields["num_ids"]
-        bags += fields["num_offsets"] - 1
+        bags += batch.num_bags
     size = c.fused_workspace_bytes(
         layout=layout.handle, num_micro_batches=count, num_ids=ids, num_bags=bags
     )
@@ -120,6 +130,8 @@ def run(
 @retry_without_idle_memory
 def measure(batches: Sequence[MicroBatch], scale: Tensor | None) -> Tensor:
     """The 2-norm of their gradient times `scale`, and its largest magnitude."""
-    norms = batches[0].upstream.new_zeros(2, dtype=torch.float32)
-    run(c.gradient_norms, batches, batches[0].weights_dtype, scale=scale, norms=norms)
+    first = batches[0]
+    norms = first.upstream.new_zeros(2, dtype=torch.float32)
+    arguments = {"tables": first.max_weights, "scale": scale, "norms": norms}
+    run(c.gradient_norms, batches, first.weights_dtype, **arguments)
     return norms

@@ -29,8 +29,10 @@ def _define(name: str, signature: str, real: Any, fake: Any, derivative: Any) ->
     """torch.library.register_autograd would be slower, and drop a forward-mode derivative."""
     _library.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.densetbe, name).default
+    count = signature.split("->")[0].count(",") + 1
 
     def with_autograd(keys: Any, *inputs: Any) -> Any:
+        inputs += (None,) * (count - len(inputs))  # the dispatcher leaves out the last defaults
         tensors = [value for value in inputs if isinstance(value, Tensor)]
         if any(unpack_dual(tensor).tangent is not None for tensor in tensors):
             raise NotImplementedError("densetbe's lookup has no forward-mode derivative")
@@ -49,14 +51,14 @@ def _fake_forward(weights: Tensor, indices: Tensor, offsets: Tensor, *rest: Any)
     sample_weights, batch_sizes, spec, _, output_dtype = rest[:5]
     kernels.check_inputs(weights, indices, offsets, sample_weights)
     check_weights_dtype(read_spec(spec), weights.dtype)
-    shape = output_shape(read_spec(spec), indices, offsets, batch_sizes)
+    shape = output_shape(read_spec(spec), indices, offsets, batch_sizes, *rest[8:9])
     return weights.new_empty(shape, dtype=output_dtype)
 
 
 def _fake_backward(
     upstream: Tensor, weights: Tensor | None, indices: Tensor, *rest: Any
 ) -> tuple[Tensor, Tensor]:
-    spec, _, weights_dtype, grad_dtype = rest[-4:]
+    spec, _, weights_dtype, grad_dtype = rest[4:8]
     elements = 0 if grad_dtype is None else read_spec(spec).table_starts[-1]
     return (
         upstream.new_empty(elements, dtype=grad_dtype or weights_dtype),
@@ -64,12 +66,24 @@ def _fake_backward(
     )
 
 
+def tables_to_keep(
+    weights: Tensor, sample_weights: Tensor | None, spec: str, trains: bool
+) -> tuple[Tensor | None, Tensor | None]:
+    """For the sample weights' gradient, and for max pooling's.
+
+    Only those two read the tables. Without them, the tables may change before the backward.
+    """
+    for_scales = sample_weights is not None and sample_weights.requires_grad
+    for_max = trains and read_spec(spec).has_max
+    return weights if for_scales else None, weights if for_max else None
+
+
 class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
         """Takes the operator's arguments, and then the function that computes its result."""
         weights, indices, offsets, sample_weights, sizes, spec, skips, _, *for_autograd = inputs
-        by_feature, carrier, needs_fp32, compute = for_autograd
+        by_feature, carrier, needs_fp32, lengths, gradient_spec, compute = for_autograd
         if carrier is not None and weights.requires_grad:
             raise ValueError("grad_carrier takes the tables' gradient, so pass them detached")
         # A compiler's stand-in for a parameter may have its grad_dtype, and the graph still rounds.
@@ -81,12 +95,10 @@ class _Lookup(torch.autograd.Function):
         else:
             grad_dtype = weights.dtype
         ctx.would_round = needs_fp32 and grad_dtype not in (None, torch.float32)
-        # Only this gradient reads the tables. Without it they may change before the backward.
-        reads_tables = sample_weights is not None and sample_weights.requires_grad
-        ctx.save_for_backward(
-            weights if reads_tables else None, indices, offsets, sample_weights, by_feature
-        )
-        ctx.options = sizes, spec, skips, weights.dtype, grad_dtype
+        for_scales, for_max = tables_to_keep(weights, sample_weights, spec, grad_dtype is not None)
+        ctx.save_for_backward(for_scales, indices, offsets, sample_weights, by_feature, for_max)
+        ctx.options = sizes, gradient_spec or spec, skips, weights.dtype, grad_dtype, lengths
+        ctx.has_tables = grad_dtype is not None
         ctx.has_carrier = carrier is not None
         return compute(*inputs[:-1])
 
@@ -98,12 +110,12 @@ class _Lookup(torch.autograd.Function):
                 "type: they are parametrized, or in a traced, scripted or exported graph that was "
                 "compiled, copied or loaded. Use the module itself, or the default grad_dtype"
             )
-        saved = ctx.saved_tensors
-        of_tables, of_scales = backward(*upstream, *saved, *ctx.options)
-        of_tables = None if ctx.options[-1] is None else of_tables
+        *saved, for_max = ctx.saved_tensors
+        of_tables, of_scales = backward(*upstream, *saved, *ctx.options, for_max)
+        of_tables = of_tables if ctx.has_tables else None
         of_weights, of_carrier = (None, of_tables) if ctx.has_carrier else (of_tables, None)
         of_scales = None if saved[0] is None else of_scales
-        return of_weights, None, None, of_scales, *[None] * 5, of_carrier, None, None
+        return of_weights, None, None, of_scales, *[None] * 5, of_carrier, *[None] * 4
 
 
 def record(output: Tensor, *inputs: Any) -> Any:
@@ -133,17 +145,19 @@ _BATCH = "Tensor indices, Tensor offsets, Tensor? per_sample_weights"
 _OPTIONS = "SymInt[]? batch_sizes, str spec, bool skip_bad_ids"
 _FORWARD = f"Tensor weights, {_BATCH}, {_OPTIONS}, ScalarType output_dtype"
 
-# See _training/carrier.py for its carrier.
+# See _training/carrier.py for its carrier. With bag_lengths, the offsets are not read.
+# gradient_spec is the backward's, where it ignores a padding id that the forward looks up.
 lookup = _define(
     "lookup",
-    f"({_FORWARD}, Tensor? feature_requires_grad, Tensor? grad_carrier, bool needs_fp32_gradient)"
-    " -> Tensor",
+    f"({_FORWARD}, Tensor? feature_requires_grad, Tensor? grad_carrier, bool needs_fp32_gradient, "
+    "SymInt[]? bag_lengths=None, str? gradient_spec=None) -> Tensor",
     *(kernels.forward, _fake_forward, _Lookup),
 )
 backward = _define(
     "backward",
     f"(Tensor upstream, Tensor? weights, {_BATCH}, Tensor? feature_requires_grad, {_OPTIONS}, "
-    "ScalarType weights_dtype, ScalarType? grad_dtype) -> (Tensor, Tensor)",
+    "ScalarType weights_dtype, ScalarType? grad_dtype, SymInt[]? bag_lengths=None, "
+    "Tensor? max_weights=None) -> (Tensor, Tensor)",
     *(kernels.backward, _fake_backward, _Backward),
 )
 

@@ -16,14 +16,16 @@ Bags = Iterable[nn.Module] | Mapping[str, nn.Module] | nn.ModuleDict
 _UNSUPPORTED = {"max_norm": None, "scale_grad_by_freq": False}
 
 
+def refuse_unsupported(label: str, module: nn.Embedding | nn.EmbeddingBag) -> None:
+    for option, off in _UNSUPPORTED.items():
+        if getattr(module, option) != off:
+            raise ValueError(f"{label}: {option}={getattr(module, option)} is not supported")
+
+
 def _checked(name: str, bag: object) -> nn.EmbeddingBag:
     if not isinstance(bag, nn.EmbeddingBag):
         raise TypeError(f"bag {name} is {type(bag).__name__}, and must be nn.EmbeddingBag")
-    if bag.mode not in ("sum", "mean"):
-        raise ValueError(f"bag {name}: mode={bag.mode!r} is not supported; use 'sum' or 'mean'")
-    for option, off in _UNSUPPORTED.items():
-        if getattr(bag, option) != off:
-            raise ValueError(f"bag {name}: {option}={getattr(bag, option)} is not supported")
+    refuse_unsupported(f"bag {name}", bag)
     return bag
 
 

@@ -112,9 +112,24 @@ def copy_tables(spec: Spec, weights: Tensor, picked: dict[str, Tensor]) -> None:
         spec.check_table_shape(index, source.shape, repr(name))
     sources = list(picked.values())
     check_range(sources, weights.dtype, spec)
+    pairs = zip(split(spec.shapes, weights), sources, strict=True)
+    changed = [(target, source) for target, source in pairs if not _is_same(target, source)]
     # A source may be a view of another of these tables, which would be overwritten first.
-    own = weights.untyped_storage().data_ptr()
     clone = retry_without_idle_memory(torch.clone)
-    sources = [clone(s) if s.untyped_storage().data_ptr() == own else s for s in sources]
-    for target, source in zip(split(spec.shapes, weights), sources, strict=True):
+    for target, source in [(t, clone(s) if _lies_in(weights, s) else s) for t, s in changed]:
         target.copy_(source)
+
+
+def _is_same(table: Tensor, source: Tensor) -> bool:
+    if not _lies_in(table, source) or source.is_neg():
+        return False
+    first, second = ((t.data_ptr(), t.dtype, t.stride()) for t in (table, source))
+    return first == second
+
+
+def _lies_in(weights: Tensor, source: Tensor) -> bool:
+    """By address, as an alias may have a storage of its own."""
+    if not holds_values(weights) or not holds_values(source) or weights.device != source.device:
+        return False
+    own, other = weights.untyped_storage(), source.untyped_storage()
+    return -other.nbytes() < other.data_ptr() - own.data_ptr() < own.nbytes()

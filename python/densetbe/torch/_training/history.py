@@ -60,8 +60,15 @@ class History:
     # ---- Changing it
 
     def add_backward(self, batch: MicroBatch) -> None:
-        """Several threads may call this at once."""
+        """It keeps a copy, as the caller may overwrite its tensors before the step.
+
+        Several threads may call this at once.
+        """
         check_same_tables(self.spec, batch.spec)
+        if batch.max_weights is not None:
+            self._add_sums_now(batch)
+            return
+        batch = batch.copy_to(self.device)
         if self._runner is not cpu:
             self._follow_capture()
         with _lock:
@@ -72,6 +79,21 @@ class History:
             dense_bytes = 4 * read_spec(self.spec).table_starts[-1]
             if self._kept_bytes > max(_MOST_KEPT_BYTES, dense_bytes):
                 self.sums()
+
+    def _add_sums_now(self, batch: MicroBatch) -> None:
+        """Max pooling's gradient depends on the tables, which may change before the step."""
+        if self._runner.is_capturing():
+            raise RuntimeError(
+                "with sparse=True, a CUDA graph can capture the backward of max pooling only "
+                "with in_backward=True"
+            )
+        self._refuse_if_replayed()
+        sums = RowSums.of(batch.readable())
+        with _lock:
+            self._entries.append(sums)
+            is_first = len(self._entries) == 1
+        if not is_first:
+            self.sums()
 
     def add(self, other: "History") -> None:
         check_same_tables(self.spec, other.spec)

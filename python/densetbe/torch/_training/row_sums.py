@@ -33,7 +33,9 @@ class RowSums(NamedTuple):
     @staticmethod
     def of(batch: MicroBatch) -> "RowSums":
         """This waits for a GPU, to learn the number of rows."""
-        starts, rows, values = kernels.sparse_backward(batch.upstream, batch[1:5], *batch[5:])
+        starts, rows, values = kernels.sparse_backward(
+            batch.upstream, batch.inputs, *batch[5:8], batch.max_weights
+        )
         bounds = starts.tolist()
         return RowSums(bounds, rows[: bounds[-1][0]], values[: bounds[-1][1]])
 

@@ -67,11 +67,9 @@ def read_sparse_gradients(weights: Tensor, spec: str) -> list[tuple[Tensor, Tens
 
 
 def _keep(weights: Tensor, batch: MicroBatch) -> None:
-    device = weights.device
-    batch = batch.copy_to(device)  # the caller may overwrite its tensors before the step
     with _first_gradient_lock:
         if (history := history_of(weights)) is None:
-            history = History(batch.spec, device)
+            history = History(batch.spec, weights.device)
             weights.grad = SparseGradient.of(history)
     history.add_backward(batch)
 
@@ -107,25 +105,24 @@ class _SparseLookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, scales: Tensor | None, rest: tuple[Any, ...]) -> Any:
         """The other tensors are in a tuple, where autograd spends no time on them."""
-        module, output, ids, offsets, by_feature, sizes = rest
-        options = sizes, module._spec_text, module._skips_bad_ids
+        module, output, ids, offsets, by_feature, sizes, lengths, (spec, gradient_spec) = rest
+        skips = module._skips_bad_ids
         if output is None:
-            dtype = DTYPE_OF_NUMBER[module.output_dtype]
-            batch = ids, offsets, scales
-            output = operators.lookup(weights, *batch, *options, dtype, None, None, False)
-        ctx.module, ctx.weights, ctx.options = module, weights, (*options, weights.dtype)
-        # Only the sample weights' gradient reads the tables. Without it they may change.
-        tables = weights if ctx.needs_input_grad[1] else None
-        ctx.save_for_backward(tables, ids, offsets, scales, by_feature)
+            options = sizes, spec, skips, DTYPE_OF_NUMBER[module.output_dtype], None, None, False
+            output = operators.lookup(weights, ids, offsets, scales, *options, lengths)
+        ctx.module, ctx.weights, ctx.lengths = module, weights, lengths
+        ctx.options = sizes, gradient_spec or spec, skips, weights.dtype
+        for_scales, for_max = operators.tables_to_keep(weights, scales, spec, trains=True)
+        ctx.save_for_backward(for_scales, ids, offsets, scales, by_feature, for_max)
         return output
 
     @staticmethod
     @_compat.uncompiled
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor | None, None]:
-        (upstream,), saved, weights = gradients, ctx.saved_tensors, ctx.weights
+        (upstream,), (*saved, for_max), weights = gradients, ctx.saved_tensors, ctx.weights
         of_scales = None
         if saved[0] is not None:
-            of_scales = operators.backward(upstream, *saved, *ctx.options, None)[1]
+            of_scales = operators.backward(upstream, *saved, *ctx.options, None, ctx.lengths)[1]
         if not _wants_tables(ctx):
             return None, of_scales, None
         if (optimizer := newest_optimizer(weights)) is None:
@@ -136,7 +133,7 @@ class _SparseLookup(torch.autograd.Function):
         _, ids, offsets, scales, _ = saved
         if torch.is_grad_enabled():  # as with create_graph=True
             upstream, scales = upstream.detach(), None if scales is None else scales.detach()
-        batch = MicroBatch(upstream, ids, offsets, scales, *ctx.options)
+        batch = MicroBatch(upstream, ids, offsets, scales, *ctx.options, ctx.lengths, for_max)
         if optimizer._in_backward:
             in_backward.update_at_end(optimizer, weights, batch)
         else:
@@ -156,7 +153,7 @@ def look_up_sparsely(module: Any, output: Tensor | None, weights: Tensor, *batch
         and distributed.get_world_size() > 1
     ):
         raise RuntimeError("sparse=True trains in one process; with several, use a dense gradient")
-    ids, offsets, scales, by_feature, sizes = batch
-    rest = module, output, ids, offsets, by_feature, sizes
+    ids, offsets, scales, *shapes_and_specs = batch
+    rest = module, output, ids, offsets, *shapes_and_specs
     result: Tensor = _SparseLookup.apply(weights, scales, rest)
     return result

@@ -72,7 +72,8 @@ def check(
         with torch.set_grad_enabled(measure != "forward"):
             outputs = contender.forward(contender.prepare(parts))
         if title == OURS:  # which comes first
-            by_table = outputs[0].detach().split([part.shape[1] for part in upstream], dim=1)
+            widths = [part.shape[1] for part in upstream]
+            by_table = [part.detach() for part in contender.split(outputs, widths)]
         expect_close(f"{title}'s output", contender.arrange(by_table), outputs, output_limit)
         if measure != "forward":
             changes = changes_of(contender, outputs, contender.arrange(upstream), rows)

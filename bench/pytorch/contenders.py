@@ -61,6 +61,10 @@ class Contender:
         """A matrix for each table, in the form of the outputs."""
         raise NotImplementedError
 
+    def split(self, outputs: Sequence[Tensor], widths: list[int]) -> Sequence[Tensor]:
+        """The reverse, for densetbe's own contenders."""
+        return outputs[0].split(widths, dim=1)
+
     def learn(self, outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> None:
         """With the release of the gradient, which every training step pays for."""
         torch.autograd.backward(outputs, upstream)
@@ -216,7 +220,7 @@ def _fbgemm(entrant: Entrant, shape: list[Table], measure: str) -> Contender:
     )
 
 
-def _own_tables(shape: list[Table], dtype: str) -> list[Tensor]:
+def own_tables(shape: list[Table], dtype: str) -> list[Tensor]:
     sizes = [table.rows * table.width for table in shape]
     parts = torch.empty(sum(sizes), dtype=DTYPES[dtype]).split(sizes)
     tables = [part.view(-1, table.width) for part, table in zip(parts, shape, strict=True)]
@@ -230,7 +234,7 @@ def create(
     """PyTorch's contenders view the `shared` tables, if given, so that all fit in memory."""
     if entrant.kind in (PER_TABLE, STACKED):
         kind = Stacked if entrant.kind == STACKED else PerTable
-        return kind(shared or _own_tables(shape, entrant.dtype), measure)
+        return kind(shared or own_tables(shape, entrant.dtype), measure)
     with WithoutRandomWeights():
         contender = (_fbgemm if entrant.kind == FBGEMM else _densetbe)(entrant, shape, measure)
     fill(contender.tables)

@@ -31,6 +31,7 @@ from record import Record
 from standings import QUANTISED, TIMED, Row
 
 MEASURES = (*TIMED, "memory")
+FORWARDS = ("forward", "pack-forward")
 UNMEASURED_FLAGS = ("speed", "save", "resume")
 
 # Tuned, PyTorch's tensors are on huge pages as densetbe's are, and malloc keeps freed blocks of up
@@ -62,7 +63,7 @@ def time_shape(shape: list[Table], measures: list[str], chosen: argparse.Namespa
     turns = draw_turns(shape)
     rows = []
     for measure in measures:
-        rounds = {"forward": chosen.rounds, "backward": chosen.backward_rounds}
+        rounds = dict.fromkeys(FORWARDS, chosen.rounds) | {"backward": chosen.backward_rounds}
         # The peers take seconds for a dense backward.
         threads = [max(chosen.threads)] if measure == "backward" else chosen.threads
         for dtype in dtypes_for(measure, chosen):
@@ -78,7 +79,7 @@ def time_shape(shape: list[Table], measures: list[str], chosen: argparse.Namespa
 
 
 def measure_shape(shape: list[Table], chosen: argparse.Namespace) -> Iterator[Row]:
-    possible = ["forward"] if shape[0].forward_only else TIMED
+    possible = FORWARDS if shape[0].forward_only else TIMED
     if timed := [measure for measure in possible if measure in chosen.measure]:
         for allocator in chosen.allocators:
             for row in in_new_process(allocator, time_shape, shape, timed, chosen):
@@ -135,7 +136,7 @@ def read_arguments() -> tuple[argparse.Namespace, dict[str, list[Table]]]:
     if chosen.resume and not chosen.save:
         parser.error("--resume needs --save")
     if not any(dtypes_for(measure, chosen) for measure in chosen.measure):
-        parser.error("int8 and int4 tables are frozen, so --measure must include forward")
+        parser.error("only the forward takes int8 and int4, so --measure must include forward")
     for flag in shape_flags:
         if flag.split("=")[0] in ("--device", "--output-dtype", "--pooling", "--fp32-gradient"):
             parser.error(f"{flag} does not describe a shape")

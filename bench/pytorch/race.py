@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import agreement
+import modules
 import quantised
 import torch
 from batches import Bags, Table, fresh_batches
 from contenders import create_field
-from standings import QUANTISED, Times
+from standings import PACKED, QUANTISED, Times
 
 # A turn is a call that warms up, and then timed ones that look up about this many ids.
 IDS_PER_TURN = 200_000
@@ -35,9 +36,11 @@ def draw_turns(shape: list[Table]) -> Iterator[Turn]:
 
 class Race:
     def __init__(self, shape: list[Table], dtype: str, measure: str, turns: Iterator[Turn]) -> None:
-        self.measure = measure
+        self.measure = PACKED.get(measure, measure)
         self.turns = turns
-        if dtype in QUANTISED:
+        if measure in PACKED:
+            self.field = modules.create_field(shape, dtype, trains=self.measure != "forward")
+        elif dtype in QUANTISED:
             self.field = quantised.create_field(shape, dtype)
         else:
             self.field = create_field(shape, dtype, measure)

@@ -17,7 +17,11 @@ TIMED = {
     "adagrad": "whole step with row-wise Adagrad",
     "sgd": "whole step with SGD",
     "backward": "dense backward",
+    "pack-forward": "forward through pack",
+    "pack-sgd": "whole step through pack",
 }
+# What these time, against the plain modules alone.
+PACKED = {"pack-forward": "forward", "pack-sgd": "sgd"}
 QUANTISED = ("int8", "int4")  # which have a forward alone
 TRAINING_STEPS = ("adagrad", "sgd")
 # Each allocator's column of speed-ups. The times shown are the first's.

@@ -52,7 +52,8 @@ def draw_item(rng, module, batch, flat=False):
 
     if isinstance(module, nn.Embedding):
         shapes = [(batch,), (batch, 1)] if flat else [(), (batch,), (batch, 3), (2, batch, 2)]
-        return ids(*rng.choice(shapes))
+        shape = rng.choice(shapes)
+        return ids(*(shape or [1] * module.sparse))  # PyTorch's sparse backward fails on a scalar
     if rng.random() < 0.5:
         item = ids(batch, rng.choice([1, 2, 5, 5, 300])), None
     else:

@@ -59,6 +59,8 @@ def test_a_run_gives_the_speedups_over_the_fastest_peer_and_their_chart(build, t
         ("fp16", "adagrad"): {"FBGEMM FP16", "FBGEMM FP32"},
         ("fp16", "sgd"): {f"{kind} {dtype}" for kind in pooling for dtype in ("FP16", "FP32")},
         ("fp16", "backward"): pooling,
+        ("fp16", "pack-forward"): {"nn.EmbeddingBag"},
+        ("fp16", "pack-sgd"): {"nn.EmbeddingBag"},
     }
     assert [(row["dtype"], row["measure"]) for row in timed] == [*peers] * len(SPEEDUPS)
     for row in timed:
@@ -70,7 +72,7 @@ def test_a_run_gives_the_speedups_over_the_fastest_peer_and_their_chart(build, t
     (tmp_path / "page.md").write_text(page)
     run("chart.py", tmp_path / "page.md", tmp_path / "chart.svg")
     chart = (tmp_path / "chart.svg").read_text()
-    for dtype, measure in peers.keys() - {("fp16", "backward")}:
+    for dtype, measure in (race for race in peers if race[1] in ("forward", "adagrad", "sgd")):
         assert f">{race_name(dtype, measure)}<" in chart
         assert f">{read_speedups(page, dtype, measure, 2, 'Speed-up')['custom']:.2f}<" in chart
 
@@ -229,6 +231,18 @@ def test_a_wrong_update_stops_the_race(measure):
     race = small_race(measure)
     race.field["FBGEMM FP32"].module.set_learning_rate(0.012)
     with pytest.raises(RuntimeError, match="FBGEMM FP32's update differs"):
+        race.check()
+
+
+def test_pack_races_nn_embedding_too_where_a_bag_has_one_id():
+    from batches import Table
+    from race import Race, draw_turns
+
+    shape = [Table("small", 50, 8, length, 16, 0.0, False, False, False) for length in (1, 3)]
+    race = Race(shape, "fp16", "pack-sgd", draw_turns(shape))
+    race.check()
+    race.field["With nn.Embedding"].optimizer.param_groups[0]["lr"] = 0.012
+    with pytest.raises(RuntimeError, match=r"With nn.Embedding's update differs"):
         race.check()
 
 

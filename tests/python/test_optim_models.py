@@ -16,7 +16,7 @@ from torch.distributed.checkpoint.state_dict import (
 from torch.optim.lr_scheduler import StepLR
 from training import both_gradients, every_optimizer, everything, loss_of, tables
 
-from densetbe.torch import DenseTBE, check_faults, optim
+from densetbe.torch import DenseTBE, check_faults, optim, pack
 from densetbe.torch._passes import devices
 
 
@@ -136,6 +136,22 @@ def test_a_frozen_module_has_no_state_until_it_trains(device):
     train(model, [optimizer], [1])
     resumed.load_state_dict(optimizer.state_dict())
     assert [state["step"] for state in resumed.state.values()] == [2, 1]
+
+
+def test_a_packed_module_has_a_group_for_each_part_and_all_its_names():
+    plain = nn.ModuleDict({name: nn.Embedding(3, 2, sparse=name != "b") for name in "abc"})
+    plain.b.requires_grad_(False)
+    plain.c.weight = plain.a.weight
+    model = nn.ModuleDict({"emb": pack(plain)})
+    optimizer = optim.Adagrad(model, lr=1, per_table={"emb.c": {"lr": 2}}, in_backward=True)
+    assert trained_by(optimizer) == [[id(weights)] for weights in model.parameters()]
+    assert (len(optimizer.state), optim.other_parameters(model)) == (1, [])
+    assert not optim.Adagrad(pack(plain.b)).state
+    model.emb.requires_grad_()
+    sum(model.emb(dict.fromkeys("ab", torch.tensor([1]))).values()).sum().backward()
+    optimizer.step()
+    for name, rate in (("a", 2), ("b", 1)):
+        torch.testing.assert_close(model.emb.table_dict()[name][1], plain[name].weight[1] - rate)
 
 
 # ---- All or nothing

@@ -14,6 +14,8 @@ All of them take these:
         That rules out accumulation, clipping and GradScaler.
 
 With sparse=True, untouched rows and their state stay as they are: they get no weight decay.
+
+To go on from torch.optim on a model that is now packed, use load_state_dict() or carry_over().
 """
 
 from typing import ClassVar
@@ -21,11 +23,20 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from .. import _native as c
+from ._training.carry_over import carry_over
 from ._training.finding import other_parameters
 from ._training.optimizer import TableOptimizer
 from ._training.per_table import PerTable
 
-__all__ = ["SGD", "Adagrad", "AdamW", "RowWiseAdagrad", "RowWiseAdam", "other_parameters"]
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "AdamW",
+    "RowWiseAdagrad",
+    "RowWiseAdam",
+    "carry_over",
+    "other_parameters",
+]
 
 
 class SGD(TableOptimizer):

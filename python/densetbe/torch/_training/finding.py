@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import nn
 
 from .._module import DenseTBE
+from .._pack.part import Part
 
 _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 
@@ -17,13 +18,11 @@ class Found(NamedTuple):
     path: str
 
 
-def is_part(module: nn.Module) -> bool:
-    return hasattr(module, "member_names")
-
-
 def names_by_table(module: DenseTBE) -> list[list[str]]:
     """A tied table of a packed module has several."""
-    return getattr(module, "member_names", None) or [[name] for name in module.table_names]
+    if isinstance(module, Part):
+        return module.member_names
+    return [[name] for name in module.table_names]
 
 
 def join(*names: str) -> str:
@@ -40,7 +39,7 @@ def _walk(model: nn.Module) -> Iterator[Found]:
             paths[full_path] = paths[above] if is_wrapped else join(paths[above], name)
         if isinstance(module, DenseTBE):
             # A part lies two levels below its packed module.
-            named = ".".join(full_path.split(".")[:-2]) if is_part(module) else full_path
+            named = ".".join(full_path.split(".")[:-2]) if isinstance(module, Part) else full_path
             yield Found(module, named, paths[named])
 
 

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from ..._out_of_memory import retry_without_idle_memory
 from .. import _compat
 from .._module import DenseTBE
+from .._pack.part import Part
 from .._passes.devices import cpu, runner_for
 from .._passes.kernels import in_memory
 from .._state.loading import holds_values
-from . import saved_state
-from .finding import find_trainable, is_part, join
+from . import conversion, plain_state_dict, saved_state
+from .finding import find_trainable, join
 from .history import History
 from .per_table import PerTable, TableSettings, to_factors
 from .settings import check_and_size, read_settings
@@ -118,8 +119,10 @@ class TableOptimizer(torch.optim.Optimizer):
 
     def _needs_state(self, index: int) -> bool:
         """A frozen module gets none until it steps, unless the optimizer is for it alone."""
-        module = self._tables[index]
-        return module.weights.requires_grad or (len(self._tables) == 1 and not is_part(module))
+        return self._tables[index].weights.requires_grad or self._has_one_dense_tbe()
+
+    def _has_one_dense_tbe(self) -> bool:
+        return len(self._tables) == 1 and not isinstance(self._tables[0], Part)
 
     def _state_shapes(self, module: DenseTBE, group: dict[str, Any]) -> dict[str, tuple[int, ...]]:
         sized = check_and_size(self._algorithm, group, module)
@@ -262,10 +265,9 @@ class TableOptimizer(torch.optim.Optimizer):
         return saved_state.describe(self._tables, self._paths, self._optional_keys)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """torch.optim's own would round the state to the weights' type.
-
-        So the state is taken out after the last pre-hook, and put in before the first post-hook.
-        """
+        """Also takes that of a torch.optim optimizer on the plain tables, and converts it."""
+        # torch.optim's own would round the state to the weights' type. So the state is taken out
+        # after the last pre-hook, and put in before the first post-hook.
         metadata = getattr(state_dict, "_metadata", {})
         indices = range(len(self._tables))
         all_weights = [self._trained_weights(index) for index in indices]
@@ -303,6 +305,12 @@ class TableOptimizer(torch.optim.Optimizer):
         self, state_dict: dict[str, Any], metadata: dict[str, Any]
     ) -> tuple[list[dict[str, Any]], list[dict[str, Tensor]]]:
         """Each module's group and state, all checked."""
+        foreign = [each for each in state_dict["param_groups"] if "stochastic_rounding" not in each]
+        if foreign and not self._has_one_dense_tbe():  # whose state needs no conversion
+            conversion.check_kind(self, plain_state_dict.class_of(foreign[0]))
+            sources = plain_state_dict.sources_in(state_dict, self._tables, self._paths)
+            state_dict = conversion.to_own_state_dict(self, sources)
+            metadata = self._describe_tables()
         saved_groups = state_dict["param_groups"]
         saved_state.check_modules(saved_groups, self._paths, saved_state.metadata_of(metadata, 0))
         groups, states = [], []

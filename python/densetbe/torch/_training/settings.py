@@ -24,7 +24,7 @@ def refuse_missing_options(group: Mapping[str, Any]) -> None:
 def refuse_coupled_adam(algorithm: int, group: Mapping[str, Any]) -> None:
     is_coupled = group.get("weight_decay") and not group.get("decoupled_weight_decay", True)
     if algorithm in ADAMS and is_coupled:
-        raise ValueError("the state dict has Adam's weight_decay, which is not AdamW's")
+        raise ValueError("the parameter group has Adam's weight_decay, which is not AdamW's")
 
 
 def read_settings(algorithm: int, group: Mapping[str, Any]) -> dict[str, Any]:

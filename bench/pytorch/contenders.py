@@ -63,7 +63,7 @@ class Contender:
 
     def split(self, outputs: Sequence[Tensor], widths: list[int]) -> Sequence[Tensor]:
         """The reverse, for densetbe's own contenders."""
-        return outputs[0].split(widths, dim=1)
+        return torch.split(outputs[0], widths, dim=1)
 
     def learn(self, outputs: Sequence[Tensor], upstream: Sequence[Tensor]) -> None:
         """With the release of the gradient, which every training step pays for."""

@@ -80,7 +80,7 @@ def test_bad_shapes(device, ids, offsets, named, message):
         ([[], []], "sum", "a size for each rank"),
         ([[3], [-1]], "sum", "holds -1"),
         ([[2], [1]], "sum", "adds up to 3 bags, so offsets needs 4 entries; it has 3"),
-        ([[1], [1]], "none", "a variable batch needs sum or mean pooling"),
+        ([[1], [1]], "none", "a variable batch needs sum, mean or max pooling"),
     ],
 )
 def test_bad_batch_sizes(device, sizes, pooling, message):
@@ -182,7 +182,7 @@ def test_derivatives_that_would_be_zero_are_refused(device):
         ({"weights_precision": "int2"}, ValueError, "weights_precision int2 is not supported"),
         ({"output_dtype": torch.float64}, ValueError, "output_dtype torch.float64"),
         ({"grad_dtype": torch.float16}, ValueError, "FP32 or the tables' type"),
-        ({"pooling_mode": "max"}, ValueError, "pooling 'max' is not supported"),
+        ({"pooling_mode": "min"}, ValueError, "pooling 'min' is not supported"),
         ({"pooling_mode": PoolingMode.NONE}, ValueError, r"one width.*\[4, 8\]"),
         ({"pooling_mode": ["sum", "none"]}, ValueError, "cannot be mixed"),
         ({"padding_idx": [0]}, ValueError, "padding_idx has 1 entries for 2 tables"),

@@ -5,6 +5,7 @@ import copy
 
 import pytest
 import torch
+from containers import example, run_plain
 from problems import assert_same_bits, by_row, counting, ints
 from ranks import WORLD, on_two_ranks
 from torch import nn
@@ -14,7 +15,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel as DDP
 
-from densetbe.torch import DenseTBE, optim
+from densetbe.torch import DenseTBE, optim, pack
 
 # 71 elements, so the shards are uneven and split a row.
 SHAPES, FEATURES = [(7, 5), (9, 4)], [1, 0, 1]
@@ -188,6 +189,30 @@ def beside_quantised_tables(rank):
     return model.state_dict()
 
 
+class Plain(nn.ModuleDict):
+    def forward(self, items):
+        return run_plain(self, items)
+
+
+def packed_beside_plain(rank):
+    """One table is frozen and one has an FP32 gradient, so there are three parameters."""
+    torch.manual_seed(rank)
+    container, inputs = example()
+    container["user"].requires_grad_(False)
+    container["tags"].half().float()
+    packed = pack(container, weights_precision={"tags": "fp16"}, grad_dtype=torch.float32)
+    plain, items = Plain(container), inputs()
+    for model in (DDP(packed), DDP(plain)):
+        sum(output.sin().sum() for output in model(items).values()).backward()
+    return [
+        (
+            model.state_dict()["user.weight"],
+            [p.grad.flatten() for p in model.parameters() if p.requires_grad],
+        )
+        for model in (packed, plain)
+    ]
+
+
 def run_everything(rank):
     results = {}
     for scenario, run in SCENARIOS.items():
@@ -198,6 +223,7 @@ def run_everything(rank):
                 results[scenario, name] = str(error)
     others = (
         wide_gradients,
+        packed_beside_plain,
         frozen_later,
         evaluations,
         sharded_on_meta,
@@ -283,3 +309,10 @@ def test_our_adamw_keeps_the_ranks_in_step(results, tables):
 
 def test_join_is_refused(results):
     assert all("join() needs tables with the default" in result["joining"] for result in results)
+
+
+def test_ddp_gives_a_packed_module_the_plain_modules_tables_and_gradients(results):
+    for result in results:
+        packed, plain = result["packed_beside_plain"]
+        torch.testing.assert_close(packed, plain)
+    assert_same_bits(*(result["packed_beside_plain"][0][1] for result in results))

@@ -114,7 +114,6 @@ def test_from_frozen_bags_into_fp16(device):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (nn.EmbeddingBag(2, 2, mode="max"), "bag 1: mode='max' is not supported"),
         (nn.EmbeddingBag(2, 2, max_norm=1.0), "bag 1: max_norm=1.0 is not supported"),
         (nn.EmbeddingBag(2, 2, scale_grad_by_freq=True), "bag 1: scale_grad_by_freq=True"),
         (nn.EmbeddingBag(2, 2).half(), "differ in dtype.*pass weights_precision"),

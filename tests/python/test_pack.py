@@ -15,7 +15,7 @@ t = torch.tensor
 
 def test_fp16_tables_keep_the_models_fp32_outputs_until_it_is_converted(device):
     container, inputs = example()
-    packed, items = pack(container, weights_precision=torch.float16, device=device), inputs()
+    packed = pack(container, weights_precision=torch.float16, device=device)
     assert [p.dtype for p in packed.parameters()] == [torch.float16]
     expected = run_plain(container.half().float().to(device), items := inputs(device=device))
     assert_close(packed(items), expected)

@@ -114,7 +114,7 @@ def test_16_bit_outputs_are_the_fp32_ones_rounded_to_each_members_type(device):
 
 def test_state_dicts_and_unpacked_modules_are_the_containers(device):
     for seed in range(60):
-        rng, container = start(seed, dtypes=DTYPES, sparse=True)
+        _, container = start(seed, dtypes=DTYPES, sparse=True)
         packed, other = pack(container, device=device), copy.deepcopy(container)
         assert list(packed.state_dict()) == list(container.state_dict())
         assert_close(

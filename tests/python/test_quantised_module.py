@@ -89,7 +89,9 @@ def test_the_short_cut_takes_bytes_only_where_the_spec_has_formats(device):
     module, plain = build(device, MIX), build(device)
     ids, offsets, _ = batch(device)
     assert (
-        shortcut.forward(module._spec_text, 0, False, module.weights, ids, offsets, None)
+        shortcut.forward(
+            module._spec_text, 0, False, module.weights, ids, offsets, None, None, None
+        )
         is not None
     )
     for tables, dtype in ((module, torch.float32), (plain, torch.uint8)):

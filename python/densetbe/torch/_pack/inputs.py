@@ -17,6 +17,7 @@ Packed = Any  # the PackedEmbeddings, whose file imports this one
 def look_up(packed: Packed, given: Any) -> Any:
     form, only = packed._form, packed._lookups[0] if len(packed._lookups) == 1 else None
     batch = None
+    items: Mapping[Any, Any]
     if type(given) is dict and form == "dict":
         items = given
     elif hasattr(given, "stride_per_key"):  # TorchRec's KeyedJaggedTensor

@@ -154,14 +154,13 @@ class PackedEmbeddings(nn.Module):
 
     def load_table_dict(self, tensors: Mapping[str, Tensor], key: str = "{}") -> None:
         """Copies in every table, converting its type. A tied table needs one of its names."""
-        keys = zip(loading.table_keys(self.keys(), key), self._members, strict=True)
-        sources, missing = {}, {}
-        for name, member in keys:
-            if name in tensors:
-                sources[member.table] = torch.as_tensor(tensors[name])
-            missing.setdefault(member.table, name)
-        if lacking := [name for table, name in missing.items() if table not in sources]:
-            raise ValueError(f"missing tables: {lacking}")
+        table_of = {
+            k: m.table
+            for k, m in zip(loading.table_keys(self.keys(), key), self._members, strict=True)
+        }
+        sources = {t: torch.as_tensor(tensors[k]) for k, t in table_of.items() if k in tensors}
+        if missing := [name for name, table in table_of.items() if table not in sources]:
+            raise ValueError(f"missing tables: {missing}")
         state.load_tables(self._parts, sources, assigns=False)
 
     def sparse_gradients(self) -> dict[str, tuple[Tensor, Tensor]]:
@@ -230,7 +229,7 @@ class PackedEmbeddings(nn.Module):
             key = state.key_of(self._form, member.name, formats[member.table])
             destination[prefix + key] = tables[member.table]
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self,
         state_dict: Any,
         prefix: str,
@@ -289,14 +288,20 @@ class PackedMember:
     ) -> Tensor:
         """A lookup of its own, with the cost of a whole call."""
         key = self._member.name if self._packed._form == "dict" else int(self._member.name)
-        return inputs.look_up_each(self._packed, {key: (input, offsets, per_sample_weights)})[key]
+        item = (
+            input
+            if offsets is None and per_sample_weights is None
+            else (input, offsets, per_sample_weights)
+        )
+        output: Tensor = inputs.look_up_each(self._packed, {key: item})[key]
+        return output
 
     @property
     def weight(self) -> Tensor:
         """As table(). Under no_grad, a table with a sparse gradient has one too."""
-        part, index = self._packed._place_of(self._member)
+        part, _ = self._packed._place_of(self._member)
         if part.sparse and not torch.is_grad_enabled():
-            return part.split_embedding_weights()[index]
+            return self._packed.table_dict()[self._member.name]
         return self._packed.table(self._member.name)
 
     def __getattr__(self, name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from ..._formats import QUANTISED
 from .._enums import DTYPE_OF_NUMBER, SparseType, read_formats, read_precision
@@ -43,15 +44,15 @@ class Part(DenseTBE):
         """Aliases that each fill a storage of their own, as safetensors refuses any others."""
         weights = self._whole_weights()
         if not holds_values(weights):
-            return self.split_embedding_weights()
+            return views(self._spec, weights)
         with torch.inference_mode(weights.is_inference()):
             # share_memory() would move the weights, and free the memory under the aliases. So the
             # aliases are made from a tensor that it cannot reach.
             if weights.is_cpu and not weights.is_shared():
-                if not self._has_own_memory():
-                    self._memory, self.weights.data = weights, torch.from_dlpack(weights)
+                if self._memory is None or not self._has_own_memory():
+                    self._memory, self.weights.data = weights, from_dlpack(to_dlpack(weights))
                 weights = self._memory
-            return [torch.from_dlpack(table) for table in views(self._spec, weights)]
+            return [from_dlpack(to_dlpack(table)) for table in views(self._spec, weights)]
 
     def _has_own_memory(self) -> bool:
         return (

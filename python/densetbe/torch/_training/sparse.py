@@ -133,7 +133,9 @@ class _SparseLookup(torch.autograd.Function):
         _, ids, offsets, scales, _ = saved
         if torch.is_grad_enabled():  # as with create_graph=True
             upstream, scales = upstream.detach(), None if scales is None else scales.detach()
-        batch = MicroBatch(upstream, ids, offsets, scales, *ctx.options, ctx.lengths, for_max)
+        batch = MicroBatch._make(
+            (upstream, ids, offsets, scales, *ctx.options, ctx.lengths, for_max)
+        )
         if optimizer._in_backward:
             in_backward.update_at_end(optimizer, weights, batch)
         else:

@@ -42,11 +42,15 @@ tbe_status tbe_read_bag_lengths(const tbe_call *call, const tbe_batch *batch, bo
 }
 
 tbe_status tbe_place_fixed_bags(const tbe_layout *layout, tbe_lookup *lookup, int32_t *id_starts) {
+    if (!lookup->bag_lengths) {
+        return TBE_OK;
+    }
     int64_t position = 0; /* below 2^62, as the bags and the lengths are below 2^31 */
-    for (int64_t f = 0; f < layout->num_features; f++) {
-        id_starts[f] = (int32_t)tbe_min(position, TBE_MAX_IDS);
-        position += (tbe_feature_first_bag(lookup, f + 1) - tbe_feature_first_bag(lookup, f)) *
-                    lookup->bag_lengths[f];
+    for (int64_t f = 0, bag = 0; f < layout->num_features; f++) {
+        const int64_t end_bag = tbe_feature_first_bag(lookup, f + 1);
+        id_starts[f] = (int32_t)position; /* if it does not fit, the batch is refused below */
+        position += (end_bag - bag) * lookup->bag_lengths[f];
+        bag = end_bag;
     }
     if (position != lookup->num_ids) {
         return TBE_INVALID("batch.num_ids is %" PRId64 ", and the bags' lengths add up to %" PRId64,

@@ -100,8 +100,7 @@ static tbe_status read_ids(const tbe_call *call, const tbe_batch *batch, tbe_loo
     return tbe_check_reach(call, lookup->sample_weights, TBE_DEVICE_READS, "batch.sample_weights");
 }
 
-tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup,
-                          int32_t *id_starts) {
+tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup) {
     const tbe_layout *layout = call->layout;
     tbe_batch batch;
     TBE_TRY(TBE_READ_STRUCT(&batch, source, block_output_starts, "batch"));
@@ -112,9 +111,8 @@ tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_loo
     TBE_TRY(read_ids(call, &batch, lookup));
     TBE_TRY(batch.bag_lengths ? tbe_read_bag_lengths(call, &batch, is_variable, lookup)
                               : read_offsets(call, &batch, lookup));
-    TBE_TRY(is_variable ? read_variable_batch(call, &batch, lookup)
-                        : read_fixed_batch(layout, lookup));
-    return batch.bag_lengths ? tbe_place_fixed_bags(layout, lookup, id_starts) : TBE_OK;
+    return is_variable ? read_variable_batch(call, &batch, lookup)
+                       : read_fixed_batch(layout, lookup);
 }
 
 typedef struct output_range {

@@ -4,10 +4,8 @@
 
 #include "core/layout.h"
 
-/* With fixed-length bags the lookup points into `id_starts`, which has room for one number more
- * than the features, or than TBE_MAX_BAG_LENGTHS if that is less. */
-tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup,
-                          int32_t *id_starts);
+/* The lookup is complete once it has been through tbe_place_fixed_bags as well. */
+tbe_status tbe_read_batch(const tbe_call *call, const tbe_batch *source, tbe_lookup *lookup);
 
 /* Checks that `matrix` has the shape of this batch's output, and sets lookup->row_stride. */
 tbe_status tbe_fit_output(const tbe_call *call, tbe_lookup *lookup, tbe_matrix *matrix,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "api/arguments.h"
+#include "api/bag_lengths.h"
 #include "api/batch.h"
 #include "api/buffers.h"
 
@@ -21,8 +22,8 @@ tbe_status tbe_fused_workspace_bytes(const tbe_layout *layout, int64_t num_micro
 }
 
 static tbe_status read_source(const tbe_call *call, tbe_micro_batch given, const tbe_source *first,
-                              tbe_source *source, int32_t *id_starts) {
-    TBE_TRY(tbe_read_batch(call, given.batch, &source->lookup, id_starts));
+                              tbe_source *source) {
+    TBE_TRY(tbe_read_batch(call, given.batch, &source->lookup));
     TBE_TRY(tbe_read_const_matrix(given.upstream, "upstream", &source->upstream));
     if (source->upstream.dtype != first->upstream.dtype) {
         return TBE_INVALID("upstream is %s, and the first micro-batch's is %s",
@@ -32,22 +33,42 @@ static tbe_status read_source(const tbe_call *call, tbe_micro_batch given, const
     return tbe_fit_output(call, &source->lookup, &source->upstream, "upstream");
 }
 
-static size_t id_starts_of_each(const tbe_layout *layout) {
-    return (size_t)tbe_min(layout->num_features, TBE_MAX_BAG_LENGTHS) + 1;
+static tbe_status in_micro_batch(int64_t index, tbe_status status) {
+    if (status != TBE_OK) {
+        tbe_extend_error(" (in micro-batch %" PRId64 ")", index);
+    }
+    return status;
+}
+
+static tbe_status place_each(const tbe_layout *layout, tbe_source *each, tbe_source_list *list) {
+    int64_t needed = 0;
+    for (int64_t i = 0; i < list->sources.count; i++) {
+        needed += tbe_num_id_starts(layout, &each[i].lookup);
+    }
+    int32_t *id_starts = list->few_id_starts;
+    if (needed > TBE_FEW_ID_STARTS) {
+        id_starts = list->many_id_starts = malloc((size_t)needed * sizeof *id_starts);
+    }
+    if (!id_starts) {
+        return TBE_FAIL(TBE_OUT_OF_MEMORY,
+                        "no memory to place the micro-batches' fixed-length bags");
+    }
+    for (int64_t i = 0; i < list->sources.count; i++) {
+        TBE_TRY(in_micro_batch(i, tbe_place_fixed_bags(layout, &each[i].lookup, id_starts)));
+        id_starts += tbe_num_id_starts(layout, &each[i].lookup);
+    }
+    return TBE_OK;
 }
 
 static tbe_status read_each(const tbe_call *call, const tbe_micro_batch *micro_batches,
-                            tbe_source *each, int32_t *id_starts, tbe_sources *sources) {
+                            tbe_source *each, tbe_source_list *list) {
+    tbe_sources *sources = &list->sources;
     for (int64_t i = 0; i < sources->count; i++) {
-        const tbe_status status = read_source(call, micro_batches[i], each, &each[i], id_starts);
-        if (status != TBE_OK) {
-            tbe_extend_error(" (in micro-batch %" PRId64 ")", i);
-            return status;
-        }
-        id_starts += each[i].lookup.bag_lengths ? id_starts_of_each(call->layout) : 0;
+        TBE_TRY(in_micro_batch(i, read_source(call, micro_batches[i], each, &each[i])));
         sources->num_ids += each[i].lookup.num_ids;
         sources->num_bags += each[i].lookup.num_bags;
     }
+    TBE_TRY(place_each(call->layout, each, list));
     size_t bytes = 0;
     TBE_TRY(tbe_fused_workspace_bytes(call->layout, sources->count, sources->num_ids,
                                       sources->num_bags, &bytes));
@@ -59,19 +80,21 @@ tbe_status tbe_read_sources(const tbe_call *call, const tbe_micro_batch *micro_b
     TBE_TRY(tbe_check_count(count, 1, TBE_MAX_MICRO_BATCHES, "num_micro_batches"));
     TBE_TRY(tbe_check_array(micro_batches, count, sizeof(void *), "micro_batches"));
     TBE_TRY(tbe_check_reach(call, micro_batches, TBE_HOST_READS, "micro_batches"));
-    const size_t bytes = sizeof(tbe_source) + id_starts_of_each(call->layout) * sizeof(int32_t);
-    list->several = count > 1 ? calloc((size_t)count, bytes) : NULL;
+    list->many_id_starts = NULL;
+    list->several = count > 1 ? calloc((size_t)count, sizeof *list->several) : NULL;
     if (count > 1 && !list->several) {
         return TBE_FAIL(TBE_OUT_OF_MEMORY, "no memory to list %" PRId64 " micro-batches", count);
     }
     tbe_source *each = count > 1 ? list->several : &list->only;
     list->sources = (tbe_sources){.each = each, .count = count};
-    int32_t *id_starts = count > 1 ? (int32_t *)(each + count) : list->id_starts_of_only;
-    const tbe_status status = read_each(call, micro_batches, each, id_starts, &list->sources);
+    const tbe_status status = read_each(call, micro_batches, each, list);
     if (status != TBE_OK) {
         tbe_free_sources(list);
     }
     return status;
 }
 
-void tbe_free_sources(tbe_source_list *list) { free(list->several); }
+void tbe_free_sources(tbe_source_list *list) {
+    free(list->several);
+    free(list->many_id_starts);
+}

@@ -4,12 +4,15 @@
 
 #include "core/backend.h"
 
-/* A list of one needs no allocation. */
+enum { TBE_FEW_ID_STARTS = 513 };
+
+/* A list of one needs no allocation, unless it has fixed-length bags for very many features. */
 typedef struct tbe_source_list {
     tbe_sources sources;
     tbe_source only;
-    int32_t id_starts_of_only[TBE_MAX_BAG_LENGTHS + 1];
     tbe_source *several;
+    int32_t few_id_starts[TBE_FEW_ID_STARTS];
+    int32_t *many_id_starts;
 } tbe_source_list;
 
 /* After a failure there is nothing to free. */

@@ -1,5 +1,6 @@
 /* The API's calls that take a batch: check the arguments, call the back end, pass on its report. */
 #include "api/arguments.h"
+#include "api/bag_lengths.h"
 #include "api/batch.h"
 #include "api/context.h"
 #include "api/gradients.h"
@@ -12,14 +13,21 @@ typedef struct pass_arguments {
     tbe_matrix matrix; /* the output, or the upstream gradient */
     tbe_gradients gradients;
     tbe_sparse_gradient sparse;
-    int32_t id_starts[TBE_MAX_BAG_LENGTHS + 1];
 } pass_arguments;
+
+/* On the caller's stack, as a pass allocates nothing. Room for the most features would take 16 KiB
+ * from every call, also from one with offsets. */
+#define PLACE_FIXED_BAGS(a)                                                                        \
+    tbe_place_fixed_bags(                                                                          \
+        (a).call.layout, &(a).lookup,                                                              \
+        __builtin_alloca((size_t)(tbe_num_id_starts((a).call.layout, &(a).lookup) + 1) *           \
+                         sizeof(int32_t)))
 
 static tbe_status check_forward(const tbe_layout *layout, tbe_buffer weights,
                                 const tbe_batch *batch, const tbe_matrix *output,
                                 const tbe_context *context, pass_arguments *a) {
     TBE_TRY(tbe_read_context(layout, context, &a->call));
-    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup, a->id_starts));
+    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup));
     TBE_TRY(tbe_check_weights(&a->call, weights, TBE_READ));
     TBE_TRY(tbe_read_matrix(output, "output", &a->matrix));
     return tbe_fit_output(&a->call, &a->lookup, &a->matrix, "output");
@@ -28,7 +36,8 @@ static tbe_status check_forward(const tbe_layout *layout, tbe_buffer weights,
 tbe_status tbe_forward(const tbe_layout *layout, tbe_buffer weights, const tbe_batch *batch,
                        const tbe_matrix *output, const tbe_context *context) {
     pass_arguments a;
-    const tbe_status status = check_forward(layout, weights, batch, output, context, &a);
+    tbe_status status = check_forward(layout, weights, batch, output, context, &a);
+    status = status != TBE_OK ? status : PLACE_FIXED_BAGS(a);
     if (status != TBE_OK) {
         return tbe_refuse(&a.call, status);
     }
@@ -52,7 +61,7 @@ static tbe_status check_gradient_pass(const tbe_layout *layout, const tbe_batch 
                                       const tbe_gradients *gradients, const tbe_context *context,
                                       pass_arguments *a) {
     TBE_TRY(tbe_read_context(layout, context, &a->call));
-    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup, a->id_starts));
+    TBE_TRY(tbe_read_batch(&a->call, batch, &a->lookup));
     TBE_TRY(tbe_read_gradients(gradients, &a->gradients, &a->sparse));
     return tbe_check_workspace(&a->call, a->lookup.num_ids, a->lookup.num_bags);
 }
@@ -84,6 +93,7 @@ tbe_status tbe_backward(const tbe_layout *layout, tbe_buffer weights, const tbe_
     pass_arguments a;
     tbe_status status = check_gradient_pass(layout, batch, gradients, context, &a);
     status = status != TBE_OK ? status : check_backward(weights, upstream, &a);
+    status = status != TBE_OK ? status : PLACE_FIXED_BAGS(a);
     if (status != TBE_OK) {
         return tbe_refuse(&a.call, status);
     }
@@ -96,6 +106,7 @@ tbe_status tbe_zero_gradient_rows(const tbe_layout *layout, const tbe_batch *bat
     pass_arguments a;
     tbe_status status = check_gradient_pass(layout, batch, gradients, context, &a);
     status = status != TBE_OK ? status : tbe_check_dense_gradient(&a.call, &a.gradients, TBE_WRITE);
+    status = status != TBE_OK ? status : PLACE_FIXED_BAGS(a);
     if (status != TBE_OK) {
         return tbe_refuse(&a.call, status);
     }

@@ -30,12 +30,14 @@ add_library(tbe_objects OBJECT
   cpu/backward/small_tables.c
   cpu/backward/sort.c
   cpu/backward/sparse_rows.c
+  cpu/backward/winners.c
   cpu/backward/workspace.c
   cpu/forward/direct.c
   cpu/forward/forward.c
   cpu/forward/listed.c
   cpu/forward/small_blocks.c
   cpu/isa/detect.c
+  cpu/shared/bag_jobs.c
   cpu/shared/faults.c
   cpu/shared/long_sum.c
   cpu/shared/slices.c

@@ -124,6 +124,45 @@ TBE_INLINE int64_t tbe_bag_start(const tbe_lookup *lookup, int64_t bag) {
                : tbe_fixed_bag_start(lookup, tbe_feature_of_bag(lookup, bag), bag);
 }
 
+/* Where one feature's bags start, for a loop over them: it neither divides nor searches. */
+typedef struct tbe_bag_starts {
+    tbe_indices offsets; /* NULL, and not 64-bit, for fixed-length bags */
+    int64_t origin;      /* for those: where bag 0 would start, if all bags had this length */
+    int64_t length;
+} tbe_bag_starts;
+
+TBE_INLINE tbe_bag_starts tbe_starts_of_feature(const tbe_lookup *lookup, int64_t feature) {
+    tbe_bag_starts starts = {lookup->offsets, 0, 0};
+    if (lookup->bag_lengths) {
+        starts.origin = tbe_fixed_bag_start(lookup, feature, 0);
+        starts.length = lookup->bag_lengths[feature];
+    }
+    return starts;
+}
+
+TBE_INLINE bool tbe_has_offsets(const tbe_bag_starts *starts) {
+    return starts->offsets.is_64bit || starts->offsets.data; /* the usual case takes one test */
+}
+
+/* For a bag of that feature, or the one after its last. */
+TBE_INLINE int64_t tbe_start_of(const tbe_bag_starts *starts, int64_t bag) {
+    return tbe_has_offsets(starts) ? tbe_index_at(starts->offsets, bag)
+                                   : starts->origin + bag * starts->length;
+}
+
+/* For a bag whose start is known. */
+TBE_INLINE int64_t tbe_end_of(const tbe_bag_starts *starts, int64_t bag, int64_t start) {
+    return tbe_has_offsets(starts) ? tbe_index_at(starts->offsets, bag + 1)
+                                   : start + starts->length;
+}
+
+/* Feature num_features gives the end of the last. */
+TBE_INLINE int64_t tbe_feature_first_position(const tbe_lookup *lookup, int64_t feature) {
+    return lookup->bag_lengths
+               ? lookup->feature_id_starts[feature]
+               : tbe_index_at(lookup->offsets, tbe_feature_first_bag(lookup, feature));
+}
+
 /* A feature's one block in a fixed batch. */
 TBE_INLINE tbe_block tbe_fixed_block(const tbe_lookup *lookup, int64_t feature) {
     const tbe_feature_desc *desc = &lookup->features[feature];
@@ -150,8 +189,10 @@ TBE_INLINE tbe_block tbe_block_at(const tbe_lookup *lookup, int64_t index) {
     if (!lookup->block_bag_starts) {
         return tbe_fixed_block(lookup, index);
     }
-    return tbe_variable_block(lookup, index / lookup->blocks_per_feature,
-                              lookup->block_bag_starts[index], lookup->block_bag_starts[index + 1],
+    const int64_t each = lookup->blocks_per_feature;
+    const int64_t feature = each > 1 ? (uint32_t)index / (uint32_t)each : index;
+    return tbe_variable_block(lookup, feature, lookup->block_bag_starts[index],
+                              lookup->block_bag_starts[index + 1],
                               lookup->block_output_starts[index]);
 }
 

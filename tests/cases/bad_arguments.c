@@ -96,7 +96,7 @@ static void bad_features_are_refused(void) {
     EXPECT_SPEC_ERROR(spec.features = NULL, INVALID, "spec.features is NULL");
     EXPECT_SPEC_ERROR(spec.num_features = 0, INVALID, "spec.num_features is 0");
     EXPECT_SPEC_ERROR(p.features[1].table = 2, INVALID, "features[1]: table is 2, outside [0, 2)");
-    EXPECT_SPEC_ERROR(p.features[0].pooling = 3, INVALID, "features[0]: pooling is 3");
+    EXPECT_SPEC_ERROR(p.features[0].pooling = 4, INVALID, "features[0]: pooling is 4");
     EXPECT_SPEC_ERROR(p.features[1].pooling = TBE_POOL_NONE, INVALID, "cannot be mixed");
     EXPECT_SPEC_ERROR(p.features[0].pooling = p.features[1].pooling = TBE_POOL_NONE, INVALID,
                       "needs one width");
@@ -195,7 +195,7 @@ static void bad_blocks_are_refused(void) {
     EXPECT_CALL_ERROR(valid, run_forward, f.output.row_stride = 14, INVALID, "flat");
     const problem unpooled = small_problem(TBE_FP16, TBE_POOL_NONE);
     EXPECT_CALL_ERROR(valid, run_forward, f.layout = open_layout(&unpooled), INVALID,
-                      "sum or mean");
+                      "sum, mean or max");
 }
 
 static void only_unordered_blocks_have_a_low_limit(void) {

@@ -33,8 +33,11 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
     if (gradients->sample_weights) {
         tbe_sample_weight_gradient(&grouping, weights, gradients->sample_weights);
     }
-    if (gradients->tables.data) {
+    if (gradients->tables.data || gradients->sparse) {
+        tbe_find_winners(&grouping, weights);
         tbe_sort_tables(&grouping);
+    }
+    if (gradients->tables.data) {
         if (gradients->mode == TBE_OVERWRITE) {
             const int64_t bytes =
                 call->layout->gradient_elements * tbe_dtype_bytes(gradients->dtype);
@@ -44,7 +47,6 @@ tbe_report tbe_cpu_backward(const tbe_call *call, const tbe_lookup *lookup, cons
                         &(tbe_row_sink){gradients->tables.data, .dtype = gradients->dtype,
                                         .accumulates = gradients->mode == TBE_ACCUMULATE});
     } else if (gradients->sparse) {
-        tbe_sort_tables(&grouping);
         tbe_list_sparse_rows(&grouping, gradients->sparse);
         tbe_reduce_rows(&grouping, &(tbe_row_sink){gradients->sparse->values.data,
                                                    .starts = gradients->sparse->starts.data,

@@ -26,7 +26,7 @@ void tbe_choose_routes(tbe_grouping *grouping) {
         if (threads->count > 1 && table->count > dominant &&
             tbe_is_worth_sharing(threads, tbe_sort_parts(table->count), num_dominant)) {
             table->route = TBE_SORT_TOGETHER;
-        } else if (grouping->upstream && table->count <= most_to_sum &&
+        } else if (grouping->upstream && !table->has_winners && table->count <= most_to_sum &&
                    tbe_is_small_table(&grouping->lookup->tables[t], table->count)) {
             table->route = TBE_SUM_FIRST;
         }
@@ -35,23 +35,28 @@ void tbe_choose_routes(tbe_grouping *grouping) {
 
 /* An ignored id gets the row past the table's last. Every entry so has a fixed place, which lets
  * tasks fill them independently, and the sort moves the ignored ones to the end. */
-TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *slice, bool writes_entries) {
+TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *shared, bool writes_entries,
+                         bool is_max) {
+    const tbe_slice slice = *shared;
     const tbe_lookup lookup = *grouping->lookup;
-    const tbe_block block = slice->block;
+    const tbe_block block = slice.block;
     const tbe_table_desc table = *block.table;
     tbe_entry *entry = grouping->tables[lookup.features[block.feature].table].entries +
                        grouping->features[block.feature].start +
-                       (slice->first_position - tbe_feature_first_position(&lookup, block.feature));
+                       (slice.first_position - tbe_feature_first_position(&lookup, block.feature));
     int64_t bad = 0;
-    for (int64_t bag = slice->first_position_bag; bag < slice->end_bag; bag++) {
-        const tbe_range range = tbe_slice_positions(&lookup, slice, bag);
+    for (int64_t bag = slice.first_position_bag; bag < slice.end_bag; bag++) {
+        const tbe_range range = tbe_slice_positions(&slice, bag);
         int32_t used = 0;
         for (int64_t position = range.begin; position < range.end; position++) {
             const int64_t id = tbe_index_at(lookup.ids, position);
             const tbe_id_kind kind = tbe_classify_id(&table, id);
-            if (writes_entries) {
-                *entry++ = (tbe_entry){kind == TBE_ID_USED ? id : table.rows,
-                                       tbe_slot_of(block.pooling, bag, position),
+            const int64_t row = kind == TBE_ID_USED ? id : table.rows;
+            if (is_max) {
+                *entry++ =
+                    (tbe_entry){row, ~(int32_t)bag, .factor = tbe_bits_float((uint32_t)position)};
+            } else if (writes_entries) {
+                *entry++ = (tbe_entry){row, tbe_slot_of(block.pooling, bag, position),
                                        .factor = tbe_sample_weight(&lookup, position)};
             }
             used += kind == TBE_ID_USED;
@@ -60,23 +65,25 @@ TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *slice, bool wr
         if (block.pooling == TBE_POOL_MEAN) { /* atomic, as tasks can share a bag */
             atomic_fetch_add_explicit(&grouping->mean_ids[bag], used, memory_order_relaxed);
         }
-        if (block.pooling != TBE_POOL_NONE && bag >= slice->first_bag) {
+        if (block.pooling != TBE_POOL_NONE && bag >= slice.first_bag) {
             grouping->bag_outputs[bag] = tbe_bag_output(&block, bag);
         }
     }
     if (bad > 0) {
-        grouping->bad_ids += bad;
+        grouping->bad_ids += (int32_t)bad;
     }
 }
 
 static void list_slice(void *arg, const tbe_slice *slice) {
     tbe_grouping *grouping = arg;
     const tbe_lookup *lookup = grouping->lookup;
-    if (slice->block.table->trained_rows > 0 &&
-        grouping->tables[lookup->features[slice->block.feature].table].route != TBE_SUM_FIRST) {
-        list_ids(grouping, slice, true);
+    if (slice->block.table->trained_rows == 0 ||
+        grouping->tables[lookup->features[slice->block.feature].table].route == TBE_SUM_FIRST) {
+        list_ids(grouping, slice, false, false);
+    } else if (slice->block.pooling == TBE_POOL_MAX) {
+        list_ids(grouping, slice, true, true);
     } else {
-        list_ids(grouping, slice, false);
+        list_ids(grouping, slice, true, false);
     }
 }
 

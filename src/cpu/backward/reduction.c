@@ -21,6 +21,7 @@ typedef struct reduction {
 typedef struct row_block {
     int64_t table;
     int64_t width;
+    bool has_winners;
     int64_t count;
     int64_t rows[TBE_MAX_SUMMED_ROWS];
     int32_t bounds[TBE_MAX_SUMMED_ROWS + 1];
@@ -52,9 +53,8 @@ TBE_INLINE tbe_dtype term_dtype(const tbe_grouping *grouping, int64_t t) {
                                                                  : TBE_FP32;
 }
 
-TBE_INLINE tbe_tally gather_entries(const void *source, int64_t t, int64_t begin, int64_t end,
-                                    const char **rows, float *factors) {
-    const tbe_grouping *grouping = source;
+TBE_INLINE void gather_entries(const tbe_grouping *grouping, int64_t t, int64_t begin, int64_t end,
+                               const char **rows, float *factors) {
     const tbe_table_entries *table = &grouping->tables[t];
     for (int64_t i = 0; i < end - begin; i++) {
         const tbe_entry entry = table->entries[begin + i];
@@ -66,6 +66,29 @@ TBE_INLINE tbe_tally gather_entries(const void *source, int64_t t, int64_t begin
             rows[i] = tbe_slot_row(grouping, entry.slot);
             factors[i] = tbe_slot_share(grouping, entry.slot, entry.factor);
         }
+    }
+}
+
+static void gather_with_winners(const tbe_grouping *grouping, int64_t t, int64_t begin, int64_t end,
+                                tbe_sum_list *list) {
+    for (int64_t i = begin, term = list->num_terms; i < end; i++, term++) {
+        const tbe_entry entry = grouping->tables[t].entries[i];
+        const bool is_max = entry.slot < 0;
+        const int32_t bag = is_max ? ~entry.slot : entry.slot;
+        list->rows[term] = tbe_slot_row(grouping, bag);
+        list->factors[term] = is_max ? entry.factor : tbe_slot_share(grouping, bag, entry.factor);
+        list->winners[term] = is_max ? tbe_bag_winners(grouping, bag) : NULL;
+    }
+}
+
+/* A tbe_gather_fn over a grouping. */
+TBE_INLINE tbe_tally gather_terms(const void *grouping, int64_t t, int64_t begin, int64_t end,
+                                  tbe_sum_list *list) {
+    if (TBE_LIKELY(!list->format.has_winners)) {
+        gather_entries(grouping, t, begin, end, list->rows + list->num_terms,
+                       list->factors + list->num_terms);
+    } else {
+        gather_with_winners(grouping, t, begin, end, list);
     }
     return (tbe_tally){(int32_t)(end - begin), 0};
 }
@@ -85,7 +108,7 @@ static tbe_long_sum long_sum_of(const row_block *block, row_terms terms, void *t
                           .width = (int32_t)block->width,
                           .begin = (int32_t)terms.begin,
                           .end = (int32_t)terms.end,
-                          .pooling = TBE_POOL_SUM};
+                          .pooling = block->has_winners ? TBE_POOL_MAX : TBE_POOL_SUM};
 }
 
 /* For at most a chunk of terms. See small_tables.c for why chunk sums are added to -0. */
@@ -94,8 +117,7 @@ TBE_INLINE void queue_sum(tbe_sum_list *list, int64_t t, row_terms terms, void *
     tbe_list_set_terms(list, term_dtype(terms.batch, t),
                        terms.batch->tables[t].chunk_sums ? -0.0F : 0.0F);
     tbe_list_reserve(list, count);
-    gather_entries(terms.batch, t, terms.begin, terms.end, list->rows + list->num_terms,
-                   list->factors + list->num_terms);
+    gather_terms(terms.batch, t, terms.begin, terms.end, list);
     tbe_list_commit(list, (int32_t)count, target, 1.0F);
 }
 
@@ -133,7 +155,8 @@ TBE_INLINE const char *ready_sum(const tbe_grouping *grouping, const row_block *
     if (terms.end - terms.begin == 1 && grouping->batches) {
         terms = terms_of_entry(grouping, block->table, terms.begin);
     }
-    if (terms.end - terms.begin != 1 || term_dtype(terms.batch, block->table) != TBE_FP32) {
+    if (terms.end - terms.begin != 1 || block->has_winners ||
+        term_dtype(terms.batch, block->table) != TBE_FP32) {
         return NULL;
     }
     const char *row;
@@ -224,6 +247,8 @@ static void reduce_span(reduction *job, const tbe_span *span, tbe_sum_list *list
     row_block block;
     block.table = span->segment;
     block.width = job->grouping->call->layout->tables[span->segment].width;
+    block.has_winners = table->has_winners;
+    tbe_list_set_winners(list, block.has_winners);
     tbe_list_set_width(list, block.width);
     int64_t begin = span->begin > 0 ? tbe_end_of_row(table, span->begin - 1) : 0;
     for (; begin < stop; begin = block.bounds[block.count]) {
@@ -295,7 +320,7 @@ void tbe_reduce_rows(const tbe_grouping *grouping, const tbe_row_sink *sink) {
                      .sink = sink,
                      .summation = {.kernels = layout->backend->kernels,
                                    .format = format_for(grouping, sink),
-                                   .gather = gather_entries}};
+                                   .gather = gather_terms}};
     tbe_make_plan(&job.summation.plan, &threads, layout->num_tables, measure_table, grouping);
     tbe_run_summation(&job.summation, &threads, reduce_task, &job);
     tbe_run_tasks(&tbe_this_thread, tbe_min(job.num_late, sink->stages.count), hand_over_late_row,

@@ -45,12 +45,17 @@ static void flush(const dot_pass *pass, const tbe_table_desc *table, dot_queue *
 
 static void dot_slice(void *arg, const tbe_slice *slice) {
     const dot_pass *pass = arg;
+    if (slice->block.pooling == TBE_POOL_MAX) {
+        memset(pass->gradient + slice->first_position, 0,
+               (size_t)(slice->end_position - slice->first_position) * sizeof *pass->gradient);
+        return;
+    }
     const tbe_lookup lookup = *pass->grouping->lookup;
     const tbe_table_desc table = *slice->block.table;
     dot_queue queue;
     queue.count = 0;
     for (int64_t bag = slice->first_position_bag; bag < slice->end_bag; bag++) {
-        const tbe_range range = tbe_slice_positions(&lookup, slice, bag);
+        const tbe_range range = tbe_slice_positions(slice, bag);
         for (int64_t position = range.begin; position < range.end; position++) {
             const int64_t id = tbe_index_at(lookup.ids, position);
             if (tbe_classify_id(&table, id) != TBE_ID_USED) {
@@ -75,7 +80,7 @@ void tbe_sample_weight_gradient(const tbe_grouping *grouping, const char *weight
                                 float *gradient) {
     const tbe_lookup *lookup = grouping->lookup;
     const int64_t end = tbe_bag_start(lookup, lookup->num_bags);
-    memset(gradient, 0, (size_t)tbe_bag_start(lookup, 0) * sizeof *gradient);
+    memset(gradient, 0, (size_t)tbe_feature_first_position(lookup, 0) * sizeof *gradient);
     memset(gradient + end, 0, (size_t)(lookup->num_ids - end) * sizeof *gradient);
     dot_pass pass = {grouping, weights, gradient};
     tbe_run_slices(&grouping->call->threads, lookup, dot_slice, &pass);

@@ -6,7 +6,9 @@
 
 typedef struct tbe_entry {
     int64_t row;
-    int32_t slot; /* which upstream row: the id's bag or, without pooling, its position */
+    /* Which upstream row: the id's bag or, without pooling, its position. For an id in a max bag it
+     * is ~bag, and the factor holds the bits of the id's position. */
+    int32_t slot;
     union {
         float factor;
         int32_t batch; /* in a merged grouping: see workspace.h */

@@ -13,6 +13,10 @@ tbe_report tbe_list_entries(tbe_grouping *grouping, const tbe_call *call, const 
 /* By each table's count of entries. Listing the entries does this itself. */
 void tbe_choose_routes(tbe_grouping *grouping);
 
+/* For a batch that has passed its checks, before its rows are reduced. Without max pooling it does
+ * nothing. */
+void tbe_find_winners(const tbe_grouping *grouping, const char *weights);
+
 void tbe_sort_tables(tbe_grouping *grouping);
 
 /* The batches' tables must be sorted, and the merged ones come out so. */

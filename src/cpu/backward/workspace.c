@@ -5,7 +5,10 @@
 #include "cpu/kernels/prefetch.h"
 #include "cpu/operations.h"
 
-enum { ALIGNMENT = TBE_CACHE_LINE };
+enum { ALIGNMENT = TBE_CACHE_LINE, NUM_ARRAYS = 8 };
+
+/* They leave ample room for the other arrays below the largest size of a buffer. */
+#define MOST_WINNERS (PTRDIFF_MAX / 4 / (int64_t)sizeof(int32_t))
 
 /* Where each array lies in the workspace, in bytes from its first aligned address. */
 typedef struct workspace_map {
@@ -15,6 +18,7 @@ typedef struct workspace_map {
     int64_t spare;
     int64_t sort_counters;
     int64_t bag_outputs;
+    int64_t winners;
     int64_t mean_ids;
     int64_t end;
 } workspace_map;
@@ -33,8 +37,19 @@ static workspace_map map_workspace(const tbe_layout *layout, int64_t num_ids, in
     map.spare = take(&map.end, num_ids, sizeof(tbe_entry));
     map.sort_counters = take(&map.end, tbe_sort_counter_bytes(num_ids), 1);
     map.bag_outputs = take(&map.end, layout->is_pooled ? num_bags : 0, sizeof(int64_t));
+    map.winners = take(&map.end, num_bags * layout->widest_max, sizeof(int32_t));
     map.mean_ids = take(&map.end, layout->has_mean ? num_bags : 0, sizeof(int32_t));
     return map;
+}
+
+tbe_status tbe_check_winners_fit(const tbe_layout *layout, int64_t num_bags) {
+    if (num_bags * layout->widest_max > MOST_WINNERS) {
+        return TBE_FAIL(TBE_TOO_LARGE,
+                        "the workspace for %" PRId64 " bags with max pooling of width %" PRId64
+                        " is too large",
+                        num_bags, layout->widest_max);
+    }
+    return TBE_OK;
 }
 
 int64_t tbe_grouping_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags) {
@@ -45,7 +60,7 @@ int64_t tbe_grouping_bytes(const tbe_layout *layout, int64_t num_ids, int64_t nu
  * size, so several sorts can need more than one of their total size. */
 int64_t tbe_groupings_bytes(const tbe_layout *layout, int64_t count, int64_t num_ids,
                             int64_t num_bags) {
-    const int64_t rounding = (int64_t)(sizeof(workspace_map) / sizeof(int64_t)) * ALIGNMENT;
+    const int64_t rounding = (int64_t)NUM_ARRAYS * ALIGNMENT;
     const int64_t each = tbe_grouping_bytes(layout, 0, 0) + rounding;
     return tbe_grouping_bytes(layout, num_ids, num_bags) +
            (count > 1 ? count * each + num_ids * TBE_SORT_COUNTER_BYTES_PER_ENTRY : 0);
@@ -53,6 +68,7 @@ int64_t tbe_groupings_bytes(const tbe_layout *layout, int64_t count, int64_t num
 
 tbe_status tbe_cpu_workspace_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags,
                                    int64_t *bytes) {
+    TBE_TRY(tbe_check_winners_fit(layout, num_bags));
     *bytes = tbe_grouping_bytes(layout, num_ids, num_bags);
     return TBE_OK;
 }
@@ -75,6 +91,7 @@ static void place_features(tbe_grouping *grouping) {
         if (layout->tables[layout->features[f].table].trained_rows > 0) {
             table->count +=
                 tbe_feature_first_position(lookup, f + 1) - tbe_feature_first_position(lookup, f);
+            table->has_winners |= grouping->winners && layout->features[f].pooling == TBE_POOL_MAX;
         }
     }
     for (int64_t f = layout->num_features - 1; f >= 0; f--) {
@@ -108,6 +125,7 @@ void tbe_lay_out_workspace(tbe_grouping *grouping, const tbe_call *call, const t
         .features = (void *)(base + map.features),
         .bag_outputs = layout->is_pooled ? (void *)(base + map.bag_outputs) : NULL,
         .mean_ids = layout->has_mean ? (void *)(base + map.mean_ids) : NULL,
+        .winners = upstream && layout->widest_max > 0 ? (void *)(base + map.winners) : NULL,
     };
     memset(base + map.mean_ids, 0, (size_t)(map.end - map.mean_ids));
     place_features(grouping);
@@ -121,10 +139,11 @@ int64_t tbe_lay_out_merging(tbe_grouping *merged, const tbe_grouping *batches, i
     *merged = (tbe_grouping){.call = batches->call,
                              .tables = (void *)(base + map_workspace(layout, 0, 0).tables),
                              .batches = batches,
-                             .num_batches = count};
+                             .num_batches = (int32_t)count};
     int64_t total = 0;
     for (int64_t t = 0; t < layout->num_tables; t++) {
-        merged->tables[t] = (tbe_table_entries){.first_feature = -1};
+        merged->tables[t] =
+            (tbe_table_entries){.first_feature = -1, .has_winners = batches->tables[t].has_winners};
         for (const tbe_grouping *batch = batches; batch < batches + count; batch++) {
             merged->tables[t].count += batch->tables[t].count;
         }

@@ -19,7 +19,8 @@ typedef struct tbe_table_entries {
     int64_t count;           /* once sorted, of used ids or of chunks */
     const float *chunk_sums; /* if set, an entry's slot is a row of these: see small_tables.h */
     int32_t first_feature;   /* that reads the table, or -1 */
-    tbe_table_route route;
+    uint8_t route;           /* a tbe_table_route */
+    bool has_winners;        /* a max feature reads it, and its gradient is wanted */
 } tbe_table_entries;
 
 typedef struct tbe_feature_entries {
@@ -35,14 +36,18 @@ typedef struct tbe_grouping {
     tbe_feature_entries *features;
     int64_t *bag_outputs;      /* each bag's first element in the output */
     _Atomic int32_t *mean_ids; /* the ids that each mean bag uses, and 0 for a sum; or NULL */
+    int32_t *winners;          /* for each max bag and column, the position that won; or NULL */
     int32_t *sort_counters;
-    _Atomic int64_t bad_ids;
+    _Atomic int32_t bad_ids;
 
     /* Set where it merges the groupings of several batches, and so has no lookup or upstream. An
      * entry then stands for a row's entries in one of those, which begin at its slot. */
+    int32_t num_batches;
     const struct tbe_grouping *batches;
-    int64_t num_batches;
 } tbe_grouping;
+
+/* Fails where max bags have more winners than a buffer can hold. The sizes below then overflow. */
+tbe_status tbe_check_winners_fit(const tbe_layout *layout, int64_t num_bags);
 
 /* For one grouping, in memory at any alignment. */
 int64_t tbe_grouping_bytes(const tbe_layout *layout, int64_t num_ids, int64_t num_bags);
@@ -72,12 +77,12 @@ static inline int64_t tbe_end_of_row(const tbe_table_entries *table, int64_t ent
     return tbe_first_entry_above(table->entries, scanned, table->count, row);
 }
 
-static inline int64_t tbe_feature_first_position(const tbe_lookup *lookup, int64_t feature) {
-    return tbe_bag_start(lookup, tbe_feature_first_bag(lookup, feature));
-}
-
 static inline int32_t tbe_slot_of(tbe_pooling pooling, int64_t bag, int64_t position) {
     return (int32_t)(pooling == TBE_POOL_NONE ? position : bag);
+}
+
+static inline int32_t *tbe_bag_winners(const tbe_grouping *grouping, int64_t bag) {
+    return grouping->winners + bag * grouping->call->layout->widest_max;
 }
 
 static inline const char *tbe_slot_row(const tbe_grouping *grouping, int32_t slot) {

@@ -3,6 +3,15 @@
 #include "cpu/operations.h"
 #include "cpu/shared/faults.h"
 
+static void pool_slice(tbe_forward_pass *pass, tbe_slice *slice, tbe_sum_list *list) {
+    if (slice->block.pooling == TBE_POOL_MAX) {
+        tbe_pool_maxima(pass, slice);
+    } else {
+        slice->first_bag = tbe_pool_directly(pass, slice);
+        tbe_list_slice(pass, slice, list);
+    }
+}
+
 static void forward_task(void *arg, int64_t task) {
     tbe_forward_pass *pass = arg;
     const tbe_plan *plan = &pass->summation.plan;
@@ -16,8 +25,7 @@ static void forward_task(void *arg, int64_t task) {
                             : 0;
         tbe_slice slice;
         if (listed == 0 && tbe_task_slice(plan, pass->lookup, task, i, &slice)) {
-            slice.first_bag = tbe_pool_directly(pass, &slice);
-            tbe_list_slice(pass, &slice, &list);
+            pool_slice(pass, &slice, &list);
         }
         i += tbe_max(listed, 1);
     }
@@ -60,7 +68,7 @@ tbe_report tbe_cpu_forward(const tbe_call *call, const tbe_lookup *lookup, const
     tbe_run_summation(summation, &call->threads, forward_task, &pass);
 
     if (!layout->is_pooled) {
-        tbe_zero_id_outputs(&pass, 0, tbe_bag_start(lookup, 0));
+        tbe_zero_id_outputs(&pass, 0, tbe_feature_first_position(lookup, 0));
         tbe_zero_id_outputs(&pass, tbe_bag_start(lookup, lookup->num_bags), lookup->num_ids);
     }
     return tbe_judge_ids(call, lookup, summation->bad_ids);

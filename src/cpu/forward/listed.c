@@ -41,8 +41,10 @@ TBE_INLINE tbe_tally gather_used(const block_view *view, int64_t begin, int64_t 
 }
 
 tbe_tally tbe_gather_ids(const void *source, int64_t block_index, int64_t begin, int64_t end,
-                         const char **rows, float *factors) {
+                         tbe_sum_list *list) {
     const tbe_forward_pass *pass = source;
+    const char **rows = list->rows + list->num_terms;
+    float *factors = list->factors + list->num_terms;
     const tbe_block block = tbe_block_at(pass->lookup, block_index);
     const block_view view = view_block(pass, &block);
     if (gather_all(pass, &block, begin, end, rows, factors)) {
@@ -53,20 +55,21 @@ tbe_tally tbe_gather_ids(const void *source, int64_t block_index, int64_t begin,
 
 /* Queues as many short bags as the list has room for, and returns the bag after them. Nearly
  * always every id is used, and the bags and the ids then each take one tight loop. */
-static int64_t queue_short_bags(const tbe_forward_pass *pass, const tbe_block *block,
-                                int64_t first_bag, int64_t end_bag, tbe_sum_list *list,
-                                int64_t *bad_ids) {
+static int64_t queue_short_bags(const tbe_forward_pass *pass, const tbe_slice *slice,
+                                int64_t first_bag, tbe_sum_list *list, int64_t *bad_ids) {
+    const tbe_block *block = &slice->block;
+    const tbe_bag_starts starts = slice->starts;
     const block_view view = view_block(pass, block);
-    const int64_t begin = tbe_bag_start(&view.lookup, first_bag);
+    const int64_t begin = tbe_start_of(&starts, first_bag);
     const int64_t to_term = list->num_terms - begin;
     const int64_t target_step = block->output_step * pass->element_bytes;
     char *const first_target = tbe_bag_target(pass, block, first_bag);
     tbe_sum *sums = list->sums + list->num_sums;
-    const int64_t most = tbe_min(end_bag - first_bag, TBE_LIST_SUMS - list->num_sums);
+    const int64_t most = tbe_min(slice->end_bag - first_bag, TBE_LIST_SUMS - list->num_sums);
     int64_t count = 0;
     int64_t end = begin;
     for (; count < most; count++) {
-        const int64_t next = tbe_bag_start(&view.lookup, first_bag + count + 1);
+        const int64_t next = tbe_end_of(&starts, first_bag + count, end);
         if (next - end > TBE_CHUNK_TERMS || next + to_term > TBE_LIST_TERMS) {
             break;
         }
@@ -81,9 +84,9 @@ static int64_t queue_short_bags(const tbe_forward_pass *pass, const tbe_block *b
         return first_bag + count;
     }
     for (int64_t bag = first_bag; bag < first_bag + count; bag++) {
-        const tbe_tally tally = gather_used(
-            &view, tbe_bag_start(&view.lookup, bag), tbe_bag_start(&view.lookup, bag + 1),
-            list->rows + list->num_terms, list->factors + list->num_terms);
+        const tbe_tally tally =
+            gather_used(&view, tbe_start_of(&starts, bag), tbe_start_of(&starts, bag + 1),
+                        list->rows + list->num_terms, list->factors + list->num_terms);
         tbe_list_commit(list, tally.used, sums[bag - first_bag].target,
                         tbe_bag_divisor(view.block.pooling, tally.used));
         *bad_ids += tally.bad;
@@ -94,11 +97,11 @@ static int64_t queue_short_bags(const tbe_forward_pass *pass, const tbe_block *b
 static int64_t queue_bags(tbe_forward_pass *pass, const tbe_slice *slice, tbe_sum_list *list) {
     int64_t bad = 0;
     for (int64_t bag = slice->first_bag; bag < slice->end_bag;) {
-        const int64_t begin = tbe_bag_start(pass->lookup, bag);
-        const int64_t end = tbe_bag_start(pass->lookup, bag + 1);
+        const int64_t begin = tbe_start_of(&slice->starts, bag);
+        const int64_t end = tbe_start_of(&slice->starts, bag + 1);
         if (end - begin <= TBE_CHUNK_TERMS) {
             tbe_list_reserve(list, end - begin);
-            bag = queue_short_bags(pass, &slice->block, bag, slice->end_bag, list, &bad);
+            bag = queue_short_bags(pass, slice, bag, list, &bad);
             continue;
         }
         const tbe_long_sum sum = {.target = tbe_bag_target(pass, &slice->block, bag++),

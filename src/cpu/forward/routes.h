@@ -1,5 +1,6 @@
-/* The three routes that a forward's bags can take, all to the same bits. Two are short cuts, which
- * stop at anything unusual and leave it to the third. */
+/* The three routes that a forward's sums can take, all to the same bits. Two are short cuts, which
+ * stop at anything unusual and leave it to the third. Maxima have no chunks, and always go
+ * directly. */
 #ifndef TBE_CPU_FORWARD_ROUTES_H
 #define TBE_CPU_FORWARD_ROUTES_H
 
@@ -27,12 +28,15 @@ int64_t tbe_list_small_blocks(const tbe_forward_pass *pass, int64_t first, int64
 /* Stores the slice's first bags, or all, without a list. Returns the bag after them. */
 int64_t tbe_pool_directly(const tbe_forward_pass *pass, const tbe_slice *slice);
 
+/* Stores all the slice's bags, and counts the bad ids. */
+void tbe_pool_maxima(tbe_forward_pass *pass, const tbe_slice *slice);
+
 /* Queues the slice's bags, or its ids where they are not pooled, and counts the bad ids. */
 void tbe_list_slice(tbe_forward_pass *pass, const tbe_slice *slice, tbe_sum_list *list);
 
 /* A tbe_gather_fn over a tbe_forward_pass, for long bags. */
 tbe_tally tbe_gather_ids(const void *source, int64_t block_index, int64_t begin, int64_t end,
-                         const char **rows, float *factors);
+                         tbe_sum_list *list);
 
 void tbe_zero_id_outputs(const tbe_forward_pass *pass, int64_t begin, int64_t end);
 

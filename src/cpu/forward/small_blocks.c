@@ -5,25 +5,34 @@
 enum { MAX_BAGS = 32, MAX_BLOCKS = TBE_LIST_RUNS - 1 };
 
 /* No bag of such a block is longer than a chunk. */
-TBE_INLINE bool is_small(const tbe_lookup *lookup, const tbe_block *block) {
-    return block->end_bag - block->first_bag <= MAX_BAGS && block->pooling != TBE_POOL_NONE &&
-           tbe_bag_start(lookup, block->end_bag) - tbe_bag_start(lookup, block->first_bag) <=
-               TBE_CHUNK_TERMS;
+TBE_INLINE bool is_small(const tbe_block *block, int64_t num_ids) {
+    return block->end_bag - block->first_bag <= MAX_BAGS && num_ids <= TBE_CHUNK_TERMS &&
+           (block->pooling == TBE_POOL_SUM || block->pooling == TBE_POOL_MEAN);
+}
+
+/* The position after `count` bags of a block, where the first of them and its start are known. */
+TBE_INLINE int64_t end_of_bags(const tbe_lookup *lookup, const tbe_block *block, int64_t bag,
+                               int64_t start, int64_t count) {
+    return lookup->bag_lengths ? start + count * lookup->bag_lengths[block->feature]
+                               : tbe_index_at(lookup->offsets, bag + count);
+}
+
+TBE_INLINE int64_t end_of_block(const tbe_lookup *lookup, const tbe_block *block, int64_t start) {
+    return end_of_bags(lookup, block, block->first_bag, start, block->end_bag - block->first_bag);
 }
 
 /* Returns the first block that is not small, does not fit, or has a bad id. */
 TBE_INLINE int64_t fetch_rows(const tbe_forward_pass *pass, bool has_64bit_ids, int64_t first,
-                              int64_t end, const char **rows) {
+                              int64_t end, int64_t position, const char **rows) {
     const tbe_lookup lookup = *pass->lookup;
     const tbe_indices ids = {lookup.ids.data, has_64bit_ids};
     const int64_t first_bag = tbe_block_first_bag(&lookup, first);
-    int64_t position = tbe_bag_start(&lookup, first_bag);
     const int64_t limit = position + TBE_LIST_TERMS;
     for (int64_t k = first; k < end; k++) {
         const tbe_block block = tbe_block_at(&lookup, k);
-        const int64_t stop = tbe_bag_start(&lookup, block.end_bag);
+        const int64_t stop = end_of_block(&lookup, &block, position);
         if (stop > limit || block.end_bag - first_bag > TBE_LIST_SUMS ||
-            !is_small(&lookup, &block)) {
+            !is_small(&block, stop - position)) {
             return k;
         }
         const tbe_table_desc table = *block.table;
@@ -45,10 +54,8 @@ TBE_INLINE int64_t fetch_rows(const tbe_forward_pass *pass, bool has_64bit_ids, 
 }
 
 /* Writes the factors of a bag's used ids, and returns their number. */
-TBE_INLINE int64_t list_factors(const tbe_lookup *lookup, const tbe_table_desc *table, int64_t bag,
-                                float *factors) {
-    const int64_t begin = tbe_bag_start(lookup, bag);
-    const int64_t end = tbe_bag_start(lookup, bag + 1);
+TBE_INLINE int64_t list_factors(const tbe_lookup *lookup, const tbe_table_desc *table,
+                                int64_t begin, int64_t end, float *factors) {
     int64_t used = 0;
     if (!table->has_padding) {
         for (; used < end - begin && lookup->sample_weights; used++) {
@@ -65,15 +72,17 @@ TBE_INLINE int64_t list_factors(const tbe_lookup *lookup, const tbe_table_desc *
     return used;
 }
 
-static void queue_sums(const tbe_forward_pass *pass, int64_t first, int64_t end,
+static void queue_sums(const tbe_forward_pass *pass, int64_t first, int64_t end, int64_t position,
                        tbe_sum_list *list) {
     const tbe_lookup lookup = *pass->lookup;
     for (int64_t k = first; k < end; k++) {
         const tbe_block block = tbe_block_at(&lookup, k);
         tbe_list_set_table(list, block.table);
         for (int64_t bag = block.first_bag; bag < block.end_bag; bag++) {
-            const int64_t used =
-                list_factors(&lookup, block.table, bag, list->factors + list->num_terms);
+            const int64_t begin = position;
+            position = end_of_bags(&lookup, &block, bag, begin, 1);
+            const int64_t used = list_factors(&lookup, block.table, begin, position,
+                                              list->factors + list->num_terms);
             tbe_list_commit(list, (int32_t)used, tbe_bag_target(pass, &block, bag),
                             tbe_bag_divisor(block.pooling, used));
         }
@@ -86,14 +95,16 @@ static void queue_sums(const tbe_forward_pass *pass, int64_t first, int64_t end,
 int64_t tbe_list_small_blocks(const tbe_forward_pass *pass, int64_t first, int64_t end,
                               tbe_sum_list *list) {
     const tbe_block block = tbe_block_at(pass->lookup, first);
-    if (first == end || !is_small(pass->lookup, &block)) {
+    const tbe_bag_starts starts = tbe_starts_of_feature(pass->lookup, block.feature);
+    const int64_t position = tbe_start_of(&starts, block.first_bag);
+    if (first == end || !is_small(&block, tbe_start_of(&starts, block.end_bag) - position)) {
         return 0;
     }
     tbe_list_flush(list);
     end = tbe_min(end, first + MAX_BLOCKS);
-    end = pass->lookup->ids.is_64bit ? fetch_rows(pass, true, first, end, list->rows)
-                                     : fetch_rows(pass, false, first, end, list->rows);
-    queue_sums(pass, first, end, list);
+    end = pass->lookup->ids.is_64bit ? fetch_rows(pass, true, first, end, position, list->rows)
+                                     : fetch_rows(pass, false, first, end, position, list->rows);
+    queue_sums(pass, first, end, position, list);
     list->is_fetched = end > first;
     return end - first;
 }

@@ -7,6 +7,7 @@
 
 enum { LANES = 8, USES_SECOND_LEVEL = 0 };
 typedef __m256 floats;
+typedef __m256 lane_flags;
 
 #include "cpu/isa/tails.h"
 #include "cpu/kernels/vocabulary.h"
@@ -17,6 +18,19 @@ TBE_INLINE floats broadcast(float value) { return _mm256_set1_ps(value); }
 TBE_INLINE floats add(floats a, floats b) { return _mm256_add_ps(a, b); }
 TBE_INLINE floats divide(floats a, floats b) { return _mm256_div_ps(a, b); }
 TBE_INLINE floats multiply_add(floats a, floats b, floats c) { return _mm256_fmadd_ps(a, b, c); }
+
+TBE_INLINE lane_flags takes_maximum(floats later, floats held) {
+    return _mm256_and_ps(_mm256_cmp_ps(later, held, _CMP_NLE_UQ),
+                         _mm256_cmp_ps(held, held, _CMP_ORD_Q));
+}
+
+TBE_INLINE lane_flags same_bits(floats a, floats b) {
+    return _mm256_castsi256_ps(_mm256_cmpeq_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+}
+
+TBE_INLINE floats choose(lane_flags flags, floats if_set, floats otherwise) {
+    return _mm256_blendv_ps(otherwise, if_set, flags);
+}
 
 TBE_INLINE floats widen(__m128i halves, tbe_dtype dtype) {
     if (dtype == TBE_FP16) {

@@ -7,8 +7,10 @@
 #include "cpu/kernels/locate_rows.h"
 #include "cpu/kernels/update_rows.h"
 #include "cpu/kernels/vector_bags.h"
+#include "cpu/kernels/vector_maxima.h"
 #include "cpu/kernels/vector_scatter.h"
 #include "cpu/kernels/vector_sums.h"
+#include "cpu/kernels/vector_won_sums.h"
 
 /* A masked move of a short row reaches into the next cache line, and pays for it. */
 static void sum_rows_by_width(const tbe_sum_job *job) {
@@ -17,6 +19,18 @@ static void sum_rows_by_width(const tbe_sum_job *job) {
 
 static int64_t sum_bags_by_width(const tbe_bag_job *job) {
     return (job->table->width < LANES ? tbe_avx2_kernels.sum_bags : sum_bags)(job);
+}
+
+static int64_t max_bags_by_width(const tbe_bag_job *job) {
+    return (job->table->width < LANES ? tbe_avx2_kernels.max_bags : max_bags)(job);
+}
+
+static void find_winners_by_width(const tbe_bag_job *job) {
+    (job->table->width < LANES ? tbe_avx2_kernels.find_winners : find_winners)(job);
+}
+
+static void sum_won_rows_by_width(const tbe_sum_job *job) {
+    (job->width <= LANES / 2 ? tbe_avx2_kernels.sum_won_rows : sum_won_rows)(job);
 }
 
 static void scatter_rows_by_width(const tbe_scatter_job *job) {
@@ -34,6 +48,7 @@ static float square_rows_by_width(const tbe_square_job *job) {
 }
 
 const tbe_kernels tbe_avx512_kernels = {
-    locate_rows,           sum_rows_by_width, drop_padding,         sum_bags_by_width,
-    scatter_rows_by_width, dot_rows,          update_rows_by_width, square_rows_by_width,
-    largest_magnitude,     first_misfit,      quantise_row};
+    locate_rows,       sum_rows_by_width,     drop_padding,          sum_bags_by_width,
+    max_bags_by_width, find_winners_by_width, sum_won_rows_by_width, scatter_rows_by_width,
+    dot_rows,          update_rows_by_width,  square_rows_by_width,  largest_magnitude,
+    first_misfit,      quantise_row};

@@ -7,6 +7,7 @@
 
 enum { LANES = 16, USES_SECOND_LEVEL = 1 };
 typedef __m512 floats;
+typedef __mmask16 lane_flags;
 
 #include "cpu/kernels/vocabulary.h"
 
@@ -16,6 +17,18 @@ TBE_INLINE floats broadcast(float value) { return _mm512_set1_ps(value); }
 TBE_INLINE floats add(floats a, floats b) { return _mm512_add_ps(a, b); }
 TBE_INLINE floats divide(floats a, floats b) { return _mm512_div_ps(a, b); }
 TBE_INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
+
+TBE_INLINE lane_flags takes_maximum(floats later, floats held) {
+    return _mm512_mask_cmp_ps_mask(_mm512_cmpord_ps_mask(held, held), later, held, _CMP_NLE_UQ);
+}
+
+TBE_INLINE lane_flags same_bits(floats a, floats b) {
+    return _mm512_cmpeq_epi32_mask(_mm512_castps_si512(a), _mm512_castps_si512(b));
+}
+
+TBE_INLINE floats choose(lane_flags flags, floats if_set, floats otherwise) {
+    return _mm512_mask_mov_ps(otherwise, flags, if_set);
+}
 
 TBE_INLINE floats widen(__m256i halves, tbe_dtype dtype) {
     if (dtype == TBE_FP16) {

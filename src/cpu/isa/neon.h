@@ -12,6 +12,11 @@ typedef struct floats {
     float32x4_t high;
 } floats;
 
+typedef struct lane_flags {
+    uint32x4_t low;
+    uint32x4_t high;
+} lane_flags;
+
 #include "cpu/isa/tails.h"
 #include "cpu/kernels/vocabulary.h"
 
@@ -31,6 +36,22 @@ TBE_INLINE floats divide(floats a, floats b) {
 
 TBE_INLINE floats multiply_add(floats a, floats b, floats c) {
     return (floats){vfmaq_f32(c.low, a.low, b.low), vfmaq_f32(c.high, a.high, b.high)};
+}
+
+TBE_INLINE lane_flags takes_maximum(floats later, floats held) {
+    return (lane_flags){
+        vbicq_u32(vceqq_f32(held.low, held.low), vcleq_f32(later.low, held.low)),
+        vbicq_u32(vceqq_f32(held.high, held.high), vcleq_f32(later.high, held.high))};
+}
+
+TBE_INLINE lane_flags same_bits(floats a, floats b) {
+    return (lane_flags){vceqq_u32(vreinterpretq_u32_f32(a.low), vreinterpretq_u32_f32(b.low)),
+                        vceqq_u32(vreinterpretq_u32_f32(a.high), vreinterpretq_u32_f32(b.high))};
+}
+
+TBE_INLINE floats choose(lane_flags flags, floats if_set, floats otherwise) {
+    return (floats){vbslq_f32(flags.low, if_set.low, otherwise.low),
+                    vbslq_f32(flags.high, if_set.high, otherwise.high)};
 }
 
 TBE_INLINE floats widen(uint8x16_t bytes, tbe_dtype dtype) {

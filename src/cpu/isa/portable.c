@@ -54,6 +54,13 @@ static void add_scaled(float *restrict sums, float factor, const float *restrict
     }
 }
 
+static void keep_won(float *restrict values, const int32_t *winners, int32_t position,
+                     int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        values[i] = winners[i] == position ? values[i] : 0.0F;
+    }
+}
+
 static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_term, int64_t column,
                      int64_t count) {
     const tbe_sum_format format = job->format;
@@ -66,7 +73,12 @@ static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_t
         tbe_prefetch(job->rows[term + PREFETCH_TERMS] + tbe_columns_bytes(column, format.source));
         const tbe_row row = {job->rows[term], job->rows[term] + job->scaling_byte, format.source};
         load_values(row, column, count, values);
-        add_scaled(sums, job->factors[term], values, count);
+        float factor = job->factors[term];
+        if (format.has_winners && job->winners[term]) {
+            keep_won(values, job->winners[term] + column, (int32_t)tbe_float_bits(factor), count);
+            factor = 1.0F;
+        }
+        add_scaled(sums, factor, values, count);
     }
     if (sum->divisor != 1.0F) {
         for (int64_t i = 0; i < count; i++) {
@@ -80,6 +92,7 @@ static void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int32_t first_t
     store_floats(sum->target, column, count, format.target, sums);
 }
 
+/* It is sum_won_rows too. */
 static void sum_rows(const tbe_sum_job *job) {
     int32_t first_term = job->first_term;
     for (const tbe_sum *sum = job->sums; sum < job->sums + job->num_sums; sum++) {
@@ -89,6 +102,71 @@ static void sum_rows(const tbe_sum_job *job) {
         first_term = sum->end_term;
     }
 }
+
+typedef struct maxima {
+    float held[TILE_COLUMNS];
+    int32_t winners[TILE_COLUMNS];
+} maxima;
+
+/* The first used id starts out holding each column at minus infinity, which it beats or equals. */
+static void max_tile(const tbe_bag_job *job, int64_t bag, int64_t column, int64_t count,
+                     maxima *restrict tile) {
+    const tbe_table_desc *table = job->table;
+    const int64_t end = tbe_start_of(&job->starts, bag + 1);
+    const int64_t first = tbe_first_used(table, job->ids, tbe_start_of(&job->starts, bag), end);
+    for (int64_t i = 0; i < count; i++) {
+        tile->held[i] = first < end ? -INFINITY : 0.0F;
+        tile->winners[i] = (int32_t)first;
+    }
+    float values[TILE_COLUMNS];
+    for (int64_t position = first; position < end; position++) {
+        const int64_t ahead =
+            tbe_index_at(job->ids, tbe_min(position + PREFETCH_TERMS, job->known_ids - 1));
+        tbe_prefetch(tbe_unchecked_row(job->first_row + tbe_columns_bytes(column, table->dtype),
+                                       table, ahead));
+        const int64_t id = tbe_index_at(job->ids, position);
+        if (!tbe_is_used(table, id)) {
+            continue;
+        }
+        const char *row = job->first_row + id * table->row_bytes;
+        load_values(tbe_whole_row(row, table->width, table->dtype), column, count, values);
+        for (int64_t i = 0; i < count; i++) {
+            const bool takes = tbe_takes_maximum(values[i], tile->held[i]);
+            tile->held[i] = takes ? values[i] : tile->held[i];
+            tile->winners[i] = takes ? (int32_t)position : tile->winners[i];
+        }
+    }
+}
+
+static void pool_maxima(const tbe_bag_job *job, bool finds_winners) {
+    maxima tile;
+    char *target = job->first_target;
+    for (int64_t bag = job->first_bag; bag < job->end_bag; bag++, target += job->target_step) {
+        for (int64_t column = 0; column < job->table->width; column += TILE_COLUMNS) {
+            const int64_t count = tbe_min(TILE_COLUMNS, job->table->width - column);
+            max_tile(job, bag, column, count, &tile);
+            if (finds_winners) {
+                memcpy(target + column * (int64_t)sizeof(int32_t), tile.winners,
+                       (size_t)count * sizeof(int32_t));
+            } else {
+                store_floats(target, column, count, job->format.target, tile.held);
+            }
+        }
+    }
+}
+
+static int64_t max_bags(const tbe_bag_job *job) {
+    pool_maxima(job, false);
+    const int64_t end = tbe_start_of(&job->starts, job->end_bag);
+    int64_t bad = 0;
+    for (int64_t position = tbe_start_of(&job->starts, job->first_bag); position < end;
+         position++) {
+        bad += tbe_classify_id(job->table, tbe_index_at(job->ids, position)) == TBE_ID_BAD;
+    }
+    return bad;
+}
+
+static void find_winners(const tbe_bag_job *job) { pool_maxima(job, true); }
 
 static void scatter_rows(const tbe_scatter_job *job) {
     float values[TILE_COLUMNS];
@@ -168,6 +246,7 @@ TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values) {
 
 #include "cpu/kernels/update_rows.h"
 
-const tbe_kernels tbe_portable_kernels = {locate_rows,       sum_rows,     NULL,        NULL,
-                                          scatter_rows,      dot_rows,     update_rows, square_rows,
-                                          largest_magnitude, first_misfit, quantise_row};
+const tbe_kernels tbe_portable_kernels = {
+    locate_rows,  sum_rows,          NULL,         NULL,        max_bags,
+    find_winners, sum_rows,          scatter_rows, dot_rows,    update_rows,
+    square_rows,  largest_magnitude, first_misfit, quantise_row};

@@ -1,10 +1,11 @@
 /* The contract between the CPU back end and its kernels, one set per instruction set.
  *
  * Kernels do all the arithmetic, and know nothing of threads. Only locate_rows, drop_padding and
- * sum_bags see ids; the others get addresses. They take any alignment, touch no byte outside a row,
- * run in the default floating-point mode, and give the same bits as the portable set.
+ * those with a tbe_bag_job see ids; the others get addresses. They take any alignment, touch no
+ * byte outside a row, run in the default floating-point mode, and give the same bits as the
+ * portable set.
  *
- * Only the rows that sum_rows, sum_bags and dot_rows read may be quantised.
+ * Only the rows that sum_rows, sum_bags, max_bags and dot_rows read may be quantised.
  *
  * As in the API, `weights` are the tables' values. A `factor` is what a sum multiplies a row by:
  * a per-sample weight, its share of a mean, or 1. */
@@ -40,6 +41,15 @@ TBE_INLINE void tbe_copy_sample_weights(const tbe_lookup *lookup, int64_t begin,
     }
 }
 
+/* The first position in [begin, end) whose id is used, or `end`. */
+TBE_INLINE int64_t tbe_first_used(const tbe_table_desc *table, tbe_indices ids, int64_t begin,
+                                  int64_t end) {
+    while (begin < end && !tbe_is_used(table, tbe_index_at(ids, begin))) {
+        begin++;
+    }
+    return begin;
+}
+
 /* Writes a row's address and a factor for each position in [begin, end). They are of use only if
  * every id is used, which is the result. */
 typedef struct tbe_locate_job {
@@ -58,6 +68,7 @@ typedef struct tbe_sum_format {
     /* +0 for a sum. From -0, a single term comes out as the plain product, zero's sign included. */
     float start;
     bool accumulate;
+    bool has_winners;  /* it is for sum_won_rows */
     bool bypass_cache; /* a hint, never with accumulate: write lines without reading them first */
 } tbe_sum_format;
 
@@ -71,11 +82,16 @@ typedef struct tbe_sum {
 } tbe_sum;
 
 /* For each sum and column: acc = start; acc = fmaf(factor, row[column], acc) down its terms;
- * acc /= divisor; acc += target[column] when accumulating; then one rounding into the target. */
+ * acc /= divisor; acc += target[column] when accumulating; then one rounding into the target.
+ *
+ * sum_won_rows does the same with a divisor of 1, and also takes terms that have winners. The
+ * factor of such a term holds the bits of its position. It adds row[column] where winners[column]
+ * is that position, and +0 elsewhere. */
 typedef struct tbe_sum_job {
-    const char *const *rows; /* by term; padded */
-    const float *factors;    /* by term */
-    const tbe_sum *sums;     /* padded, by TBE_SUMS_AHEAD */
+    const char *const *rows;       /* by term; padded */
+    const float *factors;          /* by term */
+    const int32_t *const *winners; /* by term, each of them or NULL; for sum_won_rows alone */
+    const tbe_sum *sums;           /* padded, by TBE_SUMS_AHEAD */
     int32_t num_sums;
     int32_t first_term;
     int64_t width;
@@ -84,14 +100,21 @@ typedef struct tbe_sum_job {
     tbe_sum_format format;
 } tbe_sum_job;
 
-/* Pools bags straight from their ids, as sum_rows would, and returns the first that it has not
- * stored: it stops at a bag of more than TBE_CHUNK_TERMS ids, or with an id that is bad or is
- * padding. The table's values fill whole bytes. */
+/* sum_bags pools bags straight from their ids, as sum_rows would, and returns the first that it has
+ * not stored: it stops at a bag of more than TBE_CHUNK_TERMS ids, or with an id that is bad or is
+ * padding. The table's values fill whole bytes.
+ *
+ * max_bags takes bags of any length and rows of any width, and passes over the ids that are not
+ * used. Each column gets the value that tbe_takes_maximum leaves in it, or +0 if there is none. It
+ * returns the number of bad ids.
+ *
+ * find_winners stores that value's position instead, as an int32_t, or anything if there is none.
+ */
 typedef struct tbe_bag_job {
     const tbe_table_desc *table;
     const char *first_row;
     tbe_indices ids;
-    tbe_indices offsets;
+    tbe_bag_starts starts;
     const float *factors; /* by position; NULL where all are 1 */
     int64_t first_bag;
     int64_t end_bag;
@@ -121,6 +144,7 @@ typedef struct tbe_window {
  * bags up to the first of more than TBE_CHUNK_TERMS ids, whose chunks depend on its padding. */
 typedef struct tbe_window_job {
     const tbe_lookup *lookup;
+    const tbe_bag_starts *starts;
     int64_t padding_id;
     int64_t first_bag;
     int64_t num_bags;
@@ -189,6 +213,9 @@ typedef struct tbe_kernels {
     /* These two are a short cut, or NULL. */
     void (*drop_padding)(const tbe_window_job *job, tbe_window *window);
     int64_t (*sum_bags)(const tbe_bag_job *job);
+    int64_t (*max_bags)(const tbe_bag_job *job);
+    void (*find_winners)(const tbe_bag_job *job);
+    void (*sum_won_rows)(const tbe_sum_job *job);
     void (*scatter_rows)(const tbe_scatter_job *job);
     void (*dot_rows)(const tbe_dot_job *job);
     void (*update_rows)(const tbe_update_job *job);

@@ -161,7 +161,10 @@ TBE_INLINE bool counts_up(tbe_indices offsets, int64_t first_bag, int64_t end_ba
 }
 
 __attribute__((noinline)) static bool has_single_ids(const tbe_bag_job *job) {
-    const tbe_indices offsets = job->offsets;
+    if (!tbe_has_offsets(&job->starts)) {
+        return job->starts.length == 1;
+    }
+    const tbe_indices offsets = job->starts.offsets;
     return offsets.is_64bit
                ? counts_up((tbe_indices){offsets.data, true}, job->first_bag, job->end_bag)
                : counts_up((tbe_indices){offsets.data, false}, job->first_bag, job->end_bag);
@@ -200,16 +203,18 @@ SPECIALISED int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype
     loop.source = source;
     loop.ids.is_64bit = has_64bit_ids;
     loop.streams = loop.streams && is_whole_lines(job->first_target, shape, loop.target);
-    const tbe_indices offsets = job->offsets;
+    const tbe_bag_starts starts = job->starts;
     const int64_t end_bag = job->end_bag;
     char *target = job->first_target;
     int64_t bag = job->first_bag;
+    int64_t begin = tbe_start_of(&starts, bag);
     if (loop.target == TBE_FP32 && has_single_ids(job)) {
-        bag += sum_single_ids(loop, tbe_index_at(offsets, bag), tbe_index_at(offsets, end_bag),
-                              &target);
+        const int64_t stored = sum_single_ids(loop, begin, begin + end_bag - bag, &target);
+        bag += stored;
+        begin += stored;
     }
-    for (int64_t begin = tbe_index_at(offsets, bag); bag < end_bag; bag++) {
-        const int64_t end = tbe_index_at(offsets, bag + 1);
+    for (; bag < end_bag; bag++) {
+        const int64_t end = tbe_end_of(&starts, bag, begin);
         /* Near the end it prefetches less far ahead, which saves a test for each id. */
         loop.distance = tbe_min(loop.distance, loop.known_ids - end);
         if (!TBE_LIKELY(end - begin <= TBE_CHUNK_TERMS && sum_bag(&loop, begin, end, target))) {

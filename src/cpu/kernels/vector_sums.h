@@ -24,6 +24,17 @@ TBE_INLINE void finish_sum(const tbe_sum_format *format, const tbe_sum *sum, int
 
 TBE_KNOWS_FORMATS(5);
 
+TBE_INLINE void finish_sum_in_format(const tbe_sum_format *format, const tbe_sum *sum,
+                                     int64_t column, tile_shape shape, floats *acc) {
+    if (format->target == TBE_FP32) {
+        finish_sum(format, sum, column, shape, TBE_FP32, acc);
+    } else if (format->target == TBE_FP16) {
+        finish_sum(format, sum, column, shape, TBE_FP16, acc);
+    } else {
+        finish_sum(format, sum, column, shape, TBE_BF16, acc);
+    }
+}
+
 TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t first_term,
                          int64_t column, tile_shape shape, tbe_dtype source, bool straddles) {
     const int64_t skip = tbe_columns_bytes(column, source);
@@ -39,13 +50,7 @@ TBE_INLINE void sum_tile(const tbe_sum_job *job, const tbe_sum *sum, int64_t fir
     if (tbe_float_bits(sum->divisor) != tbe_float_bits(1.0F)) {
         divide_tile(acc, shape, sum->divisor);
     }
-    if (job->format.target == TBE_FP32) {
-        finish_sum(&job->format, sum, column, shape, TBE_FP32, acc);
-    } else if (job->format.target == TBE_FP16) {
-        finish_sum(&job->format, sum, column, shape, TBE_FP16, acc);
-    } else {
-        finish_sum(&job->format, sum, column, shape, TBE_BF16, acc);
-    }
+    finish_sum_in_format(&job->format, sum, column, shape, acc);
 }
 
 /* One tile of every sum. The job comes by value, or each store would force a reload of it. */

@@ -16,6 +16,29 @@ typedef struct tile_shape {
     int missing;    /* the columns by which the tile falls short of its vectors */
 } tile_shape;
 
+/* Runs a statement for each tile of a row, with constant shapes of 4, 2, 1 and part of a vector. So
+ * few copies compile quickly, and suit a kernel that needs more than a register for each sum. */
+#define EACH_SMALL_TILE(width, column, shape, statement)                                           \
+    do {                                                                                           \
+        int64_t column = 0;                                                                        \
+        while ((width) - (column) >= (int64_t)4 * LANES) {                                         \
+            ONE_TILE(column, shape, statement, 4, false, 0);                                       \
+        }                                                                                          \
+        if ((width) - (column) >= (int64_t)2 * LANES) {                                            \
+            ONE_TILE(column, shape, statement, 2, false, 0);                                       \
+        }                                                                                          \
+        if ((width) - (column) >= LANES) {                                                         \
+            ONE_TILE(column, shape, statement, 1, false, 0);                                       \
+        }                                                                                          \
+        if ((width) > (column)) {                                                                  \
+            ONE_TILE(column, shape, statement, 1, true, (int)((column) + LANES - (width)));        \
+        }                                                                                          \
+    } while (0)
+#define ONE_TILE(column, shape, statement, ...)                                                    \
+    const tile_shape shape = {__VA_ARGS__};                                                        \
+    statement;                                                                                     \
+    (column) += (int64_t)(shape).vectors * LANES
+
 TBE_INLINE bool is_partial(tile_shape shape, int vector) {
     return shape.is_ragged && vector == shape.vectors - 1;
 }
@@ -84,6 +107,13 @@ TBE_INLINE floats read_partial(const char *at, tbe_dtype dtype, int count,
                                    : load_partial(at, dtype, count);
 }
 
+TBE_INLINE floats read_from_tile(const char *tile, tile_shape shape, int vector, tbe_dtype dtype,
+                                 scaling_vectors scaling) {
+    const char *at = tile + vector_byte(shape, vector, dtype);
+    return is_partial(shape, vector) ? read_partial(at, dtype, LANES - shape.missing, scaling)
+                                     : read_vector(at, dtype, scaling);
+}
+
 /* GCC warns of unset accumulators where the shape is not a constant, so all are set there. */
 TBE_INLINE void start_tile(floats *acc, tile_shape shape, float start) {
     UNROLLED
@@ -100,10 +130,7 @@ TBE_INLINE void add_to_tile(floats *acc, tile_shape shape, float factor, bool is
     const scaling_vectors scaling = scaling_at(tile + scaling_byte, dtype);
     UNROLLED
     for (int v = 0; v < shape.vectors; v++) {
-        const char *at = tile + vector_byte(shape, v, dtype);
-        const floats values = is_partial(shape, v)
-                                  ? read_partial(at, dtype, LANES - shape.missing, scaling)
-                                  : read_vector(at, dtype, scaling);
+        const floats values = read_from_tile(tile, shape, v, dtype, scaling);
         acc[v] = is_one && tbe_is_quantised(dtype) ? add(values, acc[v])
                                                    : multiply_add(factors, values, acc[v]);
     }

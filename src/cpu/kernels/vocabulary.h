@@ -1,7 +1,8 @@
 /* The words in which the vector kernels are written. A header in cpu/isa defines them for one
  * instruction set. Before it includes this file, it defines the type `floats`, which holds `LANES`
- * FP32 values. It also sets `USES_SECOND_LEVEL` if the set's processors pool bags faster when the
- * rows are prefetched into their second-level cache.
+ * FP32 values, and `lane_flags`, which holds a truth value for each of them. It also sets
+ * `USES_SECOND_LEVEL` if the set's processors pool bags faster when the rows are prefetched into
+ * their second-level cache.
  *
  * Arithmetic rounds as IEEE 754 says, subnormals included. Only the loads and stores know the
  * formats: they convert as core/formats.h does, NaN payloads aside, at any alignment. */
@@ -16,6 +17,13 @@ TBE_INLINE floats divide(floats a, floats b);
 
 /* a * b + c, rounded once. */
 TBE_INLINE floats multiply_add(floats a, floats b, floats c);
+
+/* tbe_takes_maximum, in each lane. */
+TBE_INLINE lane_flags takes_maximum(floats later, floats held);
+
+/* A lane may hold any 32 bits for these two, as it may for broadcast and to move FP32. */
+TBE_INLINE lane_flags same_bits(floats a, floats b);
+TBE_INLINE floats choose(lane_flags flags, floats if_set, floats otherwise);
 
 TBE_INLINE floats load_vector(const char *at, tbe_dtype dtype);
 TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values);

@@ -30,12 +30,14 @@ static void scan_offsets(void *arg, int64_t begin, int64_t end) {
 }
 
 tbe_report tbe_check_offsets(const tbe_threads *threads, const tbe_lookup *lookup) {
+    if (lookup->bag_lengths) {
+        return tbe_clean_report(0);
+    }
     offset_scan scan = {lookup->offsets, false};
     tbe_run_range(threads, lookup->num_bags, sizeof(int64_t), scan_offsets, &scan);
     const int64_t first = tbe_bag_start(lookup, 0);
     const int64_t last = tbe_bag_start(lookup, lookup->num_bags);
     if (scan.descends || first < 0 || last > lookup->num_ids) {
-
         for (int64_t i = 0; i <= lookup->num_bags; i++) {
             if (tbe_is_bad_offset_at(lookup, i)) {
                 return tbe_bad_offset_report(lookup, i);
@@ -51,9 +53,10 @@ tbe_report tbe_judge_ids(const tbe_call *call, const tbe_lookup *lookup, int64_t
     }
     for (int64_t k = 0; k < lookup->num_blocks; k++) {
         const tbe_block block = tbe_block_at(lookup, k);
+        const tbe_bag_starts starts = tbe_starts_of_feature(lookup, block.feature);
         for (int64_t bag = block.first_bag; bag < block.end_bag; bag++) {
-            const int64_t end = tbe_bag_start(lookup, bag + 1);
-            for (int64_t position = tbe_bag_start(lookup, bag); position < end; position++) {
+            const int64_t end = tbe_start_of(&starts, bag + 1);
+            for (int64_t position = tbe_start_of(&starts, bag); position < end; position++) {
                 const int64_t id = tbe_index_at(lookup->ids, position);
                 if (tbe_classify_id(block.table, id) == TBE_ID_BAD) {
                     const int64_t sample = bag - tbe_feature_first_bag(lookup, block.feature);

@@ -1,7 +1,6 @@
 #include "cpu/shared/long_sum.h"
 
 #include "core/formats.h"
-#include "cpu/shared/sum_list.h"
 
 /* A forward has no workspace, so chunk sums live on the stack: a panel of columns at a time, and
  * as many chunks in a round as fit. Only a round that threads share has to be large, and inside a
@@ -29,9 +28,11 @@ static void sum_chunks(void *arg, int64_t first, int64_t end) {
     panel *p = arg;
     const tbe_summation *summation = p->summation;
     const tbe_dtype source = p->sum->source_dtype;
+    const bool has_winners = p->sum->pooling == TBE_POOL_MAX;
     tbe_sum_list list;
-    tbe_list_init(&list, summation->kernels,
-                  (tbe_sum_format){.source = source, .target = TBE_FP32});
+    tbe_list_init(
+        &list, summation->kernels,
+        (tbe_sum_format){.source = source, .target = TBE_FP32, .has_winners = has_winners});
     const int64_t skip = tbe_columns_bytes(p->column, source);
     tbe_list_set_shape(
         &list, (tbe_term_shape){p->width, tbe_columns_bytes(p->sum->width, source) - skip, source});
@@ -39,12 +40,15 @@ static void sum_chunks(void *arg, int64_t first, int64_t end) {
     for (int64_t chunk = first; chunk < end; chunk++) {
         const int64_t begin = p->sum->begin + (p->first_chunk + chunk) * TBE_CHUNK_TERMS;
         tbe_list_reserve(&list, TBE_CHUNK_TERMS);
-        const char **rows = list.rows + list.num_terms;
-        const tbe_tally tally = summation->gather(p->sum->source, p->sum->segment, begin,
-                                                  tbe_min(begin + TBE_CHUNK_TERMS, p->sum->end),
-                                                  rows, list.factors + list.num_terms);
-        for (int32_t term = 0; term < tally.used && p->column > 0; term++) {
-            rows[term] += skip;
+        const tbe_tally tally =
+            summation->gather(p->sum->source, p->sum->segment, begin,
+                              tbe_min(begin + TBE_CHUNK_TERMS, p->sum->end), &list);
+        for (int32_t i = 0; i < tally.used && p->column > 0; i++) {
+            const int32_t term = list.num_terms + i;
+            list.rows[term] += skip;
+            if (has_winners && list.winners[term]) {
+                list.winners[term] += p->column;
+            }
         }
         tbe_list_commit(&list, tally.used, (char *)(p->chunk_sums + chunk * p->width), 1.0F);
         total.used += tally.used;

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "cpu/kernels/kernels.h"
+#include "cpu/shared/sum_list.h"
 #include "cpu/shared/tasks.h"
 
 typedef struct tbe_long_sum {
@@ -16,7 +16,7 @@ typedef struct tbe_long_sum {
     int32_t width;
     int32_t begin; /* positions of a bag, or entries of a row */
     int32_t end;
-    tbe_pooling pooling;
+    tbe_pooling pooling; /* max stands for a gradient whose terms come with winners */
 } tbe_long_sum;
 
 typedef struct tbe_tally {
@@ -24,9 +24,9 @@ typedef struct tbe_tally {
     int32_t bad;
 } tbe_tally;
 
-/* Writes the address and factor of each used term in [begin, end), at most a chunk. */
+/* Writes each used term in [begin, end), at most a chunk, after the list's last. */
 typedef tbe_tally (*tbe_gather_fn)(const void *source, int64_t segment, int64_t begin, int64_t end,
-                                   const char **rows, float *factors);
+                                   tbe_sum_list *list);
 
 /* One parallel pass of sums. The pass fills in the fields above `bad_ids`. */
 typedef struct tbe_summation {

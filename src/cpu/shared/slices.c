@@ -3,14 +3,15 @@
 /* In a plan, a bag is this many units for its output, followed by one unit for each id. */
 enum { BAG_UNITS = 2 };
 
-static int64_t units_before(const tbe_lookup *lookup, const tbe_block *block, int64_t bag) {
-    return tbe_bag_start(lookup, bag) - tbe_bag_start(lookup, block->first_bag) +
+static int64_t units_before(const tbe_bag_starts *starts, const tbe_block *block, int64_t bag) {
+    return tbe_start_of(starts, bag) - tbe_start_of(starts, block->first_bag) +
            BAG_UNITS * (bag - block->first_bag);
 }
 
 static tbe_segment measure_block(const void *lookup, int64_t index) {
     const tbe_block block = tbe_block_at(lookup, index);
-    return (tbe_segment){units_before(lookup, &block, block.end_bag),
+    const tbe_bag_starts starts = tbe_starts_of_feature(lookup, block.feature);
+    return (tbe_segment){units_before(&starts, &block, block.end_bag),
                          tbe_row_cost(block.table->width)};
 }
 
@@ -24,31 +25,31 @@ typedef struct batch_point {
 } batch_point;
 
 /* The first bag and the first id that begin at or after a unit. */
-static batch_point search(const tbe_lookup *lookup, const tbe_block *block, int64_t unit) {
+static batch_point search(const tbe_bag_starts *starts, const tbe_block *block, int64_t unit) {
     int64_t before = block->first_bag;
     int64_t after = block->end_bag;
     /* Each probe may miss the cache. Where all bags have one length, the first two settle it. */
     const int64_t guess =
-        before + (unit - 1) / (units_before(lookup, block, after) / (after - before));
+        before + (unit - 1) / (units_before(starts, block, after) / (after - before));
     for (int64_t probes = 0; after - before > 1; probes++) {
         const int64_t middle = probes < 2 ? tbe_max(before + 1, tbe_min(guess + probes, after - 1))
                                           : before + (after - before) / 2;
-        if (units_before(lookup, block, middle) < unit) {
+        if (units_before(starts, block, middle) < unit) {
             before = middle;
         } else {
             after = middle;
         }
     }
-    const int64_t ids_passed = tbe_max(0, unit - units_before(lookup, block, before) - BAG_UNITS);
-    return (batch_point){after, tbe_bag_start(lookup, before) + ids_passed};
+    const int64_t ids_passed = tbe_max(0, unit - units_before(starts, block, before) - BAG_UNITS);
+    return (batch_point){after, tbe_start_of(starts, before) + ids_passed};
 }
 
-TBE_INLINE batch_point locate(const tbe_lookup *lookup, const tbe_block *block, int64_t unit) {
+TBE_INLINE batch_point locate(const tbe_bag_starts *starts, const tbe_block *block, int64_t unit) {
     if (unit == 0 || unit == INT64_MAX) {
         const int64_t bag = unit == 0 ? block->first_bag : block->end_bag;
-        return (batch_point){bag, tbe_bag_start(lookup, bag)};
+        return (batch_point){bag, tbe_start_of(starts, bag)};
     }
-    return search(lookup, block, unit);
+    return search(starts, block, unit);
 }
 
 bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task, int64_t index,
@@ -59,9 +60,10 @@ bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task
     }
     /* Field by field: copying a struct that was just written stalls, and shows at a batch of 1. */
     slice->block = tbe_block_at(lookup, span.segment);
-    const batch_point from = locate(lookup, &slice->block, span.begin);
-    const batch_point to = locate(lookup, &slice->block, span.end);
-    const bool begins_inside_bag = from.position < tbe_bag_start(lookup, from.bag);
+    slice->starts = tbe_starts_of_feature(lookup, slice->block.feature);
+    const batch_point from = locate(&slice->starts, &slice->block, span.begin);
+    const batch_point to = locate(&slice->starts, &slice->block, span.end);
+    const bool begins_inside_bag = from.position < tbe_start_of(&slice->starts, from.bag);
     slice->block_index = span.segment;
     slice->first_bag = from.bag;
     slice->end_bag = to.bag;

@@ -9,6 +9,7 @@
 typedef struct tbe_slice {
     int64_t block_index;
     tbe_block block;
+    tbe_bag_starts starts;
     int64_t first_bag;
     int64_t end_bag;
     int64_t first_position;
@@ -28,10 +29,9 @@ typedef struct tbe_range {
 } tbe_range;
 
 /* The positions that a bag and a slice have in common. */
-static inline tbe_range tbe_slice_positions(const tbe_lookup *lookup, const tbe_slice *slice,
-                                            int64_t bag) {
-    return (tbe_range){tbe_max(tbe_bag_start(lookup, bag), slice->first_position),
-                       tbe_min(tbe_bag_start(lookup, bag + 1), slice->end_position)};
+static inline tbe_range tbe_slice_positions(const tbe_slice *slice, int64_t bag) {
+    return (tbe_range){tbe_max(tbe_start_of(&slice->starts, bag), slice->first_position),
+                       tbe_min(tbe_start_of(&slice->starts, bag + 1), slice->end_position)};
 }
 
 /* Calls `body` on every slice of the batch, in parallel. */

@@ -58,6 +58,7 @@ static void run_kernel(tbe_sum_list *list) {
         const tbe_term_shape shape = list->runs[run].shape;
         tbe_sum_job job = {.rows = list->rows,
                            .factors = list->factors,
+                           .winners = list->winners,
                            .sums = list->sums + first,
                            .num_sums = end - first,
                            .first_term = first > 0 ? list->sums[first - 1].end_term : 0,
@@ -69,7 +70,7 @@ static void run_kernel(tbe_sum_list *list) {
                                    : tbe_prefetch_distance(tbe_row_size(shape.width, shape.dtype)),
                            .format = list->format};
         job.format.source = shape.dtype;
-        list->kernels->sum_rows(&job);
+        (job.format.has_winners ? list->kernels->sum_won_rows : list->kernels->sum_rows)(&job);
     }
 }
 

@@ -27,7 +27,14 @@ typedef struct tbe_sum_list {
         int32_t first_sum;
     } runs[TBE_LIST_RUNS]; /* consecutive sums of one shape */
     tbe_sum sums[TBE_LIST_SUMS + TBE_SUMS_AHEAD];
-    const char *rows[TBE_LIST_TERMS + TBE_LOOKAHEAD];
+    /* A list with winners holds half as many terms, and so takes no more stack. */
+    union {
+        const char *rows[TBE_LIST_TERMS + TBE_LOOKAHEAD];
+        struct {
+            const char *fewer_rows[TBE_LIST_TERMS / 2 + TBE_LOOKAHEAD];
+            const int32_t *winners[TBE_LIST_TERMS / 2];
+        };
+    };
     float factors[TBE_LIST_TERMS];
 } tbe_sum_list;
 
@@ -62,9 +69,18 @@ TBE_INLINE void tbe_list_set_terms(tbe_sum_list *list, tbe_dtype source, float s
     }
 }
 
+/* Says whether the terms that follow come with winners. */
+TBE_INLINE void tbe_list_set_winners(tbe_sum_list *list, bool has_winners) {
+    if (list->format.has_winners != has_winners) {
+        tbe_list_flush(list);
+        list->format.has_winners = has_winners;
+    }
+}
+
 /* Makes room for a sum of at most TBE_CHUNK_TERMS terms, to be written from num_terms on. */
 TBE_INLINE void tbe_list_reserve(tbe_sum_list *list, int64_t terms) {
-    if (list->num_terms + terms > TBE_LIST_TERMS || list->num_sums == TBE_LIST_SUMS) {
+    if (list->num_terms + terms > TBE_LIST_TERMS >> list->format.has_winners ||
+        list->num_sums == TBE_LIST_SUMS) {
         tbe_list_flush(list);
     }
 }

@@ -52,7 +52,7 @@ static void update_rows(void *arg, const tbe_summed_rows *summed) {
 tbe_report tbe_cpu_fused_step(const tbe_call *call, const tbe_sources *sources,
                               const tbe_update *update) {
     tbe_unstored gradient;
-    tbe_report report = tbe_group_sources(&gradient, call, sources);
+    tbe_report report = tbe_group_sources(&gradient, call, sources, update->weights);
     fused_job job = {update, call->layout->backend->kernels, .bad_row = INT64_MAX};
     if (report.status != TBE_OK || !tbe_begin_step(call, update, &job.rule, &report)) {
         return report;

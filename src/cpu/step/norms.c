@@ -45,9 +45,8 @@ static void conclude(void *arg, int64_t task) {
 
 tbe_report tbe_cpu_gradient_norms(const tbe_call *call, const tbe_sources *sources,
                                   const char *weights, const float *scale, tbe_norms *norms) {
-    (void)weights;
     tbe_unstored gradient;
-    const tbe_report report = tbe_group_sources(&gradient, call, sources);
+    const tbe_report report = tbe_group_sources(&gradient, call, sources, weights);
     if (report.status == TBE_OK) {
         measuring job = {call->layout, scale ? *scale : 1.0F, .norms = norms};
         tbe_visit_rows(&gradient, measure_rows, &job);

@@ -23,6 +23,7 @@ static int64_t stage_bytes(tbe_stages stages) {
 /* It holds the stages, a grouping for each source and one to merge them, and then their arrays. */
 tbe_status tbe_cpu_fused_workspace_bytes(const tbe_layout *layout, int64_t num_sources,
                                          int64_t num_ids, int64_t num_bags, int64_t *bytes) {
+    TBE_TRY(tbe_check_winners_fit(layout, num_bags));
     *bytes = TBE_CACHE_LINE + stage_bytes(size_stages(layout, num_ids)) +
              (num_sources + 1) * (int64_t)sizeof(tbe_grouping) +
              tbe_groupings_bytes(layout, num_sources, num_ids, num_bags) +
@@ -31,7 +32,7 @@ tbe_status tbe_cpu_fused_workspace_bytes(const tbe_layout *layout, int64_t num_s
 }
 
 tbe_report tbe_group_sources(tbe_unstored *gradient, const tbe_call *call,
-                             const tbe_sources *sources) {
+                             const tbe_sources *sources, const char *weights) {
     char *next = call->workspace.data;
     next += -(uintptr_t)next % TBE_CACHE_LINE;
     gradient->stages = size_stages(call->layout, sources->num_ids);
@@ -47,6 +48,7 @@ tbe_report tbe_group_sources(tbe_unstored *gradient, const tbe_call *call,
         if (report.status != TBE_OK) {
             return report;
         }
+        tbe_find_winners(&groupings[i], weights);
         tbe_sort_tables(&groupings[i]);
         skipped_ids += report.skipped_ids;
         next += tbe_grouping_bytes(call->layout, source->lookup.num_ids, source->lookup.num_bags);

@@ -10,9 +10,10 @@ typedef struct tbe_unstored {
     tbe_stages stages;
 } tbe_unstored;
 
-/* Checks every micro-batch, and groups their ids in the workspace. */
+/* Checks every micro-batch, and groups their ids in the workspace. Only max pooling reads the
+ * weights, and only here, so a pass over the rows may update them. */
 tbe_report tbe_group_sources(tbe_unstored *gradient, const tbe_call *call,
-                             const tbe_sources *sources);
+                             const tbe_sources *sources, const char *weights);
 
 /* Calls `take` with each touched row's sum, as a row sink's. */
 void tbe_visit_rows(const tbe_unstored *gradient,

@@ -79,7 +79,7 @@ static tbe_layout_spec output_spec(const arguments *given, const input *in) {
         features[f] = spec.features[f];
         if (item) {
             features[f].pooling =
-                read_pooling(item, TBE_POOL_NONE, "--pooling takes sum, mean or none");
+                read_pooling(item, true, "--pooling takes sum, mean, max or none");
         }
     }
     set_dtypes(&given->dtypes, in, tables);

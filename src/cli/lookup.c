@@ -5,13 +5,15 @@
 #include "cli/values.h"
 #include "io/features.h"
 
+/* The one that all the table's features have, or else a sum. */
 static tbe_pooling saved_pooling(const tbe_layout_spec *spec) {
+    const tbe_pooling first = spec->features[0].pooling;
     for (int64_t f = 0; f < spec->num_features; f++) {
-        if (spec->features[f].pooling != TBE_POOL_MEAN) {
+        if (spec->features[f].pooling != first) {
             return TBE_POOL_SUM;
         }
     }
-    return TBE_POOL_MEAN;
+    return first == TBE_POOL_NONE ? TBE_POOL_SUM : first;
 }
 
 static const int64_t *read_ids(const item_list *list) {
@@ -60,7 +62,7 @@ void run_lookup(const arguments *given) {
     }
     tbe_pooling pooling = TBE_POOL_SUM;
     for (int64_t i = 0; i < asked->count; i++) { /* the last one counts */
-        pooling = read_pooling(asked->items[i], TBE_POOL_MEAN, "--pooling takes sum or mean");
+        pooling = read_pooling(asked->items[i], false, "--pooling takes sum, mean or max");
     }
     const input *in = open_input(given);
     const tbe_layout_spec *spec = &in->spec;

@@ -156,7 +156,7 @@ bool is_none(const char *item) { return strcasecmp(item, "none") == 0; }
 
 static bool could_be_item(int code, const char *text, size_t length) {
     if (code == 'p') {
-        for (tbe_pooling pooling = TBE_POOL_SUM; pooling <= TBE_POOL_NONE; pooling++) {
+        for (tbe_pooling pooling = 0; pooling < TBE_NUM_POOLINGS; pooling++) {
             if (is_word(text, length, tbe_pooling_names[pooling])) {
                 return true;
             }
@@ -194,9 +194,10 @@ int64_t read_integer(const char *item, const char *rule) {
     return value;
 }
 
-tbe_pooling read_pooling(const char *item, tbe_pooling last, const char *rule) {
-    for (tbe_pooling pooling = TBE_POOL_SUM; pooling <= TBE_POOL_NONE; pooling++) {
-        if (pooling <= last && strcasecmp(item, tbe_pooling_names[pooling]) == 0) {
+tbe_pooling read_pooling(const char *item, bool allows_none, const char *rule) {
+    for (tbe_pooling pooling = 0; pooling < TBE_NUM_POOLINGS; pooling++) {
+        if ((allows_none || pooling != TBE_POOL_NONE) &&
+            strcasecmp(item, tbe_pooling_names[pooling]) == 0) {
             return pooling;
         }
     }

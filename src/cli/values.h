@@ -45,7 +45,7 @@ bool continues_list(int code, const char *word);
 
 /* `rule` says what the option takes. */
 int64_t read_integer(const char *item, const char *rule);
-tbe_pooling read_pooling(const char *item, tbe_pooling last, const char *rule);
+tbe_pooling read_pooling(const char *item, bool allows_none, const char *rule);
 
 bool is_none(const char *item);
 

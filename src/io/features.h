@@ -8,8 +8,11 @@
 #include "tbe/file.h"
 
 /* Saved files hold these names, so they never change. */
-static const char *const tbe_pooling_names[] = {
-    [TBE_POOL_SUM] = "sum", [TBE_POOL_MEAN] = "mean", [TBE_POOL_NONE] = "none"};
+static const char *const tbe_pooling_names[] = {[TBE_POOL_SUM] = "sum",
+                                                [TBE_POOL_MEAN] = "mean",
+                                                [TBE_POOL_NONE] = "none",
+                                                [TBE_POOL_MAX] = "max"};
+enum { TBE_NUM_POOLINGS = sizeof tbe_pooling_names / sizeof *tbe_pooling_names };
 
 static const char *const tbe_dtype_names[] = {[TBE_FP32] = "fp32",
                                               [TBE_FP16] = "fp16",

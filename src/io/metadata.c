@@ -11,7 +11,7 @@
 
 /* A file gets the lowest version that can describe it, so that older releases open all they can.
  * Every version has to stay readable: tests/saved has a file of each. */
-enum { FIRST_VERSION = 1, QUANTISED_VERSION = 2, NEWEST_VERSION = 2 };
+enum { FIRST_VERSION = 1, QUANTISED_VERSION = 2, MAX_POOLING_VERSION = 2, NEWEST_VERSION = 2 };
 
 static_assert(sizeof tbe_dtype_names / sizeof *tbe_dtype_names == TBE_NUM_FORMATS,
               "every format has a name in files");
@@ -51,7 +51,7 @@ static int version_needed(const tbe_layout *layout, const tbe_dtype *dtypes) {
             return QUANTISED_VERSION;
         }
     }
-    return FIRST_VERSION;
+    return layout->has_max ? MAX_POOLING_VERSION : FIRST_VERSION;
 }
 
 json_t *tbe_write_metadata(const tbe_layout *layout, const tbe_dtype *dtypes, const json_t *names) {
@@ -156,20 +156,31 @@ static tbe_status read_table(const tbe_checkpoint *checkpoint, long version, con
                                        : read_format(entry, &checkpoint->tensors[tensor], table);
 }
 
-static tbe_status read_feature(const json_t *entry, tbe_table_set *saved) {
+/* -1 for any other name. */
+static tbe_pooling find_pooling(const char *name) {
+    for (tbe_pooling pooling = 0; name && pooling < TBE_NUM_POOLINGS; pooling++) {
+        if (strcmp(name, tbe_pooling_names[pooling]) == 0) {
+            return pooling;
+        }
+    }
+    return -1;
+}
+
+static tbe_status read_feature(long version, const json_t *entry, tbe_table_set *saved) {
     const int64_t table = tbe_json_count(json_object_get(entry, "table"));
     if (table < 0 || table >= saved->num_tables) {
         return TBE_DAMAGED("its table is not one of the %" PRId64, saved->num_tables);
     }
     const char *name = tbe_json_text(json_object_get(entry, "pooling"));
-    for (tbe_pooling pooling = TBE_POOL_SUM; name && pooling <= TBE_POOL_NONE; pooling++) {
-        if (strcmp(name, tbe_pooling_names[pooling]) == 0) {
-            saved->features[saved->num_features++] =
-                (tbe_feature){sizeof(tbe_feature), pooling, table};
-            return TBE_OK;
-        }
+    const tbe_pooling pooling = find_pooling(name);
+    if (pooling < 0) {
+        return TBE_DAMAGED("its pooling is not sum, mean, max or none");
     }
-    return TBE_DAMAGED("its pooling is not sum, mean or none");
+    if (pooling == TBE_POOL_MAX && version < MAX_POOLING_VERSION) {
+        return TBE_DAMAGED("its pooling is max, which format version %ld does not have", version);
+    }
+    saved->features[saved->num_features++] = (tbe_feature){sizeof(tbe_feature), pooling, table};
+    return TBE_OK;
 }
 
 typedef struct list_reader {
@@ -189,8 +200,9 @@ static tbe_status visit_table(void *user, json_t *key, json_t *entry) {
 
 static tbe_status visit_feature(void *user, json_t *key, json_t *entry) {
     (void)key;
-    tbe_table_set *saved = user;
-    TBE_TRY_IN(read_feature(entry, saved), FEATURES_KEY "[%" PRId64 "]", saved->num_features);
+    const list_reader *reader = user;
+    TBE_TRY_IN(read_feature(reader->version, entry, reader->saved), FEATURES_KEY "[%" PRId64 "]",
+               reader->saved->num_features);
     return TBE_OK;
 }
 
@@ -217,7 +229,7 @@ tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, tbe_table_set *sa
     TBE_TRY(tbe_reserve_features(saved, features.bytes / FEWEST_ENTRY_BYTES));
     TBE_TRY(tbe_visit_json(&tables, JSON_ARRAY, visit_table, &reader));
     TBE_TRY(check_has_entries(saved->num_tables, TABLES_KEY));
-    TBE_TRY(tbe_visit_json(&features, JSON_ARRAY, visit_feature, saved));
+    TBE_TRY(tbe_visit_json(&features, JSON_ARRAY, visit_feature, &reader));
     return check_has_entries(saved->num_features, FEATURES_KEY);
 }
 

@@ -129,7 +129,8 @@ static void inconsistent_metadata_names_its_fault(void) {
          "a padding_id that is an integer"},
         {"1", "[" TABLE "," TABLE "]", "[" FEATURE "]", "lists table \"t\" twice"},
         {"1", "[" TABLE "]", "[{`table`:1,`pooling`:`sum`}]", "features[0]: its table is not one"},
-        {"1", "[" TABLE "]", "[{`table`:0,`pooling`:`max`}]", "not sum, mean or none"},
+        {"2", "[" TABLE "]", "[{`table`:0,`pooling`:`min`}]", "not sum, mean, max or none"},
+        {"1", "[" TABLE "]", "[{`table`:0,`pooling`:`max`}]", "format version 1 does not have"},
         {"1", "[" TABLE "]", "[" FEATURE ",{`table`:0,`pooling`:`none`}]", "cannot be mixed"},
     };
     enter_scratch_folder();

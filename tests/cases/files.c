@@ -89,6 +89,33 @@ static void same_tables_give_the_same_bytes_wherever_they_lie(void) {
     tbe_file_close(file);
 }
 
+/* The sample has version 1's tables, and so differs from it by its features and its version. */
+static void max_pooling_takes_version_2(void) {
+    static const tbe_feature features[] = {{sizeof(tbe_feature), TBE_POOL_MAX, 1},
+                                           {sizeof(tbe_feature), TBE_POOL_MEAN, 0},
+                                           {sizeof(tbe_feature), TBE_POOL_SUM, 3},
+                                           {sizeof(tbe_feature), TBE_POOL_MAX, 1}};
+    enter_scratch_folder();
+    tbe_file *file = NULL;
+    EXPECT_OK(tbe_file_open(MAX_POOLING_FILE, NULL, &file));
+    EXPECT_EQUAL(spec_of_file(file)->num_features, COUNT(features));
+    EXPECT(memcmp(spec_of_file(file)->features, features, sizeof features) == 0);
+    tbe_file_close(file);
+
+    EXPECT_OK(tbe_file_open(VERSION_1_FILE, NULL, &file));
+    tbe_layout_spec spec = *spec_of_file(file);
+    spec.features = features;
+    spec.device = device_under_test();
+    model m = {0};
+    EXPECT_OK(tbe_file_load(file, &spec, &m.layout, &m.weights, NULL));
+    const tbe_save_options options = {sizeof options, .names = version_1_names, .num_tables = 4};
+    EXPECT_OK(tbe_file_save("max", m.layout, m.weights, TBE_FP16, &options, NULL));
+    expect_contents("max", read_whole(MAX_POOLING_FILE));
+    EXPECT(strstr(read_whole("max").data + 8, "\"densetbe.version\":\"2\""));
+    free_model(m);
+    tbe_file_close(file);
+}
+
 static void mapping_is_the_files_own_pages_and_read_only(void) {
     enter_scratch_folder();
     const model m = make_model(TBE_FP16, 1);
@@ -243,6 +270,7 @@ const test_case files_cases[] = {
     CASE(each_type_saves_and_loads_as_each_type),
     CASE(version_1_opens_whole),
     CASE(same_tables_give_the_same_bytes_wherever_they_lie),
+    CASE(max_pooling_takes_version_2),
     CPU_CASE(mapping_is_the_files_own_pages_and_read_only),
     CPU_CASE(loaded_weights_are_on_huge_pages),
     CPU_CASE(saving_over_a_mapped_file_leaves_the_mapping_alone),

@@ -19,6 +19,7 @@ echo -n '#{"__metadata__":{"densetbe.version":"1","densetbe.tables":"[{\"name\":
 # The version 2 sample without its padding, so that it fits the fuzzer's longest input.
 sample=$tests/saved/tables_v2.safetensors
 { echo -n "#$(head -c 4096 "$sample" | tail -c +9 | tr -s ' ')#"; tail -c +4097 "$sample"; } >corpus/version_2
+sed 's/version":"1/version":"2/; s/mean/max/' corpus/own >corpus/max
 # An input's size picks its packing and its width.
 for spaces in $(seq 12); do
     printf '#{%s}%*s#0123456789abcdef' "$(tensor b U8 1,16 0,16)" "$spaces" '' >"corpus/fused$spaces"
@@ -30,7 +31,7 @@ cp 1 2
 echo '{"weight_map":{"user":"1","item \"é\"":"2","empty":"1","a.10":"2"}}' >corpus/index
 
 # jansson is not instrumented, so these words are the fuzzer's only guide to the syntax.
-printf '"%s"\n' F32 F16 BF16 F4 I8 U8 int8 int4 _qscale _qbias I64 BOOL null none '[]' '{}' ',0' -1 4294967296 9223372036854775807 \
+printf '"%s"\n' F32 F16 BF16 F4 I8 U8 int8 int4 _qscale _qbias I64 BOOL null none max '[]' '{}' ',0' -1 4294967296 9223372036854775807 \
     '\\u0000' '\\u001b' '\xc2\x9b' '../' './' 'PK\x03\x04' 'version ' __metadata__ emb_l. .weight >words
 "$build/tests/fuzz_loader" -dict=words -max_len=1024 -timeout=20 -verbosity=0 -print_final_stats=1 \
     -artifact_prefix="$build/" "$@" corpus 2>log || { tail -n 60 log >&2; fail "the loader"; }

@@ -194,6 +194,18 @@ def test_lookup(tbe):
     assert saved == {"table": ODD_NAME, "pooling": "mean", "vector": ["inf"]}
 
 
+def test_max_pooling_is_saved_shown_and_looked_up(tbe):
+    bag = ["--table", "a", "--ids", "0,1,0"]
+    assert tbe("lookup", "in", *bag, "--pooling", "max") == tbe("lookup", "in", *bag[:3], "1")
+    tbe("convert", "in", "out", "--dtype", "fp32", "--pooling", "max", "sum")
+    assert [each["pooling"] for each in tbe("info", "out", "--json")["features"]] == ["max", "sum"]
+    saved = tbe("lookup", "out", *bag, "--json")
+    assert saved == {"table": "a", "pooling": "max", "vector": [2, pytest.approx(0.2)]}
+    tbe("convert", "out", "summed", "--dtype", "fp32", "--pooling", "sum")
+    for path, version in [("out", b"2"), ("summed", b"1")]:
+        assert b'"densetbe.version":"' + version in Path(path).read_bytes()
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
@@ -210,7 +222,7 @@ def test_lookup(tbe):
         ("convert in out --dtype", 2, "--dtype needs a value"),
         ("convert in out --dtype int2", 2, 'not "int2"'),
         ("convert in out --dtype torch.float64", 2, 'not "torch.float64"'),
-        ("convert in out --dtype fp16 --pooling max", 2, 'sum, mean or none, not "max"'),
+        ("convert in out --dtype fp16 --pooling min", 2, 'sum, mean, max or none, not "min"'),
         ("convert in out --dtype fp16 --pooling sum,sum,sum", 2, "3 values for 2 features"),
         ("convert in out --dtype fp16 --pooling sum,none", 1, "cannot be mixed"),
         ("convert in out --dtype fp16 --padding-id 0,0,0", 2, "3 values for 2 tables"),
@@ -225,7 +237,7 @@ def test_lookup(tbe):
         ("lookup in --table a --ids 1,,2", 2, "--ids takes"),
         ("lookup in --table a --ids 1.5", 2, "--ids takes"),
         ("lookup in --table a --ids 99999999999999999999", 2, "--ids takes"),
-        ("lookup in --table a --ids 1 --pooling none", 2, "sum or mean"),
+        ("lookup in --table a --ids 1 --pooling none", 2, "sum, mean or max"),
         ("lookup in --table a --ids 0,3", 1, 'bad id 3: table "a" has rows [0, 3)'),
         ("lookup in --table b --ids 0", 1, "The candidates are:\n  a"),
         ("info gone --json", 1, "tbe: gone: cannot open it: No such file"),

@@ -8,6 +8,7 @@
 
 #define VERSION_1_FILE TESTS_FOLDER "/saved/tables_v1.safetensors"
 #define VERSION_2_FILE TESTS_FOLDER "/saved/tables_v2.safetensors"
+#define MAX_POOLING_FILE TESTS_FOLDER "/saved/max_pooling_v2.safetensors"
 
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 

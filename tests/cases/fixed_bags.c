@@ -1,6 +1,7 @@
 /* Fixed-length bags give the bits and the errors of the same batch with offsets. */
 #include <string.h>
 
+#include "support/failing_system.h"
 #include "support/micro_batches.h"
 #include "support/random_problems.h"
 
@@ -142,6 +143,33 @@ static void fused_steps_and_norms_have_the_bits_that_offsets_give(void) {
     }
 }
 
+/* Their id starts no longer fit on the stack. */
+static void micro_batches_of_many_features(void) {
+    problem p = {0};
+    add_table(&p, 30, 2, TBE_POOL_SUM);
+    while (p.num_features < MAX_TABLES) {
+        add_feature(&p, 0, TBE_POOL_MEAN);
+    }
+    micro_batches m = {0};
+    for (; m.count < 4; p.seed++) {
+        int64_t lengths[MAX_TABLES];
+        for (int64_t f = 0; f < MAX_TABLES; f++) {
+            lengths[f] = (f + m.count) % 3;
+        }
+        fill_fixed_bags(&p, 1 + m.count % 2, (int_list){lengths, MAX_TABLES});
+        add_micro_batch(&m, &p);
+    }
+    training *t = begin_training(&p, TBE_SGD);
+    verify_fused_step(t, &m);
+
+    const training *before = copy_training(t, t->layout);
+    fail_request(1); /* the first is for the list itself */
+    EXPECT_ERROR(tbe_fused_step(t->layout, t->weights, m.list, m.count, &t->optimizer, &t->context),
+                 TBE_OUT_OF_MEMORY, "fixed-length bags");
+    fail_request(FAIL_NONE);
+    EXPECT(same_training(t, before));
+}
+
 #define EXPECT_REFUSED(change, status, text)                                                       \
     EXPECT_CALL_ERROR(valid, run_forward, change, status, text)
 
@@ -208,6 +236,7 @@ const test_case fixed_bags_cases[] = {
     CASE(random_problems),
     CASE(bad_ids_get_the_report_that_they_get_with_offsets),
     CASE(fused_steps_and_norms_have_the_bits_that_offsets_give),
+    CPU_CASE(micro_batches_of_many_features),
     CASE(lengths_that_do_not_fit_the_batch_are_refused),
     CASE(the_most_features_are_taken_and_no_more),
     {0},

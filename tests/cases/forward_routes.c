@@ -269,6 +269,18 @@ static void more_threads_than_shares(void) {
     }
 }
 
+static void fixed_length_bags_take_the_short_cuts(void) {
+    for (int64_t batch = MOST_SMALL_BAGS; batch <= MOST_SMALL_BAGS + 1; batch++) {
+        problem p = {0};
+        add_table(&p, 900, 16, TBE_POOL_SUM);
+        add_table(&p, 900, 16, TBE_POOL_MEAN);
+        add_table(&p, 5, 16, TBE_POOL_MEAN);
+        set_padding(&p, 2, 0);
+        fill_fixed_bags(&p, batch, LIST(1, 8, 3));
+        verify_and_release(&p, by_block_size(batch, 3 * batch));
+    }
+}
+
 const test_case forward_routes_cases[] = {
     CASE(every_width_is_pooled_directly),
     CASE(prefetching_stops_at_the_last_id),
@@ -279,5 +291,6 @@ const test_case forward_routes_cases[] = {
     CASE(a_padded_table_takes_the_short_cuts),
     CASE(padded_bags_are_pooled_in_windows),
     CASE(more_threads_than_shares),
+    CASE(fixed_length_bags_take_the_short_cuts),
     {0},
 };

@@ -141,6 +141,25 @@ static void hot_rows_that_sum_mean_and_max_features_share(void) {
     }
 }
 
+/* An output and a gradient of 2 MiB bypass the cache, and a large table is prefetched from. */
+static void large_outputs_and_gradients(void) {
+    problem p = {.starts_at_page = true};
+    add_table(&p, 4200, 128, TBE_POOL_MAX);
+    fill_batch(&p, 4100, 2);
+    verify(&p);
+}
+
+static void a_workspace_for_too_many_winners_is_refused(void) {
+    problem p = {0};
+    add_table(&p, 0, TBE_MAX_WIDTH, TBE_POOL_MAX);
+    const tbe_layout *layout = open_layout(&p);
+    size_t bytes = 0;
+    EXPECT_ERROR(tbe_workspace_bytes(layout, 1, TBE_MAX_BAGS, &bytes), TBE_TOO_LARGE,
+                 "max pooling");
+    EXPECT_ERROR(tbe_fused_workspace_bytes(layout, 2, 1, TBE_MAX_BAGS, &bytes), TBE_TOO_LARGE,
+                 "max pooling");
+}
+
 static void random_problems(void) {
     for (uint64_t seed = 0; seed < 40; seed++) {
         test_note("seed %" PRIu64, seed);
@@ -255,6 +274,8 @@ const test_case max_pooling_cases[] = {
     CASE(bags_of_any_length),
     CASE(one_bag_or_one_row_has_most_of_the_work),
     CASE(hot_rows_that_sum_mean_and_max_features_share),
+    CPU_CASE(large_outputs_and_gradients),
+    CPU_CASE(a_workspace_for_too_many_winners_is_refused),
     CASE(random_problems),
     CASE(fused_steps_and_norms_of_random_micro_batches),
     CASE(an_infinite_gradient_stops_a_step_and_names_the_winner),

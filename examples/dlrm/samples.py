@@ -1,6 +1,7 @@
 """Turns ratings into the model's inputs. A sample knows only its user's earlier ratings."""
 
 import math
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,9 +12,13 @@ from torch import Tensor
 LIKED = 4.0  # stars
 HISTORY = 20  # liked movies in a bag, at most
 
+Ids = dict[str, tuple[Tensor, ...]]  # by feature, the arguments of its embedding module
+
 
 class Sample(NamedTuple):
-    bags: tuple[list[int], ...]  # the user, the movie, and the movies liked before
+    user: int
+    movie: int
+    history: list[int]  # the movies liked before
     dense: tuple[float, ...]  # the user's earlier ratings: count, mean, and mean of the last few
     label: bool
 
@@ -37,7 +42,7 @@ def make_dataset(ratings: list[Rating]) -> Dataset:
         for count, rating in enumerate(own):
             movie, label = row_of[rating.movie], rating.stars >= LIKED
             dense = math.log1p(count) / 4, total / (count + 1), recent
-            sample = Sample(([user], [movie], liked[-HISTORY:]), dense, label)
+            sample = Sample(user, movie, liked[-HISTORY:], dense, label)
             (train if count < len(own) - len(own) // 5 else held_out).append(sample)
             liked += [movie] * label
             total += rating.stars - LIKED
@@ -47,12 +52,14 @@ def make_dataset(ratings: list[Rating]) -> Dataset:
     return Dataset(train, held_out, len(by_user), len(row_of))
 
 
-def collate(samples: list[Sample], device: torch.device) -> tuple[Tensor, ...]:
-    """Dense features, indices, offsets and labels. Bags go by feature, and then by sample."""
-    bags = [bag for feature in zip(*(s.bags for s in samples), strict=True) for bag in feature]
-    return (
-        torch.tensor([sample.dense for sample in samples], device=device),
-        torch.tensor([row for bag in bags for row in bag], device=device),
-        torch.tensor([0, *map(len, bags)], device=device).cumsum(0),
-        torch.tensor([float(sample.label) for sample in samples], device=device),
-    )
+def collate(samples: list[Sample], device: torch.device) -> tuple[Tensor, Ids, Tensor]:
+    """Dense features, ids and labels."""
+    whole = partial(torch.tensor, dtype=torch.int64, device=device)
+    users, movies, histories, dense, labels = zip(*samples, strict=True)
+    offsets = whole([0, *map(len, histories[:-1])]).cumsum(0)
+    ids: Ids = {
+        "user": (whole(users),),
+        "movie": (whole(movies),),
+        "history": (whole([movie for history in histories for movie in history]), offsets),
+    }
+    return torch.tensor(dense, device=device), ids, whole(labels).float()

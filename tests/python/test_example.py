@@ -1,6 +1,9 @@
-"""examples/dlrm learns, alone and under torchrun, and reads ratings as people save them."""
+"""examples/dlrm learns, plain and packed, and reads ratings as people save them."""
 
+import ast
+import contextlib
 import importlib
+import io
 import json
 import os
 import random
@@ -10,6 +13,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 EXAMPLE = Path(__file__).parents[2] / "examples/dlrm"
 TORCHRUN = [
@@ -25,11 +29,16 @@ PLAIN = "userId,movieId,rating,timestamp\n1,20,3.5,100\n2,30,5.0,90\n"
 HEADER, ROWS = PLAIN.split("\n", 1)
 
 
+def import_from_example(name):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(EXAMPLE)
+        patch.setattr(sys, "dont_write_bytecode", True)
+        return importlib.import_module(name)
+
+
 @pytest.fixture
-def read_ratings(monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLE)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    return importlib.import_module("ratings").read_ratings
+def read_ratings():
+    return import_from_example("ratings").read_ratings
 
 
 @pytest.fixture
@@ -43,31 +52,95 @@ def read_in_c(build):
     return read
 
 
-def train(*arguments, launcher=()):
-    command = [sys.executable, *launcher, EXAMPLE / "train.py", *arguments]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    output = subprocess.check_output(command, text=True, env=environment)
+def sizes_and_aucs(output):
     return [(int(size), float(auc)) for size, auc in re.findall(r"(\d+) bytes, AUC (.*)", output)]
 
 
+def train(*arguments):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        import_from_example("train").main(list(map(str, arguments)))
+    return sizes_and_aucs(output.getvalue())
+
+
+def near(rows, tolerance):
+    return [pytest.approx(row, abs=tolerance) for row in rows]
+
+
 @pytest.fixture(scope="module")
-def alone():
-    return train()
+def saved(tmp_path_factory):
+    """A folder with the plain model's checkpoint after one epoch of its two."""
+    folder = tmp_path_factory.mktemp("checkpoints")
+    train("--epochs", 1, "--save", folder / "halfway.pt")
+    return folder
 
 
-def test_it_learns_and_serves_from_half_the_memory(alone):
-    (full_size, full_auc), (half_size, half_auc) = alone
+@pytest.fixture(scope="module")
+def plain(saved):
+    return train("--save", saved / "plain.pt")
+
+
+def test_it_learns_and_serves_from_half_the_memory(plain):
+    (full_size, full_auc), (half_size, half_auc) = plain
     assert full_auc > 0.85
     assert (half_size, half_auc) == (full_size // 2, pytest.approx(full_auc, abs=0.001))
 
 
-def test_fp16_tables_train_as_well_as_fp32_ones(alone):
-    assert train("--fp16") == [(alone[1][0], pytest.approx(alone[0][1], abs=0.003))]
+def test_the_move_is_three_lines_and_an_import():
+    """Only the branches that ask whether the model is packed may use densetbe."""
+    nodes = [n for file in EXAMPLE.glob("*.py") for n in ast.walk(ast.parse(file.read_text()))]
+    imports = [n for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
+    (ours,) = [n for n in imports if "densetbe" in ast.unparse(n)]
+    branches = [n for n in nodes if isinstance(n, ast.If) and "pack" in ast.unparse(n.test)]
+    moved = [line for n in branches for line in range(n.body[0].lineno, n.body[-1].end_lineno + 1)]
+    assert len(moved) == 3
+    names = {alias.asname or alias.name for alias in ours.names}
+    uses = [n.lineno for n in nodes if isinstance(n, ast.Name) and n.id in names]
+    assert uses
+    assert set(uses) <= set(moved)
+
+
+def test_a_packed_run_resumes_from_the_plain_checkpoint(plain, saved, calls):
+    packed = train("--pack", "--resume", saved / "halfway.pt", "--save", saved / "packed.pt")
+    assert "step" in calls
+    assert packed == near(plain, 0.0001)
+    # The AUC alone might not show that an optimizer had lost its state.
+    found, wanted = (torch.load(saved / name)["model"] for name in ("packed.pt", "plain.pt"))
+    torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4)
+    assert train("--pack", "--resume", saved / "packed.pt") == packed
+    with pytest.raises(SystemExit, match="saved with --pack needs --pack"):
+        train("--resume", saved / "packed.pt")
+
+
+def test_fp16_tables_train_as_well_as_fp32_ones(plain):
+    assert train("--fp16") == [(plain[1][0], pytest.approx(plain[0][1], abs=0.003))]
+
+
+def test_a_sparse_run_resumes_from_the_plain_checkpoint(saved, calls):
+    (_, auc), _ = train("--sparse", "--resume", saved / "halfway.pt")
+    assert "fused_step" in calls
+    assert auc > 0.85
 
 
 @pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp"])
-def test_two_ranks_match_one(alone, flags):
-    assert train(*flags, launcher=TORCHRUN) == [pytest.approx(row, abs=0.001) for row in alone]
+def test_two_packed_ranks_match_one_plain(plain, flags):
+    command = [sys.executable, *TORCHRUN, EXAMPLE / "train.py", "--pack", *flags]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    output = subprocess.check_output(command, text=True, env=environment)
+    assert sizes_and_aucs(output) == near(plain, 0.001)
+
+
+def test_a_wrong_checkpoint_is_named(saved, tmp_path):
+    halfway, other = saved / "halfway.pt", tmp_path / "other"
+    with pytest.raises(SystemExit, match="has had 1 epochs"):
+        train("--resume", halfway, "--epochs", 0)
+    other.write_text("".join(f"1,{k},{k % 2 * 5},{k}\n" for k in range(10)))
+    with pytest.raises(SystemExit, match="the ratings that it was trained on"):
+        train(other, "--pack", "--resume", halfway)
+    cut_short = halfway.read_bytes()[:-100]
+    for data in (b"", cut_short, PLAIN.encode()):
+        (tmp_path / "bad.pt").write_bytes(data)
+        with pytest.raises(SystemExit, match=r"bad\.pt: this is not a checkpoint"):
+            train(other, "--resume", tmp_path / "bad.pt")
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,16 @@ def _run_pip(place, line):
     place.run("venv/bin/python", "-I", "-c", "import densetbe.torch")
 
 
+def _run_with_a_download(place, line):
+    place.need_time()
+    try:
+        place.shell(line)
+    except AssertionError as error:
+        if "the Hub did not give" in str(error):
+            pytest.skip("its model cannot be downloaded")
+        raise
+
+
 def run_sh(place, line):
     place.need_build(line)
     if line.startswith("make"):
@@ -100,6 +110,8 @@ def run_sh(place, line):
         return _run_pip(place, line)
     if "emulated_" in line:
         place.need_emulator()
+    if "examples/text/" in line:
+        return _run_with_a_download(place, line)
     if line.startswith("torchrun "):
         place.need_time()
     if "-m pytest" in line:  # make test runs these tests anyway

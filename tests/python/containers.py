@@ -35,6 +35,11 @@ def draw_container(rng: random.Random, dtypes=(torch.float32,), sparse=False):
     return nn.ModuleList(modules) if form == "list" else modules[0]
 
 
+def eighths(shape, generator=None):
+    """Their products add up exactly, even in the gradient of a row with thousands of uses."""
+    return torch.randint(-16, 17, shape, generator=generator) / 8
+
+
 def _strided(rng, tensor):
     """The same values, sometimes as a column of a wider tensor, or transposed in memory."""
     choice = rng.random()
@@ -62,7 +67,7 @@ def draw_item(rng, module, batch, flat=False):
         offsets = bounds if module.include_last_offset else bounds[:-1]
         item = ids(int(bounds[-1])), _strided(rng, offsets)
     if module.mode == "sum" and rng.random() < 0.4:
-        scales = torch.randn(item[0].shape).to(module.weight.dtype)
+        scales = eighths(item[0].shape).to(module.weight.dtype)
         return *item, scales.requires_grad_(rng.random() < 0.7)
     return item if item[1] is not None else rng.choice([item[0], item[0], item[:1]])
 

@@ -90,6 +90,22 @@ def test_members_can_still_be_reached_one_by_one():
     assert listed[-1].mode == "sum"
 
 
+def test_what_is_set_on_a_members_weight_takes_effect_or_is_refused():
+    packed = pack(example()[0], weights_precision="fp16")
+    packed["tags"].weight.data = torch.ones(10, 4)
+    assert packed.table("tags").eq(1).all()
+    assert type(packed["tags"].weight * 2) is torch.Tensor
+    with pytest.raises(ValueError, match="keeps its shape"):
+        packed["tags"].weight.data = torch.ones(4)
+    with pytest.raises(OverflowError, match="too large"):
+        packed["tags"].weight.data = torch.full((10, 4), 1e6)
+    for records in (True, False):
+        with torch.set_grad_enabled(records), pytest.raises(RuntimeError, match="before pack"):
+            packed["tags"].weight.requires_grad = False
+    packed["tags"].weight.sum().backward()
+    assert next(packed.parameters()).grad.sum() == 40
+
+
 def test_a_table_carries_the_gradient_of_a_tied_softmax(device):
     plain = nn.Embedding(11, 6, device=device)
     packed, ids = (

@@ -10,6 +10,7 @@ from containers import (
     call_packed,
     draw_container,
     draw_items,
+    eighths,
     members_of,
     moved,
     run_packed,
@@ -21,14 +22,21 @@ from torch.testing import assert_close
 from densetbe.torch import optim, pack
 from densetbe.torch._passes import shortcut
 
-# FP32 sums of up to 2,700 terms of about 1, in two orders.
-ROUNDING = {"rtol": 1e-5, "atol": 1e-4}
+# FP32 sums of up to 300 terms of about 1. The plain modules run in FP64, and add no error.
+ROUNDING = {"check_dtype": False, "rtol": 1e-5, "atol": 1e-4}
 
 
 def start(seed, **options):
     torch.manual_seed(seed)
     rng = random.Random(seed)
     return rng, draw_container(rng, **options)
+
+
+def widened(items, dtype=torch.float64):
+    def widen(ids, offsets, scales):
+        return ids, offsets, scales.detach().to(dtype).requires_grad_(scales.requires_grad)
+
+    return {key: widen(*x) if len(arguments(x)) == 3 else x for key, x in items.items()}
 
 
 def gradients_by_table(packed):
@@ -45,7 +53,7 @@ def gradients_by_table(packed):
 
 def backward(outputs):
     generator = torch.Generator().manual_seed(1)
-    terms = [(each.cpu() * torch.randn(each.shape, generator=generator)).sum() for each in outputs]
+    terms = [(each.cpu() * eighths(each.shape, generator)).sum() for each in outputs]
     if (loss := sum(terms)).requires_grad:
         loss.backward()
 
@@ -71,8 +79,11 @@ def test_outputs_and_gradients_are_the_plain_modules(device, sparse):
         optimizer = optim.SGD(packed) if is_sparse else None
         for _ in range(2):  # which accumulate
             items = draw_items(rng, container)
-            own_items = moved(items, device)
-            expected, found = run_plain(container, items), run_packed(packed, container, own_items)
+            own_items, items = moved(items, device), widened(items)
+            expected, found = (
+                run_plain(container.double(), items),
+                run_packed(packed, container, own_items),
+            )
             assert list(found) == list(expected), seed
             assert_close(found, expected, check_device=False, **ROUNDING)
             assert all(output.is_contiguous() for output in found.values())
@@ -87,7 +98,8 @@ def test_concat_is_the_outputs_side_by_side(device):
         rng, container = start(seed)
         packed = pack(container, concat=True, device=device)
         items = draw_items(rng, container, concat=True)
-        own_items, each = moved(items, device), run_plain(container, items)
+        own_items, items = moved(items, device), widened(items)
+        each = run_plain(container.double(), items)
         expected = torch.cat([each[k].flatten(1) for k in members_of(container) if k in each], 1)
         found = call_packed(packed, container, own_items)
         assert_close(found.cpu(), expected, **ROUNDING)
@@ -100,11 +112,7 @@ def test_16_bit_outputs_are_the_fp32_ones_rounded_to_each_members_type(device):
     for seed in range(60):
         rng, container = start(seed, dtypes=DTYPES)
         items = draw_items(rng, container)
-        wide_items = {
-            key: (*item[:2], item[2].float()) if len(arguments(item)) == 3 else item
-            for key, item in items.items()
-        }
-        wide = run_plain(copy.deepcopy(container).float(), wide_items)
+        wide = run_plain(copy.deepcopy(container).float(), widened(items, torch.float32))
         found = run_packed(pack(container, device=device), container, moved(items, device))
         for key, output in found.items():
             dtype = members_of(container)[key].weight.dtype

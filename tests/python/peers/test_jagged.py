@@ -68,6 +68,8 @@ def test_what_would_be_dropped_is_refused():
         pack(bags())(jagged(["a", "b"], inverse_indices=inverse))
 
 
-def test_torch_jit_trace_is_refused():
+def test_torchscript_is_refused():
+    with pytest.raises(NotImplementedError, match="unpack"):
+        torch.jit.script(nn.Sequential(pack(nn.Embedding(9, 3))))
     with pytest.raises(NotImplementedError, match="unpack"):
         torch.jit.trace(pack(nn.Embedding(9, 3)), torch.tensor([1]))

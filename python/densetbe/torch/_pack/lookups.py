@@ -84,9 +84,6 @@ def plan_lookups(parts: Sequence[Part], members: Sequence[Member], by_name: bool
 def run(lookup: Lookup, part: Part, batch: Batch, sizes: list[int] | None) -> Tensor:
     """With sizes, the members' outputs back to back in a flat tensor; without, side by side."""
     ids, offsets, scales, _, lengths = batch
-    if lengths is not None:  # until the kernels take fixed-length bags
-        each = [ids.new_full((n,), length) for n, length in zip(batch[3], lengths, strict=True)]
-        offsets, lengths = torch.cat([ids.new_zeros(1), *each]).cumsum(0), None
     records, output = torch.is_grad_enabled(), None
     if is_dynamo_compiling():
         weights = part.weights

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from .._enums import DTYPE_OF_NUMBER
 from .._state import loading
 from . import inputs, state
 from .lookups import plan_lookups
+from .member_view import PackedMember
 from .members import Member, build_container, read_container
 from .part import Part, formats_by_table, make_parts
 
@@ -89,7 +90,7 @@ class PackedEmbeddings(nn.Module):
         part = next(part for part in self._parts if member.table in part.plain_positions)
         return part, part.plain_positions.index(member.table)
 
-    def __getitem__(self, name: str | int) -> "PackedMember":
+    def __getitem__(self, name: str | int) -> PackedMember:
         return PackedMember(self, self._find(name))
 
     def __len__(self) -> int:
@@ -104,10 +105,10 @@ class PackedEmbeddings(nn.Module):
     def keys(self) -> list[str]:
         return list(self._member_named)
 
-    def values(self) -> list["PackedMember"]:
+    def values(self) -> list[PackedMember]:
         return [PackedMember(self, member) for member in self._members]
 
-    def items(self) -> list[tuple[str, "PackedMember"]]:
+    def items(self) -> list[tuple[str, PackedMember]]:
         return list(zip(self.keys(), self.values(), strict=True))
 
     def __getattr__(self, name: str) -> Any:
@@ -259,6 +260,11 @@ class PackedEmbeddings(nn.Module):
             error_msgs.append(f"the tables of {prefix or 'this module '}were not loaded: {error}")
         self._plan()
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise NotImplementedError(
+            "a packed module has no TorchScript; use torch.export, or unpack()"
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         own: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         del own["_lookups"], own["_member_named"]
@@ -268,46 +274,3 @@ class PackedEmbeddings(nn.Module):
         members = [Member(*fields) for fields in saved["_members"]]
         super().__setstate__(saved | {"_members": members})  # type: ignore[no-untyped-call]
         self._plan()
-
-
-class PackedMember:
-    """Stands in for one plain module, so that code which reaches into the container still runs."""
-
-    __slots__ = ("_member", "_packed")
-
-    ATTRIBUTES = (
-        *("weight", "num_embeddings", "embedding_dim"),
-        *("mode", "padding_idx", "include_last_offset", "sparse"),
-    )
-
-    def __init__(self, packed: PackedEmbeddings, member: Member) -> None:
-        self._packed, self._member = packed, member
-
-    def __call__(
-        self, input: Any, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
-    ) -> Tensor:
-        """A lookup of its own, with the cost of a whole call."""
-        key = self._member.name if self._packed._form == "dict" else int(self._member.name)
-        item = (
-            input
-            if offsets is None and per_sample_weights is None
-            else (input, offsets, per_sample_weights)
-        )
-        output: Tensor = inputs.look_up_each(self._packed, {key: item})[key]
-        return output
-
-    @property
-    def weight(self) -> Tensor:
-        """As table(). Under no_grad, a table with a sparse gradient has one too."""
-        part, _ = self._packed._place_of(self._member)
-        if part.sparse and not torch.is_grad_enabled():
-            return self._packed.table_dict()[self._member.name]
-        return self._packed.table(self._member.name)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self.ATTRIBUTES:
-            raise AttributeError(f"a packed member has no {name}; unpack() gives plain modules")
-        if name in Member._fields:
-            return getattr(self._member, name)
-        part, index = self._packed._place_of(self._member)
-        return part.embedding_specs[index][name == "embedding_dim"]

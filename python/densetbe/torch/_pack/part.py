@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from ..._formats import QUANTISED
 from .._enums import DTYPE_OF_NUMBER, SparseType, read_formats, read_precision
@@ -53,6 +53,14 @@ class Part(DenseTBE):
                     self._memory, self.weights.data = weights, from_dlpack(to_dlpack(weights))
                 weights = self._memory
             return [from_dlpack(to_dlpack(table)) for table in views(self._spec, weights)]
+
+    def _whole_weights(self) -> Tensor:
+        if hasattr(self.weights, "device_mesh"):
+            raise RuntimeError(
+                "the packed tables are sharded, so no rank holds a whole one, and there is no "
+                "state dict; copy each parameter's full_tensor() into a model that is not sharded"
+            )
+        return super()._whole_weights()
 
     def _has_own_memory(self) -> bool:
         return (

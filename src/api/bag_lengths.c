@@ -17,6 +17,16 @@ static tbe_status count_bags(int64_t num_features, int64_t ids_per_sample, tbe_l
     return tbe_check_count(lookup->num_bags, 0, TBE_MAX_BAGS, "the batch's number of bags");
 }
 
+static tbe_status refuse_first_bad_length(const int64_t *lengths) {
+    int64_t f = 0;
+    while (lengths[f] >= 0 && lengths[f] <= TBE_MAX_IDS) {
+        f++;
+    }
+    return TBE_FAIL(lengths[f] < 0 ? TBE_INVALID_ARGUMENT : TBE_TOO_LARGE,
+                    "batch.bag_lengths[%" PRId64 "] is %" PRId64 ", outside [0, %d]", f, lengths[f],
+                    TBE_MAX_IDS);
+}
+
 tbe_status tbe_read_bag_lengths(const tbe_call *call, const tbe_batch *batch, bool is_variable,
                                 tbe_lookup *lookup) {
     const int64_t num_features = call->layout->num_features;
@@ -28,17 +38,19 @@ tbe_status tbe_read_bag_lengths(const tbe_call *call, const tbe_batch *batch, bo
                             "with batch.bag_lengths, the number of features"));
     TBE_TRY(tbe_check_array(lengths, num_features, sizeof *lengths, "batch.bag_lengths"));
     TBE_TRY(tbe_check_reach(call, lengths, TBE_HOST_READS, "batch.bag_lengths"));
-    int64_t ids_per_sample = 0;
+    /* Without a branch, as this loop shows at a batch of 1. */
+    static_assert((TBE_MAX_IDS & (TBE_MAX_IDS + 1U)) == 0, "any larger length has a higher bit");
+    uint64_t ids_per_sample = 0;
+    uint64_t all_bits = 0;
     for (int64_t f = 0; f < num_features; f++) {
-        if (lengths[f] < 0 || lengths[f] > TBE_MAX_IDS) {
-            return TBE_FAIL(lengths[f] < 0 ? TBE_INVALID_ARGUMENT : TBE_TOO_LARGE,
-                            "batch.bag_lengths[%" PRId64 "] is %" PRId64 ", outside [0, %d]", f,
-                            lengths[f], TBE_MAX_IDS);
-        }
-        ids_per_sample += lengths[f];
+        ids_per_sample += (uint64_t)lengths[f];
+        all_bits |= (uint64_t)lengths[f];
+    }
+    if (all_bits > TBE_MAX_IDS) {
+        return refuse_first_bad_length(lengths);
     }
     lookup->bag_lengths = lengths;
-    return is_variable ? TBE_OK : count_bags(num_features, ids_per_sample, lookup);
+    return is_variable ? TBE_OK : count_bags(num_features, (int64_t)ids_per_sample, lookup);
 }
 
 tbe_status tbe_place_fixed_bags(const tbe_layout *layout, tbe_lookup *lookup, int32_t *id_starts) {

@@ -108,7 +108,8 @@ TBE_INLINE int64_t tbe_feature_of_bag(const tbe_lookup *lookup, int64_t bag) {
     return feature;
 }
 
-/* With fixed-length bags, for a bag of this feature or the one after its last. */
+/* With fixed-length bags, for a bag of this feature or the one after its last. It is linear in the
+ * bag, beyond those too. */
 TBE_INLINE int64_t tbe_fixed_bag_start(const tbe_lookup *lookup, int64_t feature, int64_t bag) {
     return lookup->feature_id_starts[feature] +
            (bag - tbe_feature_first_bag(lookup, feature)) * lookup->bag_lengths[feature];
@@ -122,38 +123,6 @@ TBE_INLINE int64_t tbe_bag_start(const tbe_lookup *lookup, int64_t bag) {
     return bag == lookup->num_bags
                ? lookup->num_ids
                : tbe_fixed_bag_start(lookup, tbe_feature_of_bag(lookup, bag), bag);
-}
-
-/* Where one feature's bags start, for a loop over them: it neither divides nor searches. */
-typedef struct tbe_bag_starts {
-    tbe_indices offsets; /* NULL, and not 64-bit, for fixed-length bags */
-    int64_t origin;      /* for those: where bag 0 would start, if all bags had this length */
-    int64_t length;
-} tbe_bag_starts;
-
-TBE_INLINE tbe_bag_starts tbe_starts_of_feature(const tbe_lookup *lookup, int64_t feature) {
-    tbe_bag_starts starts = {lookup->offsets, 0, 0};
-    if (lookup->bag_lengths) {
-        starts.origin = tbe_fixed_bag_start(lookup, feature, 0);
-        starts.length = lookup->bag_lengths[feature];
-    }
-    return starts;
-}
-
-TBE_INLINE bool tbe_has_offsets(const tbe_bag_starts *starts) {
-    return starts->offsets.is_64bit || starts->offsets.data; /* the usual case takes one test */
-}
-
-/* For a bag of that feature, or the one after its last. */
-TBE_INLINE int64_t tbe_start_of(const tbe_bag_starts *starts, int64_t bag) {
-    return tbe_has_offsets(starts) ? tbe_index_at(starts->offsets, bag)
-                                   : starts->origin + bag * starts->length;
-}
-
-/* For a bag whose start is known. */
-TBE_INLINE int64_t tbe_end_of(const tbe_bag_starts *starts, int64_t bag, int64_t start) {
-    return tbe_has_offsets(starts) ? tbe_index_at(starts->offsets, bag + 1)
-                                   : start + starts->length;
 }
 
 /* Feature num_features gives the end of the last. */

@@ -35,20 +35,21 @@ void tbe_choose_routes(tbe_grouping *grouping) {
 
 /* An ignored id gets the row past the table's last. Every entry so has a fixed place, which lets
  * tasks fill them independently, and the sort moves the ignored ones to the end. */
-TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *shared, bool writes_entries,
+TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *slice, bool writes_entries,
                          bool is_max) {
-    const tbe_slice slice = *shared;
     const tbe_lookup lookup = *grouping->lookup;
-    const tbe_block block = slice.block;
+    const tbe_block block = slice->block;
     const tbe_table_desc table = *block.table;
     tbe_entry *entry = grouping->tables[lookup.features[block.feature].table].entries +
                        grouping->features[block.feature].start +
-                       (slice.first_position - tbe_feature_first_position(&lookup, block.feature));
+                       (slice->first_position - tbe_feature_first_position(&lookup, block.feature));
+    const tbe_bag_starts starts = slice->starts;
+    int64_t position = slice->first_position;
     int64_t bad = 0;
-    for (int64_t bag = slice.first_position_bag; bag < slice.end_bag; bag++) {
-        const tbe_range range = tbe_slice_positions(&slice, bag);
+    for (int64_t bag = slice->first_position_bag; bag < slice->end_bag; bag++) {
+        const int64_t end = tbe_min(tbe_start_of(&starts, bag + 1), slice->end_position);
         int32_t used = 0;
-        for (int64_t position = range.begin; position < range.end; position++) {
+        for (; position < end; position++) {
             const int64_t id = tbe_index_at(lookup.ids, position);
             const tbe_id_kind kind = tbe_classify_id(&table, id);
             const int64_t row = kind == TBE_ID_USED ? id : table.rows;
@@ -65,13 +66,18 @@ TBE_INLINE void list_ids(tbe_grouping *grouping, const tbe_slice *shared, bool w
         if (block.pooling == TBE_POOL_MEAN) { /* atomic, as tasks can share a bag */
             atomic_fetch_add_explicit(&grouping->mean_ids[bag], used, memory_order_relaxed);
         }
-        if (block.pooling != TBE_POOL_NONE && bag >= slice.first_bag) {
+        if (block.pooling != TBE_POOL_NONE && bag >= slice->first_bag) {
             grouping->bag_outputs[bag] = tbe_bag_output(&block, bag);
         }
     }
     if (bad > 0) {
         grouping->bad_ids += (int32_t)bad;
     }
+}
+
+/* Not inlined, so that the other poolings' loops keep their registers. */
+__attribute__((noinline)) static void list_max_ids(tbe_grouping *grouping, const tbe_slice *slice) {
+    list_ids(grouping, slice, true, true);
 }
 
 static void list_slice(void *arg, const tbe_slice *slice) {
@@ -81,7 +87,7 @@ static void list_slice(void *arg, const tbe_slice *slice) {
         grouping->tables[lookup->features[slice->block.feature].table].route == TBE_SUM_FIRST) {
         list_ids(grouping, slice, false, false);
     } else if (slice->block.pooling == TBE_POOL_MAX) {
-        list_ids(grouping, slice, true, true);
+        list_max_ids(grouping, slice);
     } else {
         list_ids(grouping, slice, true, false);
     }

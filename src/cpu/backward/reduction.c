@@ -82,9 +82,9 @@ static void gather_with_winners(const tbe_grouping *grouping, int64_t t, int64_t
 }
 
 /* A tbe_gather_fn over a grouping. */
-TBE_INLINE tbe_tally gather_terms(const void *grouping, int64_t t, int64_t begin, int64_t end,
-                                  tbe_sum_list *list) {
-    if (TBE_LIKELY(!list->format.has_winners)) {
+static tbe_tally gather_terms(const void *grouping, int64_t t, int64_t begin, int64_t end,
+                              tbe_sum_list *list) {
+    if (!list->format.has_winners) {
         gather_entries(grouping, t, begin, end, list->rows + list->num_terms,
                        list->factors + list->num_terms);
     } else {
@@ -116,8 +116,14 @@ TBE_INLINE void queue_sum(tbe_sum_list *list, int64_t t, row_terms terms, void *
     const int64_t count = terms.end - terms.begin;
     tbe_list_set_terms(list, term_dtype(terms.batch, t),
                        terms.batch->tables[t].chunk_sums ? -0.0F : 0.0F);
-    tbe_list_reserve(list, count);
-    gather_terms(terms.batch, t, terms.begin, terms.end, list);
+    if (TBE_LIKELY(!list->format.has_winners)) {
+        tbe_list_reserve(list, count);
+        gather_entries(terms.batch, t, terms.begin, terms.end, list->rows + list->num_terms,
+                       list->factors + list->num_terms);
+    } else {
+        tbe_list_reserve_with_winners(list, count);
+        gather_with_winners(terms.batch, t, terms.begin, terms.end, list);
+    }
     tbe_list_commit(list, (int32_t)count, target, 1.0F);
 }
 

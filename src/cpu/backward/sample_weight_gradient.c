@@ -54,9 +54,10 @@ static void dot_slice(void *arg, const tbe_slice *slice) {
     const tbe_table_desc table = *slice->block.table;
     dot_queue queue;
     queue.count = 0;
+    int64_t position = slice->first_position;
     for (int64_t bag = slice->first_position_bag; bag < slice->end_bag; bag++) {
-        const tbe_range range = tbe_slice_positions(slice, bag);
-        for (int64_t position = range.begin; position < range.end; position++) {
+        const int64_t end = tbe_min(tbe_start_of(&slice->starts, bag + 1), slice->end_position);
+        for (; position < end; position++) {
             const int64_t id = tbe_index_at(lookup.ids, position);
             if (tbe_classify_id(&table, id) != TBE_ID_USED) {
                 pass->gradient[position] = 0.0F;

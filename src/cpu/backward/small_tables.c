@@ -105,7 +105,7 @@ TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool 
     int64_t bag = tbe_feature_first_bag(&lookup, feature);
     const tbe_bag_starts starts = tbe_starts_of_feature(&lookup, feature);
     for (int64_t position = tbe_start_of(&starts, bag); bag < end_bag; bag++) {
-        for (const int64_t bag_end = tbe_end_of(&starts, bag, position); position < bag_end;) {
+        for (const int64_t bag_end = tbe_start_of(&starts, bag + 1); position < bag_end;) {
             const int64_t run_end = tbe_min(position + longest_run, bag_end);
             if (num_runs == QUEUE_LENGTH || num_terms + run_end - position > QUEUE_LENGTH) {
                 flush(grouping, &queue, num_runs, store.width);

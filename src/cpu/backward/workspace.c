@@ -85,19 +85,28 @@ static void place_features(tbe_grouping *grouping) {
     for (int64_t t = 0; t < layout->num_tables; t++) {
         grouping->tables[t] = (tbe_table_entries){.first_feature = -1};
     }
+    int64_t end = tbe_feature_first_position(lookup, 0);
     for (int64_t f = 0; f < layout->num_features; f++) {
         tbe_table_entries *table = &grouping->tables[layout->features[f].table];
+        const int64_t begin = end;
+        end = tbe_feature_first_position(lookup, f + 1);
         grouping->features[f].start = (int32_t)table->count;
         if (layout->tables[layout->features[f].table].trained_rows > 0) {
-            table->count +=
-                tbe_feature_first_position(lookup, f + 1) - tbe_feature_first_position(lookup, f);
-            table->has_winners |= grouping->winners && layout->features[f].pooling == TBE_POOL_MAX;
+            table->count += end - begin;
         }
     }
     for (int64_t f = layout->num_features - 1; f >= 0; f--) {
         tbe_table_entries *table = &grouping->tables[layout->features[f].table];
         grouping->features[f].next = table->first_feature;
         table->first_feature = (int32_t)f;
+    }
+}
+
+static void mark_tables_with_winners(tbe_grouping *grouping) {
+    const tbe_layout *layout = grouping->call->layout;
+    for (int64_t f = 0; f < layout->num_features && grouping->winners; f++) {
+        const tbe_feature_desc *feature = &layout->features[f];
+        grouping->tables[feature->table].has_winners |= feature->pooling == TBE_POOL_MAX;
     }
 }
 
@@ -129,6 +138,7 @@ void tbe_lay_out_workspace(tbe_grouping *grouping, const tbe_call *call, const t
     };
     memset(base + map.mean_ids, 0, (size_t)(map.end - map.mean_ids));
     place_features(grouping);
+    mark_tables_with_winners(grouping);
     place_tables(grouping, base, &map);
 }
 

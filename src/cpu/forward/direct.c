@@ -31,7 +31,7 @@ __attribute__((noinline)) static int64_t pool_windows(const tbe_forward_pass *pa
     tbe_bag_job job = *whole;
     job.table = &table;
     job.ids = (tbe_indices){window.ids, false};
-    job.starts = (tbe_bag_starts){.offsets = {window.offsets, false}};
+    job.starts = tbe_starts_at((tbe_indices){window.offsets, false});
     job.factors = whole->factors ? window.factors : NULL;
     job.first_bag = 0;
     /* Enough to prefetch from, even if half of them are padding. */

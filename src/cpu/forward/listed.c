@@ -69,7 +69,7 @@ static int64_t queue_short_bags(const tbe_forward_pass *pass, const tbe_slice *s
     int64_t count = 0;
     int64_t end = begin;
     for (; count < most; count++) {
-        const int64_t next = tbe_end_of(&starts, first_bag + count, end);
+        const int64_t next = tbe_start_of(&starts, first_bag + count + 1);
         if (next - end > TBE_CHUNK_TERMS || next + to_term > TBE_LIST_TERMS) {
             break;
         }

@@ -10,15 +10,11 @@ TBE_INLINE bool is_small(const tbe_block *block, int64_t num_ids) {
            (block->pooling == TBE_POOL_SUM || block->pooling == TBE_POOL_MEAN);
 }
 
-/* The position after `count` bags of a block, where the first of them and its start are known. */
-TBE_INLINE int64_t end_of_bags(const tbe_lookup *lookup, const tbe_block *block, int64_t bag,
-                               int64_t start, int64_t count) {
-    return lookup->bag_lengths ? start + count * lookup->bag_lengths[block->feature]
-                               : tbe_index_at(lookup->offsets, bag + count);
-}
-
+/* The position after a block whose start is known. */
 TBE_INLINE int64_t end_of_block(const tbe_lookup *lookup, const tbe_block *block, int64_t start) {
-    return end_of_bags(lookup, block, block->first_bag, start, block->end_bag - block->first_bag);
+    const int64_t bags = block->end_bag - block->first_bag;
+    return !lookup->bag_lengths ? tbe_index_at(lookup->offsets, block->end_bag)
+                                : start + bags * lookup->bag_lengths[block->feature];
 }
 
 /* Returns the first block that is not small, does not fit, or has a bad id. */
@@ -72,15 +68,17 @@ TBE_INLINE int64_t list_factors(const tbe_lookup *lookup, const tbe_table_desc *
     return used;
 }
 
-static void queue_sums(const tbe_forward_pass *pass, int64_t first, int64_t end, int64_t position,
-                       tbe_sum_list *list) {
+/* `has_offsets` is a constant. */
+TBE_INLINE void queue_sums(const tbe_forward_pass *pass, bool has_offsets, int64_t first,
+                           int64_t end, int64_t position, tbe_sum_list *list) {
     const tbe_lookup lookup = *pass->lookup;
     for (int64_t k = first; k < end; k++) {
         const tbe_block block = tbe_block_at(&lookup, k);
+        const int64_t length = has_offsets ? 0 : lookup.bag_lengths[block.feature];
         tbe_list_set_table(list, block.table);
         for (int64_t bag = block.first_bag; bag < block.end_bag; bag++) {
             const int64_t begin = position;
-            position = end_of_bags(&lookup, &block, bag, begin, 1);
+            position = has_offsets ? tbe_index_at(lookup.offsets, bag + 1) : begin + length;
             const int64_t used = list_factors(&lookup, block.table, begin, position,
                                               list->factors + list->num_terms);
             tbe_list_commit(list, (int32_t)used, tbe_bag_target(pass, &block, bag),
@@ -104,7 +102,11 @@ int64_t tbe_list_small_blocks(const tbe_forward_pass *pass, int64_t first, int64
     end = tbe_min(end, first + MAX_BLOCKS);
     end = pass->lookup->ids.is_64bit ? fetch_rows(pass, true, first, end, position, list->rows)
                                      : fetch_rows(pass, false, first, end, position, list->rows);
-    queue_sums(pass, first, end, position, list);
+    if (pass->lookup->bag_lengths) {
+        queue_sums(pass, false, first, end, position, list);
+    } else {
+        queue_sums(pass, true, first, end, position, list);
+    }
     list->is_fetched = end > first;
     return end - first;
 }

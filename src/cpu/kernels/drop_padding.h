@@ -86,12 +86,13 @@ TBE_INLINE void filter_ids_of(const tbe_window_job *job, bool is_64bit, uint32_t
     }
 }
 
-TBE_INLINE void move_offsets(tbe_window_job job, tbe_bag_starts starts, const uint32_t *results,
+TBE_INLINE void move_offsets(tbe_window_job job, const uint32_t *results,
                              tbe_window *restrict window) {
+    const tbe_bag_starts starts = *job.starts;
     int64_t count = 0;
     window->offsets[0] = 0;
     for (int64_t begin = job.begin; count < job.num_bags; count++) {
-        const int64_t end = tbe_end_of(&starts, job.first_bag + count, begin);
+        const int64_t end = tbe_start_of(&starts, job.first_bag + count + 1);
         if (end - begin > TBE_CHUNK_TERMS) {
             break;
         }
@@ -109,12 +110,7 @@ static void drop_padding(const tbe_window_job *job, tbe_window *window) {
         filter_ids_of(job, false, results, window);
     }
     window->num_ids = kept_before(results, (uint32_t)(job->end - job->begin));
-    if (job->starts->offsets.is_64bit) {
-        move_offsets(*job, (tbe_bag_starts){.offsets = {job->starts->offsets.data, true}}, results,
-                     window);
-    } else {
-        move_offsets(*job, *job->starts, results, window);
-    }
+    move_offsets(*job, results, window);
 }
 
 #endif

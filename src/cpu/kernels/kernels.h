@@ -16,6 +16,7 @@
 
 #include "core/indexing.h"
 #include "core/update_rule.h"
+#include "cpu/kernels/bag_starts.h"
 #include "cpu/kernels/prefetch.h"
 #include "cpu/kernels/specialise.h"
 

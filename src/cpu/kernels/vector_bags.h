@@ -161,13 +161,13 @@ TBE_INLINE bool counts_up(tbe_indices offsets, int64_t first_bag, int64_t end_ba
 }
 
 __attribute__((noinline)) static bool has_single_ids(const tbe_bag_job *job) {
-    if (!tbe_has_offsets(&job->starts)) {
-        return job->starts.length == 1;
+    const tbe_bag_starts *starts = &job->starts;
+    if (starts->offset_bytes == 0) {
+        return starts->length == 1;
     }
-    const tbe_indices offsets = job->starts.offsets;
-    return offsets.is_64bit
-               ? counts_up((tbe_indices){offsets.data, true}, job->first_bag, job->end_bag)
-               : counts_up((tbe_indices){offsets.data, false}, job->first_bag, job->end_bag);
+    return starts->offset_bytes == 8
+               ? counts_up((tbe_indices){starts->offsets, true}, job->first_bag, job->end_bag)
+               : counts_up((tbe_indices){starts->offsets, false}, job->first_bag, job->end_bag);
 }
 
 /* Returns the position at which it stopped. */
@@ -214,7 +214,7 @@ SPECIALISED int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype
         begin += stored;
     }
     for (; bag < end_bag; bag++) {
-        const int64_t end = tbe_end_of(&starts, bag, begin);
+        const int64_t end = tbe_start_of(&starts, bag + 1);
         /* Near the end it prefetches less far ahead, which saves a test for each id. */
         loop.distance = tbe_min(loop.distance, loop.known_ids - end);
         if (!TBE_LIKELY(end - begin <= TBE_CHUNK_TERMS && sum_bag(&loop, begin, end, target))) {

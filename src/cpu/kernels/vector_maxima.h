@@ -91,7 +91,7 @@ TBE_INLINE int64_t max_bags_as(const tbe_bag_job *job, tbe_dtype source, bool fi
     int64_t total_bad = 0;
     for (int64_t index = loop.job.first_bag; index < loop.job.end_bag; index++) {
         bag.begin = bag.end;
-        bag.end = tbe_end_of(&loop.job.starts, index, bag.begin);
+        bag.end = tbe_start_of(&loop.job.starts, index + 1);
         bag.first_used = tbe_first_used(&loop.table, loop.job.ids, bag.begin, bag.end);
         int64_t bad = 0; /* every tile meets the same ids */
         EACH_SMALL_TILE(loop.table.width, column, shape, bad = max_tile(&loop, bag, column, shape));

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 
+#include "cpu/kernels/bag_starts.h"
 #include "cpu/shared/tasks.h"
 
 typedef struct offset_scan {

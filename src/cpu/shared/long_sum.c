@@ -39,7 +39,11 @@ static void sum_chunks(void *arg, int64_t first, int64_t end) {
     tbe_tally total = {0, 0};
     for (int64_t chunk = first; chunk < end; chunk++) {
         const int64_t begin = p->sum->begin + (p->first_chunk + chunk) * TBE_CHUNK_TERMS;
-        tbe_list_reserve(&list, TBE_CHUNK_TERMS);
+        if (has_winners) {
+            tbe_list_reserve_with_winners(&list, TBE_CHUNK_TERMS);
+        } else {
+            tbe_list_reserve(&list, TBE_CHUNK_TERMS);
+        }
         const tbe_tally tally =
             summation->gather(p->sum->source, p->sum->segment, begin,
                               tbe_min(begin + TBE_CHUNK_TERMS, p->sum->end), &list);

@@ -63,7 +63,8 @@ bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task
     slice->starts = tbe_starts_of_feature(lookup, slice->block.feature);
     const batch_point from = locate(&slice->starts, &slice->block, span.begin);
     const batch_point to = locate(&slice->starts, &slice->block, span.end);
-    const bool begins_inside_bag = from.position < tbe_start_of(&slice->starts, from.bag);
+    const bool begins_inside_bag =
+        span.begin > 0 && from.position < tbe_start_of(&slice->starts, from.bag);
     slice->block_index = span.segment;
     slice->first_bag = from.bag;
     slice->end_bag = to.bag;

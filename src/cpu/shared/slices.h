@@ -2,6 +2,7 @@
 #ifndef TBE_CPU_SHARED_SLICES_H
 #define TBE_CPU_SHARED_SLICES_H
 
+#include "cpu/kernels/bag_starts.h"
 #include "cpu/shared/tasks.h"
 
 /* What falls to one task of one block. Work by bag takes the bags, whole. Work by id takes the
@@ -22,17 +23,6 @@ void tbe_plan_slices(tbe_plan *plan, const tbe_threads *threads, const tbe_looku
 /* Gives the task's slice number `index`, or false after its last. */
 bool tbe_task_slice(const tbe_plan *plan, const tbe_lookup *lookup, int64_t task, int64_t index,
                     tbe_slice *slice);
-
-typedef struct tbe_range {
-    int64_t begin;
-    int64_t end;
-} tbe_range;
-
-/* The positions that a bag and a slice have in common. */
-static inline tbe_range tbe_slice_positions(const tbe_slice *slice, int64_t bag) {
-    return (tbe_range){tbe_max(tbe_start_of(&slice->starts, bag), slice->first_position),
-                       tbe_min(tbe_start_of(&slice->starts, bag + 1), slice->end_position)};
-}
 
 /* Calls `body` on every slice of the batch, in parallel. */
 typedef void (*tbe_slice_fn)(void *arg, const tbe_slice *slice);

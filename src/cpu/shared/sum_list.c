@@ -13,12 +13,7 @@ void tbe_list_init(tbe_sum_list *list, const tbe_kernels *kernels, tbe_sum_forma
     list->runs[0].first_sum = 0;
 }
 
-void tbe_list_set_shape(tbe_sum_list *list, tbe_term_shape shape) {
-    const tbe_term_shape *last = &list->runs[list->num_runs - 1].shape;
-    if (last->width == shape.width && last->dtype == shape.dtype &&
-        last->scaling_byte == shape.scaling_byte) {
-        return;
-    }
+void tbe_list_begin_run(tbe_sum_list *list, tbe_term_shape shape) {
     if (list->num_runs == TBE_LIST_RUNS) {
         tbe_list_flush(list);
     }

@@ -40,8 +40,16 @@ typedef struct tbe_sum_list {
 
 void tbe_list_init(tbe_sum_list *list, const tbe_kernels *kernels, tbe_sum_format format);
 
+void tbe_list_begin_run(tbe_sum_list *list, tbe_term_shape shape);
+
 /* Sets the shape of the terms that follow. Their type takes the place of the format's. */
-void tbe_list_set_shape(tbe_sum_list *list, tbe_term_shape shape);
+TBE_INLINE void tbe_list_set_shape(tbe_sum_list *list, tbe_term_shape shape) {
+    const tbe_term_shape *last = &list->runs[list->num_runs - 1].shape;
+    if (last->width != shape.width || last->dtype != shape.dtype ||
+        last->scaling_byte != shape.scaling_byte) {
+        tbe_list_begin_run(list, shape);
+    }
+}
 
 TBE_INLINE tbe_term_shape tbe_whole_rows(int64_t width, tbe_dtype dtype) {
     return (tbe_term_shape){width, tbe_columns_bytes(width, dtype), dtype};
@@ -79,10 +87,14 @@ TBE_INLINE void tbe_list_set_winners(tbe_sum_list *list, bool has_winners) {
 
 /* Makes room for a sum of at most TBE_CHUNK_TERMS terms, to be written from num_terms on. */
 TBE_INLINE void tbe_list_reserve(tbe_sum_list *list, int64_t terms) {
-    if (list->num_terms + terms > TBE_LIST_TERMS >> list->format.has_winners ||
-        list->num_sums == TBE_LIST_SUMS) {
+    if (list->num_terms + terms > TBE_LIST_TERMS || list->num_sums == TBE_LIST_SUMS) {
         tbe_list_flush(list);
     }
+}
+
+/* Likewise in a list with winners. */
+TBE_INLINE void tbe_list_reserve_with_winners(tbe_sum_list *list, int64_t terms) {
+    tbe_list_reserve(list, terms + TBE_LIST_TERMS / 2);
 }
 
 /* Queues the sum of the terms just written. */

@@ -269,14 +269,18 @@ static void more_threads_than_shares(void) {
     }
 }
 
+/* The kernel takes 512 of them at a time. The second feature's padding is in its last bag. */
 static void fixed_length_bags_take_the_short_cuts(void) {
-    for (int64_t batch = MOST_SMALL_BAGS; batch <= MOST_SMALL_BAGS + 1; batch++) {
+    static const int64_t batches[] = {MOST_SMALL_BAGS, MOST_SMALL_BAGS + 1, 512, 513, 1100};
+    for (int64_t i = 0; i < COUNT(batches); i++) {
+        const int64_t batch = batches[i];
         problem p = {0};
         add_table(&p, 900, 16, TBE_POOL_SUM);
         add_table(&p, 900, 16, TBE_POOL_MEAN);
         add_table(&p, 5, 16, TBE_POOL_MEAN);
         set_padding(&p, 2, 0);
-        fill_fixed_bags(&p, batch, LIST(1, 8, 3));
+        set_padding(&p, 1, -1);
+        fill_fixed_bags(&p, batch, LIST(1, 8, 3))[9 * batch - 1] = -1;
         verify_and_release(&p, by_block_size(batch, 3 * batch));
     }
 }

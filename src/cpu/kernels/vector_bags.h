@@ -162,9 +162,6 @@ TBE_INLINE bool counts_up(tbe_indices offsets, int64_t first_bag, int64_t end_ba
 
 __attribute__((noinline)) static bool has_single_ids(const tbe_bag_job *job) {
     const tbe_bag_starts *starts = &job->starts;
-    if (starts->offset_bytes == 0) {
-        return starts->length == 1;
-    }
     return starts->offset_bytes == 8
                ? counts_up((tbe_indices){starts->offsets, true}, job->first_bag, job->end_bag)
                : counts_up((tbe_indices){starts->offsets, false}, job->first_bag, job->end_bag);
@@ -203,7 +200,7 @@ SPECIALISED int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype
     loop.source = source;
     loop.ids.is_64bit = has_64bit_ids;
     loop.streams = loop.streams && is_whole_lines(job->first_target, shape, loop.target);
-    const tbe_bag_starts starts = job->starts;
+    const tbe_bag_starts starts = {job->starts.offsets, job->starts.offset_bytes, 0, 0};
     const int64_t end_bag = job->end_bag;
     char *target = job->first_target;
     int64_t bag = job->first_bag;
@@ -264,10 +261,37 @@ TBE_INLINE int64_t sum_bags_as(const tbe_bag_job *job, tbe_dtype source) {
     static int64_t sum_bags_##name(const tbe_bag_job *job) { return sum_bags_as(job, TBE_##name); }
 TBE_FORMATS(DEFINE_BAGS)
 
-static int64_t sum_bags(const tbe_bag_job *job) {
+static int64_t sum_bags_with_offsets(const tbe_bag_job *job) {
 #define NAME_BAGS(name, ...) sum_bags_##name,
     static int64_t (*const by_format[])(const tbe_bag_job *) = {TBE_FORMATS(NAME_BAGS)};
     return by_format[job->table->dtype](job);
+}
+
+/* The loop over short bags has no register to spare for a length: with one, it takes a sixth
+ * longer. So fixed-length bags get offsets, a few at a time, which costs next to nothing. */
+__attribute__((noinline)) static int64_t sum_fixed_bags(const tbe_bag_job *whole) {
+    enum { BAGS_AT_ONCE = 512 };
+    int32_t offsets[BAGS_AT_ONCE + 1];
+    tbe_bag_job job = *whole;
+    job.starts = tbe_starts_at((tbe_indices){offsets, false});
+    job.first_bag = 0;
+    for (int64_t bag = whole->first_bag;; bag += BAGS_AT_ONCE) {
+        job.end_bag = tbe_min(BAGS_AT_ONCE, whole->end_bag - bag);
+        const int32_t first = (int32_t)tbe_start_of(&whole->starts, bag);
+        const int32_t length = (int32_t)whole->starts.length;
+        for (int32_t i = 0, count = (int32_t)job.end_bag; i <= count; i++) {
+            offsets[i] = first + i * length;
+        }
+        const int64_t stored = sum_bags_with_offsets(&job);
+        if (stored < BAGS_AT_ONCE || bag + stored == whole->end_bag) {
+            return bag + stored;
+        }
+        job.first_target += BAGS_AT_ONCE * job.target_step;
+    }
+}
+
+static int64_t sum_bags(const tbe_bag_job *job) {
+    return job->starts.offset_bytes > 0 ? sum_bags_with_offsets(job) : sum_fixed_bags(job);
 }
 
 #endif

@@ -112,11 +112,12 @@ static tbe_long_sum long_sum_of(const row_block *block, row_terms terms, void *t
 }
 
 /* For at most a chunk of terms. See small_tables.c for why chunk sums are added to -0. */
-TBE_INLINE void queue_sum(tbe_sum_list *list, int64_t t, row_terms terms, void *target) {
+TBE_INLINE void queue_sum(tbe_sum_list *list, bool has_winners, int64_t t, row_terms terms,
+                          void *target) {
     const int64_t count = terms.end - terms.begin;
     tbe_list_set_terms(list, term_dtype(terms.batch, t),
                        terms.batch->tables[t].chunk_sums ? -0.0F : 0.0F);
-    if (TBE_LIKELY(!list->format.has_winners)) {
+    if (!has_winners) {
         tbe_list_reserve(list, count);
         gather_entries(terms.batch, t, terms.begin, terms.end, list->rows + list->num_terms,
                        list->factors + list->num_terms);
@@ -127,7 +128,9 @@ TBE_INLINE void queue_sum(tbe_sum_list *list, int64_t t, row_terms terms, void *
     tbe_list_commit(list, (int32_t)count, target, 1.0F);
 }
 
-static void store_rows(reduction *job, const row_block *block, tbe_sum_list *list) {
+/* `has_winners` is the block's own, as a constant. */
+TBE_INLINE void store_rows(reduction *job, const row_block *block, bool has_winners,
+                           tbe_sum_list *list) {
     const tbe_row_sink *sink = job->sink;
     const tbe_grouping *batch = job->grouping;
     const int64_t t = block->table;
@@ -142,7 +145,7 @@ static void store_rows(reduction *job, const row_block *block, tbe_sum_list *lis
             const tbe_long_sum sum = long_sum_of(block, terms, target);
             tbe_add_long_sum(&job->summation, &sum);
         } else {
-            queue_sum(list, t, terms, target);
+            queue_sum(list, has_winners, t, terms, target);
         }
     }
 }
@@ -178,7 +181,7 @@ TBE_INLINE void stage_terms(reduction *job, const row_block *block, row_terms te
         const tbe_long_sum sum = long_sum_of(block, terms, target);
         tbe_compute_long_sum(&job->summation, &sum);
     } else {
-        queue_sum(list, block->table, terms, target);
+        queue_sum(list, block->has_winners, block->table, terms, target);
     }
 }
 
@@ -261,8 +264,10 @@ static void reduce_span(reduction *job, const tbe_span *span, tbe_sum_list *list
         list_rows(table, begin, stop, &block);
         if (stage) {
             hand_over_rows(job, &block, list, stage);
+        } else if (block.has_winners) {
+            store_rows(job, &block, true, list);
         } else {
-            store_rows(job, &block, list);
+            store_rows(job, &block, false, list);
         }
     }
 }

@@ -103,9 +103,11 @@ TBE_INLINE void add_feature(const tbe_grouping *grouping, int64_t feature, bool 
     const int64_t longest_run = pooling == TBE_POOL_NONE ? 1 : QUEUE_LENGTH;
     const int64_t end_bag = tbe_feature_first_bag(&lookup, feature + 1);
     int64_t bag = tbe_feature_first_bag(&lookup, feature);
-    const tbe_bag_starts starts = tbe_starts_of_feature(&lookup, feature);
-    for (int64_t position = tbe_start_of(&starts, bag); bag < end_bag; bag++) {
-        for (const int64_t bag_end = tbe_start_of(&starts, bag + 1); position < bag_end;) {
+    const int64_t length = lookup.bag_lengths ? lookup.bag_lengths[feature] : 0;
+    for (int64_t position = tbe_feature_first_position(&lookup, feature); bag < end_bag; bag++) {
+        const int64_t bag_end =
+            lookup.offsets.data ? tbe_index_at(lookup.offsets, bag + 1) : position + length;
+        while (position < bag_end) {
             const int64_t run_end = tbe_min(position + longest_run, bag_end);
             if (num_runs == QUEUE_LENGTH || num_terms + run_end - position > QUEUE_LENGTH) {
                 flush(grouping, &queue, num_runs, store.width);

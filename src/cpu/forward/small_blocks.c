@@ -12,9 +12,10 @@ TBE_INLINE bool is_small(const tbe_block *block, int64_t num_ids) {
 
 /* The position after a block whose start is known. */
 TBE_INLINE int64_t end_of_block(const tbe_lookup *lookup, const tbe_block *block, int64_t start) {
-    const int64_t bags = block->end_bag - block->first_bag;
-    return !lookup->bag_lengths ? tbe_index_at(lookup->offsets, block->end_bag)
-                                : start + bags * lookup->bag_lengths[block->feature];
+    if (!lookup->bag_lengths) {
+        return tbe_index_at(lookup->offsets, block->end_bag);
+    }
+    return start + (block->end_bag - block->first_bag) * lookup->bag_lengths[block->feature];
 }
 
 /* Returns the first block that is not small, does not fit, or has a bad id. */
@@ -68,6 +69,15 @@ TBE_INLINE int64_t list_factors(const tbe_lookup *lookup, const tbe_table_desc *
     return used;
 }
 
+/* For fixed-length bags with neither padding nor factors, which need no look at their ids. */
+TBE_INLINE void queue_full_bags(const tbe_forward_pass *pass, const tbe_block *block,
+                                int64_t length, tbe_sum_list *list) {
+    const float divisor = tbe_bag_divisor(block->pooling, length);
+    for (int64_t bag = block->first_bag; bag < block->end_bag; bag++) {
+        tbe_list_commit(list, (int32_t)length, tbe_bag_target(pass, block, bag), divisor);
+    }
+}
+
 /* `has_offsets` is a constant. */
 TBE_INLINE void queue_sums(const tbe_forward_pass *pass, bool has_offsets, int64_t first,
                            int64_t end, int64_t position, tbe_sum_list *list) {
@@ -76,6 +86,11 @@ TBE_INLINE void queue_sums(const tbe_forward_pass *pass, bool has_offsets, int64
         const tbe_block block = tbe_block_at(&lookup, k);
         const int64_t length = has_offsets ? 0 : lookup.bag_lengths[block.feature];
         tbe_list_set_table(list, block.table);
+        if (!has_offsets && !block.table->has_padding && !lookup.sample_weights) {
+            queue_full_bags(pass, &block, length, list);
+            position += (block.end_bag - block.first_bag) * length;
+            continue;
+        }
         for (int64_t bag = block.first_bag; bag < block.end_bag; bag++) {
             const int64_t begin = position;
             position = has_offsets ? tbe_index_at(lookup.offsets, bag + 1) : begin + length;

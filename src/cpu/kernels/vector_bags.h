@@ -148,6 +148,11 @@ TBE_INLINE bag_loop prepare_loop(const tbe_bag_job *job) {
     };
 }
 
+/* Only sum_fixed_bags sees a job that has none. */
+TBE_INLINE tbe_indices offsets_of(const tbe_bag_job *job) {
+    return (tbe_indices){job->starts.offsets, job->starts.offset_bytes == 8};
+}
+
 TBE_INLINE bool counts_up(tbe_indices offsets, int64_t first_bag, int64_t end_bag) {
     const int64_t shift = tbe_index_at(offsets, first_bag) - first_bag;
     int64_t differences = tbe_index_at(offsets, end_bag) ^ (end_bag + shift);
@@ -161,10 +166,10 @@ TBE_INLINE bool counts_up(tbe_indices offsets, int64_t first_bag, int64_t end_ba
 }
 
 __attribute__((noinline)) static bool has_single_ids(const tbe_bag_job *job) {
-    const tbe_bag_starts *starts = &job->starts;
-    return starts->offset_bytes == 8
-               ? counts_up((tbe_indices){starts->offsets, true}, job->first_bag, job->end_bag)
-               : counts_up((tbe_indices){starts->offsets, false}, job->first_bag, job->end_bag);
+    const tbe_indices offsets = offsets_of(job);
+    return offsets.is_64bit
+               ? counts_up((tbe_indices){offsets.data, true}, job->first_bag, job->end_bag)
+               : counts_up((tbe_indices){offsets.data, false}, job->first_bag, job->end_bag);
 }
 
 /* Returns the position at which it stopped. */
@@ -200,18 +205,16 @@ SPECIALISED int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype
     loop.source = source;
     loop.ids.is_64bit = has_64bit_ids;
     loop.streams = loop.streams && is_whole_lines(job->first_target, shape, loop.target);
-    const tbe_bag_starts starts = {job->starts.offsets, job->starts.offset_bytes, 0, 0};
+    const tbe_indices offsets = offsets_of(job);
     const int64_t end_bag = job->end_bag;
     char *target = job->first_target;
     int64_t bag = job->first_bag;
-    int64_t begin = tbe_start_of(&starts, bag);
     if (loop.target == TBE_FP32 && has_single_ids(job)) {
-        const int64_t stored = sum_single_ids(loop, begin, begin + end_bag - bag, &target);
-        bag += stored;
-        begin += stored;
+        bag += sum_single_ids(loop, tbe_index_at(offsets, bag), tbe_index_at(offsets, end_bag),
+                              &target);
     }
-    for (; bag < end_bag; bag++) {
-        const int64_t end = tbe_start_of(&starts, bag + 1);
+    for (int64_t begin = tbe_index_at(offsets, bag); bag < end_bag; bag++) {
+        const int64_t end = tbe_index_at(offsets, bag + 1);
         /* Near the end it prefetches less far ahead, which saves a test for each id. */
         loop.distance = tbe_min(loop.distance, loop.known_ids - end);
         if (!TBE_LIKELY(end - begin <= TBE_CHUNK_TERMS && sum_bag(&loop, begin, end, target))) {
@@ -271,16 +274,16 @@ static int64_t sum_bags_with_offsets(const tbe_bag_job *job) {
  * longer. So fixed-length bags get offsets, a few at a time, which costs next to nothing. */
 __attribute__((noinline)) static int64_t sum_fixed_bags(const tbe_bag_job *whole) {
     enum { BAGS_AT_ONCE = 512 };
-    int32_t offsets[BAGS_AT_ONCE + 1];
+    int64_t offsets[BAGS_AT_ONCE + 1];
     tbe_bag_job job = *whole;
-    job.starts = tbe_starts_at((tbe_indices){offsets, false});
+    job.starts = tbe_starts_at((tbe_indices){offsets, true});
     job.first_bag = 0;
     for (int64_t bag = whole->first_bag;; bag += BAGS_AT_ONCE) {
         job.end_bag = tbe_min(BAGS_AT_ONCE, whole->end_bag - bag);
-        const int32_t first = (int32_t)tbe_start_of(&whole->starts, bag);
-        const int32_t length = (int32_t)whole->starts.length;
-        for (int32_t i = 0, count = (int32_t)job.end_bag; i <= count; i++) {
-            offsets[i] = first + i * length;
+        const int64_t length = whole->starts.length;
+        int64_t start = tbe_start_of(&whole->starts, bag);
+        for (int64_t i = 0; i <= job.end_bag; i++, start += length) {
+            offsets[i] = start;
         }
         const int64_t stored = sum_bags_with_offsets(&job);
         if (stored < BAGS_AT_ONCE || bag + stored == whole->end_bag) {

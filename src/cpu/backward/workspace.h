@@ -19,7 +19,7 @@ typedef struct tbe_table_entries {
     int64_t count;           /* once sorted, of used ids or of chunks */
     const float *chunk_sums; /* if set, an entry's slot is a row of these: see small_tables.h */
     int32_t first_feature;   /* that reads the table, or -1 */
-    int16_t route;           /* a tbe_table_route */
+    uint16_t route;          /* a tbe_table_route */
     bool has_winners;        /* a max feature reads it, and its gradient is wanted */
 } tbe_table_entries;
 

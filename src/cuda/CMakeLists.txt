@@ -9,6 +9,7 @@ set(sources
   backward/small_sort.cu
   backward/sparse_rows.cu
   backward/workspace.cu
+  forward/maxima.cu
   forward/pooled.cu
   forward/unpooled.cu
   fused/fused_step.cu

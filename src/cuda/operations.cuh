@@ -3,7 +3,7 @@
 #ifndef TBE_CUDA_OPERATIONS_CUH
 #define TBE_CUDA_OPERATIONS_CUH
 
-#include "cuda/core.cuh"
+#include "cuda/device/wins.cuh"
 
 namespace tbe_cuda {
 
@@ -11,6 +11,11 @@ tbe_status pooled_forward(const tbe_call &call, const tbe_lookup &lookup, const 
                           const tbe_matrix &output);
 tbe_status unpooled_forward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
                             const tbe_matrix &output);
+
+/* The forward's max features once more, for a gradient. It follows the kernel that checks the
+ * batch, and does nothing if that set `has_failed`, or if there are no `wins` to mark. */
+tbe_status mark_winners(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
+                        const win_bits &wins, const unsigned *has_failed);
 
 tbe_status backward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
                     const tbe_matrix &upstream, const tbe_gradients &gradients);

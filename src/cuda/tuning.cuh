@@ -52,6 +52,10 @@ constexpr int resident_blocks(int registers) { return 65536 / registers / block_
 constexpr int forward_blocks = resident_blocks(TBE_FORWARD_REGISTERS);
 constexpr int backward_blocks = resident_blocks(TBE_BACKWARD_REGISTERS);
 
+/* Max pooling keeps a position beside each value, and its gradient some bits beside each load. */
+constexpr int maxima_blocks = resident_blocks(TBE_FORWARD_REGISTERS + 32);
+constexpr int max_backward_blocks = resident_blocks(TBE_BACKWARD_REGISTERS + 32);
+
 /* Threads per multiprocessor at which a launch counts as filling the GPU: as many as fit at 64
  * registers each. */
 constexpr int filling_threads = 1024;

@@ -136,6 +136,24 @@ static void chunks_that_a_block_shares(void) {
     }
 }
 
+/* A row of one term, a short chunk, a shared one and a hot row, each with terms that count whole
+ * among them. The upstream gradient has 4 or 8 columns to a lane. */
+static void winners_in_every_kind_of_chunk(void) {
+    static const int64_t rows[] = {4000, 40, 5, 1};
+    static const int64_t widths[] = {4, 21, 128, 516};
+    for (int i = 0; i < COUNT(rows) * COUNT(widths); i++) {
+        test_note("round %d", i);
+        problem p = {.dtype = (tbe_dtype)(i / 3 % 3), .output_dtype = i % 3, .mode = i / 2 % 2};
+        add_table(&p, rows[i % COUNT(rows)], widths[i / COUNT(rows)], TBE_POOL_MAX);
+        add_feature(&p, 0, TBE_POOL_MEAN);
+        add_table(&p, 9, 520, TBE_POOL_SUM); /* wider than any id's wins */
+        fill_batch(&p, 50, 3);
+        fill_sample_weights(&p);
+        verify(&p);
+        release_fixtures();
+    }
+}
+
 /* A block numbers a sparse gradient's rows in one step or in several, and adds up the counts of
  * fewer earlier blocks than it has threads, or (on a real GPU) of more. */
 static void spans_of_sparse_rows(void) {
@@ -165,6 +183,7 @@ const test_case gpu_backward_cases[] = {
     CASE(tiles_of_the_small_sort),
     CASE(tables_against_the_sorts_tiles),
     CASE(chunks_that_a_block_shares),
+    CASE(winners_in_every_kind_of_chunk),
     CASE(spans_of_sparse_rows),
     CASE(tables_of_a_sparse_gradient),
     {0},

@@ -215,6 +215,78 @@ static void formats_in_every_kind_of_tile(void) {
     }
 }
 
+/* Rows of one slice or several, and bags that go on from round to round, whose first chunks are all
+ * padding. The backward runs the same kernel to find the winners. */
+static void maxima_in_every_kind_of_tile(void) {
+    static const int64_t widths[] = {7, 16, 136, 271};
+    for (int variant = 0; variant < 2 * COUNT(widths); variant++) {
+        test_note("variant %d", variant);
+        problem p = {.starts_at_page = true, .output_dtype = variant % 3};
+        for (int64_t t = 0; t <= TBE_INT4; t++) {
+            add_table(&p, 304, widths[variant / 2], TBE_POOL_MAX);
+            set_dtype(&p, t, (tbe_dtype)t);
+            set_padding(&p, t, 5);
+        }
+        add_feature(&p, 1, TBE_POOL_MEAN);
+        int64_t *ids = variant % 2 ? fill_bags(&p, 3, LIST(1100, 2, 257))
+                                   : fill_bags(&p, 7, LIST(9, 0, 1, 8, 17, 3, 130));
+        for (int64_t i = 0; variant % 2 && i < 600; i++) {
+            ids[i] = 5;
+        }
+        p.value = variant / 2 % 2 ? tied_value : random_value;
+        verify(&p);
+        release_fixtures();
+    }
+}
+
+/* Sums and maxima have a launch each, and neither may hide the other's lower fault. */
+static void sums_and_maxima_share_their_faults(void) {
+    for (int64_t first = 0; first < 2; first++) {
+        problem p = {.dtype = TBE_FP16};
+        int64_t lengths[129];
+        for (int64_t t = 0; t < COUNT(lengths); t++) {
+            add_table(&p, 4, 8, t % 2 == first ? TBE_POOL_MAX : TBE_POOL_SUM);
+            lengths[t] = 1;
+        }
+        int64_t *ids = fill_fixed_bags(&p, 2, (int_list){lengths, COUNT(lengths)});
+        ids[3] = ids[4] = ids[257] = 4;
+        EXPECT_ERROR(run_forward(open_forward_fixture(&p)), TBE_BAD_ID, "at position 3");
+        ids[4] = 0;
+        EXPECT_ERROR(run_forward(open_forward_fixture(&p)), TBE_BAD_ID, "at position 3");
+        p.on_bad_id = TBE_SKIP_BAD_IDS;
+        EXPECT_EQUAL(verify(&p)->report.skipped_ids, 2);
+
+        p.bag_lengths = (int_list){0};
+        ((int64_t *)p.offsets.at)[3] = INT64_MAX; /* within the second feature */
+        fixture *f = open_fixture(&p);
+        EXPECT_ERROR(run_forward(f), TBE_BAD_OFFSETS, "position 3");
+        EXPECT_ERROR(run_backward(f), TBE_BAD_OFFSETS, "position 3");
+        release_fixtures();
+    }
+}
+
+/* A launch holds the lengths of 128 features, and a thread's unpooled ids may pass its last. */
+static void fixed_lengths_per_launch(void) {
+    for (int variant = 0; variant < 8; variant++) {
+        test_note("variant %d", variant);
+        problem p = {.on_bad_id = TBE_SKIP_BAD_IDS};
+        int64_t lengths[129];
+        for (int64_t t = 0; t < 128 + variant / 4; t++) {
+            add_table(&p, 6, 9, variant % 4);
+            set_dtype(&p, t, (tbe_dtype)(t % 2 * TBE_INT8));
+            lengths[t] = (t + 2) % 4;
+        }
+        int64_t *ids = fill_fixed_bags(&p, 3, (int_list){lengths, p.num_features});
+        ids[p.ids.count - 1] = 6;
+        EXPECT_EQUAL(verify(&p)->report.skipped_ids, 1);
+        p.on_bad_id = TBE_REFUSE_BAD_IDS;
+        fixture *f = open_forward_fixture(&p);
+        EXPECT_EQUAL(run_forward(f), TBE_BAD_ID);
+        EXPECT(f->report.feature == p.num_features - 1 && f->report.sample == 2);
+        release_fixtures();
+    }
+}
+
 /* Each format has a launch, and the first one's table comes last. A thread's ids span tables. */
 static void unpooled_formats_share_their_faults(void) {
     problem p = {.offsets = LIST(2, 5, 8, 11, 14, 17), .value = random_value};
@@ -297,6 +369,9 @@ const test_case gpu_forward_cases[] = {
     CASE(chunks_of_long_bags),
     CASE(long_bags_among_short_ones),
     CASE(formats_in_every_kind_of_tile),
+    CASE(maxima_in_every_kind_of_tile),
+    CASE(sums_and_maxima_share_their_faults),
+    CASE(fixed_lengths_per_launch),
     CASE(unpooled_formats_share_their_faults),
     CASE(ignored_id_keeps_a_negative_zero),
     CASE(chunks_of_negative_zero_give_positive_zero),

@@ -61,6 +61,31 @@ static void small_backward_takes_few_stream_operations(void) {
     }
 }
 
+/* Without max or lengths, such a backward takes 5 with its per-sample weights' gradient. */
+static void maxima_take_a_launch_and_lengths_one_for_every_128_features(void) {
+    static const struct {
+        int64_t features, maxima, forward, backward;
+    } sizes[] = {{128, 0, 1, 5}, {129, 0, 2, 6}, {2, 2, 1, 6}, {2, 1, 2, 6}, {129, 1, 4, 8}};
+    for (int64_t i = 0; i < COUNT(sizes); i++) {
+        problem p = {.dtype = TBE_FP16};
+        int64_t lengths[MAX_TABLES];
+        for (int64_t t = 0; t < sizes[i].features; t++) {
+            add_table(&p, 5, 1, t < sizes[i].maxima ? TBE_POOL_MAX : TBE_POOL_SUM);
+            lengths[t] = 1;
+        }
+        fill_fixed_bags(&p, 1, (int_list){lengths, p.num_features});
+        fixture *f = move_to_device(open_fixture(&p), open_layout(&p));
+        f->batch.offsets64 = NULL;
+        EXPECT_OK(run_forward(f));
+        EXPECT_EQUAL(emulator_queued_work(), sizes[i].forward);
+        EXPECT_OK(read_faults(f));
+        EXPECT_OK(run_backward(f));
+        EXPECT_EQUAL(emulator_queued_work(), sizes[i].backward);
+        EXPECT_OK(read_faults(f));
+        release_fixtures();
+    }
+}
+
 static void fused_calls_take_two_stream_operations_for_each_micro_batch(void) {
     enum { MOST = 40 };
     static const struct {
@@ -265,6 +290,7 @@ static void profiler_sees_a_range_round_each_call(void) {
 const test_case gpu_runtime_cases[] = {
     CASE(hot_calls_with_a_record_only_queue_work),
     CASE(small_backward_takes_few_stream_operations),
+    CASE(maxima_take_a_launch_and_lengths_one_for_every_128_features),
     CASE(fused_calls_take_two_stream_operations_for_each_micro_batch),
     CASE(forward_spreads_long_bags_and_packs_short_ones),
     CASE(ordinary_memory_serves_a_gpu_that_reaches_it),

@@ -262,6 +262,33 @@ static void forward_is_one_launch_and_keeps_no_host_pointer(void) {
     }
 }
 
+static void graph_keeps_bag_lengths_and_finds_new_winners(void) {
+    problem p = {.dtype = TBE_FP16};
+    add_table(&p, 900, 16, TBE_POOL_MAX);
+    add_table(&p, 3, 16, TBE_POOL_MEAN);
+    int64_t lengths[] = {5, 2};
+    fill_fixed_bags(&p, BATCH, (int_list){lengths, COUNT(lengths)});
+    fixture *f = on_new_stream(open_fixture(&p), open_layout(&p));
+    int64_t *passed = guarded_copy(lengths, sizeof lengths);
+    f->batch.bag_lengths = passed;
+    f->batch.offsets64 = NULL;
+    size_t nodes = 0;
+    begin_capture(f);
+    run_both(f);
+    cudaGraphExec_t graph = end_capture(f, &nodes);
+    memset(passed, 0, sizeof lengths);
+    for (int64_t round = 0; round < 2; round++) {
+        for (int64_t i = 0; i < BATCH * lengths[0]; i += 2) {
+            ((int64_t *)p.ids.at)[i] = (i + 7 * round) % 900;
+        }
+        const fixture *expected = portable_results(&p);
+        replay(f, graph, expected);
+        EXPECT_OK(read_faults(f));
+        expect_same_results(fetch_results(f, expected), expected);
+    }
+    EXPECT_CUDA(cudaGraphExecDestroy(graph));
+}
+
 static void calls_that_would_wait_leave_a_capture_whole(void) {
     const problem p = partly_frozen_batch(0, TBE_POOL_SUM);
     fixture *f = on_new_stream(open_fixture(&p), open_layout(&p));
@@ -353,6 +380,7 @@ const test_case gpu_streams_cases[] = {
     CASE(graph_holds_cubs_sort_and_memory_of_its_own),
     CASE(callers_pending_error_stays_and_fails_no_call),
     CASE(forward_is_one_launch_and_keeps_no_host_pointer),
+    CASE(graph_keeps_bag_lengths_and_finds_new_winners),
     CASE(graph_of_a_training_step_counts_steps_and_skips_bad_batches),
     CASE(graph_of_a_fused_step_follows_the_learning_rate_on_the_device),
     CASE(calls_that_would_wait_leave_a_capture_whole),

@@ -64,15 +64,19 @@ for architecture in 80 90; do
     ! spills || fail "a kernel spills registers on sm_$architecture"
     # At 64, a multiprocessor holds 1,024 threads.
     fits_registers pool_bags 2 64 || fail "the pooled forward passes 64 registers on sm_$architecture"
+    # Lb0E is HasMax = false. Only layouts with max pooling may give the backward more.
+    fits_registers 'sum_tileILi.ELb0E|update_rows.*summed_gradientILb0E' 8 96 ||
+        fail "a gradient without max pooling passes 96 registers on sm_$architecture"
 
     # In a mangled name, ILi1E and ILi2E are the template arguments TBE_FP16 and TBE_BF16.
-    for kernels in 'pool_bags 2' 'gather_rowsILi[12]E 2' 'sum_tileILi[12]E 2' 'dot_rows 1'; do
+    for kernels in 'pool_bags 2' 'pool_maxima 2' 'gather_rowsILi[12]E 4' 'sum_tileILi[12]E 4' 'dot_rows 1'; do
         has_wide_loads "${kernels% *}" "${kernels#* }" ||
             fail "${kernels% *} lacks 128-bit loads on sm_$architecture"
     done
 
     # The formats' traits lie in memory, and a forward must never have to load them.
-    ! reads_traits 'pool_bags|gather_rows' || fail "a forward loads a format's traits on sm_$architecture"
+    ! reads_traits 'pool_bags|pool_maxima|gather_rows' ||
+        fail "a forward loads a format's traits on sm_$architecture"
 
     # Any of these would cost the CPU's bits. An add or a mul with no rounding named may be fused.
     ! grep -E '\.ftz|\.approx|div\.full|(atom|red)\.[a-z.]*\.b?f(16|32|64)|(add|sub|mul)\.f32' all.ptx ||
@@ -81,8 +85,8 @@ done
 
 # The first four checks can fail.
 reads_traits copy_piece || fail "a kernel whose format is a parameter shows no use of its traits"
-fits_registers gather_rows 5 128 || fail "the unpooled forward passes 128 registers"
-! fits_registers gather_rows 5 32 || fail "a kernel with 8 vectors in flight passes for one of 32 registers"
+fits_registers gather_rows 10 128 || fail "the unpooled forward passes 128 registers"
+! fits_registers gather_rows 10 32 || fail "a kernel with 8 vectors in flight passes for one of 32 registers"
 ! has_wide_loads fill_table 1 || fail "a kernel that loads nothing passes for one with wide loads"
 compile "$source/src/cuda/backward/chunk_sums.cu" 90 -DTBE_BACKWARD_REGISTERS=32
 spills >/dev/null || fail "a kernel that is starved of registers shows no spill"

@@ -53,6 +53,7 @@ tbe_status backward(const tbe_call &call, const tbe_lookup &lookup, const char *
     if (!sparse && !gradients.tables.data) {
         return TBE_OK;
     }
+    TBE_TRY(mark_winners(call, lookup, weights, space.wins, &space.header->has_failed));
     const row_sink sink = {
         static_cast<char *>(sparse ? sparse->values.data : gradients.tables.data), gradients.dtype,
         gradients.mode == TBE_ACCUMULATE,

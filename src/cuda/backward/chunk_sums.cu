@@ -29,10 +29,11 @@ struct lane_groups {
 };
 
 /* One vector of the rows of a given width. `Type` is the upstream gradient's. */
-template <tbe_dtype Type> class lane {
+template <tbe_dtype Type, bool HasMax> class lane {
   public:
-    TBE_DEVICE lane(const summing_job &job, const tile_plan &plan, int width, int64_t column)
-        : job_(job), plan_(plan), column_(column),
+    TBE_DEVICE lane(const summing_job &job, const tile_plan &plan, const term_wins *wins, int width,
+                    int64_t column)
+        : job_(job), plan_(plan), wins_(wins), column_(column),
           columns_(static_cast<int>(tbe_min(tbe_max(width - column, 0), count))) {}
 
     TBE_DEVICE void sum_chunk(const chunk &own) const {
@@ -43,7 +44,7 @@ template <tbe_dtype Type> class lane {
         for (int first = own.first_term; first < own.end_term; first += backward_loads) {
             const unsigned wanted =
                 first_bits(static_cast<unsigned>(own.end_term - first), backward_loads);
-            load_vectors([&](int i) { return source(first + i); }, wanted, shape(), rows);
+            load_terms([&](int i) { return first + i; }, wanted, rows);
             TBE_UNROLL
             for (int i = 0; i < backward_loads; i++) {
                 if (has_bit(wanted, i)) {
@@ -73,7 +74,7 @@ template <tbe_dtype Type> class lane {
             for (int i = 0; i < backward_loads; i++) {
                 wanted |= loads && term(i) < own.end_term ? 1U << i : 0;
             }
-            load_vectors([&](int i) { return source(term(i)); }, wanted, shape(), rows);
+            load_terms(term, wanted, rows);
             const int first = next - round;
             const int ready =
                 adds && first >= own.first_term ? min(own.end_term - first, round) : 0;
@@ -98,7 +99,7 @@ template <tbe_dtype Type> class lane {
         const unsigned wanted = first_bits(static_cast<unsigned>(available), singles_at_once);
         uint4 rows[singles_at_once] = {};
         packed old[singles_at_once] = {};
-        load_vectors([&](int i) { return source(singles[i].first_term); }, wanted, shape(), rows);
+        load_terms([&](int i) { return singles[i].first_term; }, wanted, rows);
         TBE_UNROLL
         for (int i = 0; i < singles_at_once; i++) {
             if (has_bit(wanted, i)) {
@@ -133,6 +134,17 @@ template <tbe_dtype Type> class lane {
         }
     }
 
+    /* Loads term(i) for each bit i of `wanted`. */
+    template <int Count, class Term>
+    TBE_DEVICE void load_terms(Term term, unsigned wanted, uint4 (&rows)[Count]) const {
+        load_vectors([&](int i) { return source(term(i)); }, wanted, shape(), rows);
+        if constexpr (HasMax) {
+            job_.list.space.wins.keep_won<count>(
+                [&](int i) { return has_bit(wanted, i) ? (*wins_)[term(i)] : not_by_max; }, column_,
+                Type, rows);
+        }
+    }
+
     TBE_DEVICE const char *source(int term) const {
         return in_global_memory(plan_.upstream[term]) + column_ * float_bytes(Type);
     }
@@ -144,23 +156,31 @@ template <tbe_dtype Type> class lane {
 
     const summing_job &job_;
     const tile_plan &plan_;
+    const term_wins *wins_; /* only with HasMax */
     int64_t column_;
     int columns_;
 };
 
-template <tbe_dtype Type>
-__global__ void __launch_bounds__(block_threads, backward_blocks)
+template <tbe_dtype Type, bool HasMax>
+__global__ void __launch_bounds__(block_threads, HasMax ? max_backward_blocks : backward_blocks)
     sum_tile(const __grid_constant__ summing_job job) {
     __shared__ tile_plan plan;
     if (job.list.space.header->has_failed) {
         return;
     }
     const unsigned slice = blockIdx.x % job.slices;
-    plan_tile(job.list, static_cast<int>(blockIdx.x / job.slices) * block_threads, slice == 0,
-              plan);
+    const int tile_start = static_cast<int>(blockIdx.x / job.slices) * block_threads;
+    plan_tile(job.list, tile_start, slice == 0, plan);
     if (plan.widest == 0) {
         return;
     }
+    const term_wins *wins = nullptr;
+    if constexpr (HasMax) {
+        __shared__ term_wins staged;
+        plan_maxima(job.list, tile_start, plan, staged);
+        wins = &staged;
+    }
+    using own_lane = lane<Type, HasMax>;
     /* The list is in table order, so nearly every tile has one width and its groups fit exactly. */
     const int most_lanes = job.slices > 1 ? slice_lanes : block_threads;
     const auto lanes = static_cast<int>(tbe_min(row_lanes(plan.widest, Type), most_lanes));
@@ -172,7 +192,7 @@ __global__ void __launch_bounds__(block_threads, backward_blocks)
     for (int k = 0; k < plan.num_shared; k++) {
         const chunk &own = plan.shared_chunks[k];
         for (int64_t column = slice_column; column < own.width; column += step) {
-            const lane<Type> part(job, plan, own.width, column + lane_column);
+            const own_lane part(job, plan, wins, own.width, column + lane_column);
             if (groups > 1) {
                 part.sum_shared_chunk(own, {lanes, groups, group});
             } else if (group == 0 && column + lane_column < own.width) {
@@ -189,14 +209,14 @@ __global__ void __launch_bounds__(block_threads, backward_blocks)
     for (int k = group; k < apart; k += groups) {
         const chunk &own = plan.chunks[k < plan.num_chunks ? k : block_threads - apart + k];
         for (int64_t column = first_column; column < own.width; column += step) {
-            lane<Type>(job, plan, own.width, column).sum_chunk(own);
+            own_lane(job, plan, wins, own.width, column).sum_chunk(own);
         }
     }
     /* From the last group down, as the first ones may have had a long chunk. */
     for (int k = (groups - 1 - group) * singles_at_once; k < batched;
          k += groups * singles_at_once) {
         for (int64_t column = first_column; column < plan.widest; column += step) {
-            lane<Type>(job, plan, plan.widest, column)
+            own_lane(job, plan, wins, plan.widest, column)
                 .sum_singles(plan.chunks + block_threads - batched + k, batched - k);
         }
     }
@@ -217,8 +237,11 @@ tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const work
                               static_cast<const char *>(upstream.data), upstream.dtype},
                              sink,
                              static_cast<unsigned>(slices)};
+    const bool has_max = space.wins.data && upstream.data;
     return with_float_format(upstream.dtype, [&](auto type) {
-        return launch(sum_tile<decltype(type)::value>, tile_threads * slices, call, job);
+        constexpr tbe_dtype dtype = decltype(type)::value;
+        return launch(has_max ? sum_tile<dtype, true> : sum_tile<dtype, false>,
+                      tile_threads * slices, call, job);
     });
 }
 

@@ -29,12 +29,29 @@ TBE_DEVICE void put_ignored(const workspace &space, int64_t position) {
     put_use(space, position, ignored_use(), space.ignored_key);
 }
 
+/* A bag's first id adds its length, and each ignored id takes 1 away. So most ids need no atomic.
+ */
+template <class Blocks>
+TBE_DEVICE void count_for_mean(const listing_job<Blocks> &job, int block, int bag, int64_t position,
+                               bool is_used) {
+    int64_t change = is_used ? 0 : -1;
+    if (position == job.blocks.bag_start(job.lookup, block, bag)) {
+        /* The offset is unchecked, and must not overflow. */
+        change += static_cast<unsigned>(job.blocks.bag_start(job.lookup, block, int64_t{bag} + 1)) -
+                  position;
+    }
+    if (change != 0) {
+        atomicAdd(&job.space.used_ids[bag], static_cast<unsigned>(change));
+    }
+}
+
 template <class Blocks>
 TBE_DEVICE tbe_id_kind list_id(const listing_job<Blocks> &job, int64_t position) {
     const tbe_lookup &lookup = job.lookup;
     const int64_t id = tbe_index_at(lookup.ids, position);
-    const int bag = bag_holding(lookup, job.blocks.first_bag(), job.blocks.end_bag, position);
-    const tbe_block block = job.blocks.at(lookup, job.blocks.of_bag(lookup, bag));
+    const int bag = job.blocks.bag_holding(lookup, position);
+    const int index = job.blocks.of_bag(lookup, bag);
+    const tbe_block block = job.blocks.at(lookup, index);
     const tbe_id_kind kind = tbe_classify_id(block.table, id);
     if (kind == TBE_ID_USED) {
         const int64_t upstream = block.pooling == TBE_POOL_NONE ? tbe_id_output(&lookup, position)
@@ -43,11 +60,11 @@ TBE_DEVICE tbe_id_kind list_id(const listing_job<Blocks> &job, int64_t position)
         put_use(job.space, position, {upstream, static_cast<int>(block.feature), bag},
                 block.table->trained_rows > 0 ? static_cast<uint64_t>(block.table->first_row + id)
                                               : job.space.ignored_key);
-        return kind;
+    } else {
+        put_ignored(job.space, position);
     }
-    put_ignored(job.space, position);
     if (block.pooling == TBE_POOL_MEAN) {
-        atomicAdd(&job.space.ignored_ids[bag], 1U);
+        count_for_mean(job, index, bag, position, kind == TBE_ID_USED);
     }
     return kind;
 }
@@ -59,11 +76,13 @@ __global__ void __launch_bounds__(block_threads)
     const int first_bag = job.blocks.first_bag();
     const int end_bag = job.blocks.end_bag;
     findings found;
-    check_offsets(lookup, first_bag, end_bag, found);
+    if (!job.blocks.has_lengths) {
+        check_offsets(lookup, first_bag, end_bag, found);
+    }
 
     /* The first and the last launch also take the ids before and after the offsets. */
-    const int64_t begin = tbe_min(tbe_max(tbe_bag_start(&lookup, first_bag), 0), lookup.num_ids);
-    const int64_t end = tbe_min(tbe_bag_start(&lookup, end_bag), lookup.num_ids);
+    const int64_t begin = tbe_min(tbe_max(job.blocks.first_id(lookup, 0), 0), lookup.num_ids);
+    const int64_t end = tbe_min(job.blocks.first_id(lookup, job.blocks.count), lookup.num_ids);
     const int64_t stop = end_bag == lookup.num_bags ? lookup.num_ids : end;
     for (int64_t position = (first_bag == 0 ? 0 : begin) + thread_index(); position < stop;
          position += thread_count()) {

@@ -76,7 +76,7 @@ __global__ void __launch_bounds__(block_threads) dot_rows(const __grid_constant_
     const id_use use = exists ? job.space.uses[position] : ignored_use();
     floats<count> sums = {};
     float divisor = 1.0F;
-    if (use.feature >= 0) {
+    if (use.feature >= 0 && !is_maximum(use, job.lookup)) {
         const tbe_table_desc &table = table_of(use, job.lookup);
         const int64_t row = tbe_index_at(job.lookup.ids, position);
         divisor = divisor_of(use, job.lookup, job.space);

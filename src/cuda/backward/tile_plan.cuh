@@ -78,7 +78,7 @@ TBE_DEVICE id_use stage_term(const sorted_list &list, int tile_start, int term, 
     const resolved_term staged =
         space.terms ? space.terms[position]
                     : resolved_term{list.upstream + use.upstream * float_bytes(list.upstream_dtype),
-                                    factor_of(use, position, list.lookup, space), 0};
+                                    factor_of(use, position, list.lookup, space), 0, 0};
     plan.upstream[term] = staged.upstream;
     plan.factors[term] = staged.factor;
     if (low_bits(staged.upstream) % vector_bytes != 0) {
@@ -158,6 +158,21 @@ TBE_DEVICE void plan_tile(const sorted_list &list, int tile_start, bool is_first
     __syncthreads();
     for (int term = block_threads + thread; term < plan.num_terms; term += block_threads) {
         stage_term(list, tile_start, term, plan);
+    }
+    __syncthreads();
+}
+
+/* Beside a plan, in a layout with max pooling: the positions at which its terms' wins lie. */
+using term_wins = unsigned[most_terms];
+
+TBE_DEVICE void plan_maxima(const sorted_list &list, int tile_start, tile_plan &plan,
+                            term_wins &wins) {
+    const workspace &space = list.space;
+    for (auto term = static_cast<int>(threadIdx.x); term < plan.num_terms; term += block_threads) {
+        const unsigned position = space.positions.current[tile_start + term];
+        const bool by_max = is_maximum(space.uses[position], list.lookup);
+        wins[term] = by_max ? position : not_by_max;
+        plan.factors[term] = by_max ? 1.0F : plan.factors[term];
     }
     __syncthreads();
 }

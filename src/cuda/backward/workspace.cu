@@ -10,7 +10,9 @@ tbe_status carve(const tbe_layout &layout, int64_t num_ids, int64_t num_bags, ca
                  workspace &space) {
     space = {};
     space.header = memory.take<workspace_header>(1);
-    space.ignored_ids = memory.take<unsigned>(layout.has_mean ? num_bags : 0);
+    space.used_ids = memory.take<unsigned>(layout.has_mean ? num_bags : 0);
+    space.wins.id_bytes = win_bytes(layout.widest_max);
+    space.wins.data = memory.take<uint8_t>(num_ids * space.wins.id_bytes);
     space.zeroed_bytes = static_cast<size_t>(memory.taken_bytes());
 
     space.ignored_key = static_cast<uint64_t>(layout.trained_rows);

@@ -4,6 +4,7 @@
 
 #include "cuda/backward/sort.cuh"
 #include "cuda/device/rows.cuh"
+#include "cuda/device/wins.cuh"
 #include "cuda/host/carver.cuh"
 #include "cuda/tuning.cuh"
 
@@ -22,8 +23,10 @@ TBE_DEVICE id_use ignored_use() { return {0, -1, 0}; }
 struct alignas(16) resolved_term {
     const char *upstream;
     float factor;
-    int micro_batch;
+    uint16_t is_maximum; /* 1 where it counts only in the columns that it won, or else 0 */
+    uint16_t micro_batch;
 };
+static_assert(TBE_MAX_MICRO_BATCHES <= UINT16_MAX + 1);
 
 /* A run is the terms that one micro-batch has for one row. They are neighbours in the sorted list,
  * and are summed by themselves. In a backward, each row is one run. */
@@ -53,9 +56,10 @@ struct workspace_header {
 };
 
 struct workspace {
-    /* Before each call, the workspace is zeroed up to the end of these two. */
+    /* Before each call, the workspace is zeroed up to the end of these three. */
     workspace_header *header;
-    unsigned *ignored_ids; /* per bag, where the layout has a mean */
+    unsigned *used_ids; /* per bag, where the layout has a mean */
+    win_bits wins;      /* by position */
     size_t zeroed_bytes;
 
     /* A key is a row's number among the trained rows of all tables. Ignored ids, and those of a
@@ -131,16 +135,20 @@ TBE_DEVICE int64_t run_sum_start(const workspace &space, int first_entry) {
 
 /* What a mean divides this id's per-sample weight by. */
 TBE_DEVICE float divisor_of(const id_use &use, const tbe_lookup &lookup, const workspace &space) {
-    if (!space.ignored_ids || lookup.features[use.feature].pooling != TBE_POOL_MEAN) {
+    if (!space.used_ids || lookup.features[use.feature].pooling != TBE_POOL_MEAN) {
         return 1.0F;
     }
-    const int64_t length = tbe_bag_start(&lookup, use.bag + 1) - tbe_bag_start(&lookup, use.bag);
-    return tbe_bag_divisor(TBE_POOL_MEAN, length - space.ignored_ids[use.bag]);
+    return tbe_bag_divisor(TBE_POOL_MEAN, space.used_ids[use.bag]);
 }
 
+/* For sum, mean or no pooling. In max pooling it is 1. */
 TBE_DEVICE float factor_of(const id_use &use, int64_t position, const tbe_lookup &lookup,
                            const workspace &space) {
     return tbe_sample_weight(&lookup, position) / divisor_of(use, lookup, space);
+}
+
+TBE_DEVICE bool is_maximum(const id_use &use, const tbe_lookup &lookup) {
+    return lookup.features[use.feature].pooling == TBE_POOL_MAX;
 }
 
 TBE_DEVICE const tbe_table_desc &table_of(const id_use &use, const tbe_lookup &lookup) {

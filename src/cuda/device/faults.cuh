@@ -4,6 +4,7 @@
 #ifndef TBE_CUDA_DEVICE_FAULTS_CUH
 #define TBE_CUDA_DEVICE_FAULTS_CUH
 
+#include "cuda/device/offsets.cuh"
 #include "cuda/device/search.cuh"
 #include "cuda/device/threads.cuh"
 
@@ -25,7 +26,7 @@ struct findings {
 TBE_DEVICE void check_offsets(const tbe_lookup &lookup, int64_t first, int64_t last,
                               findings &found) {
     for (int64_t i = first + thread_index(); i <= last; i += thread_count()) {
-        found.bad_offsets |= tbe_is_bad_offset_at(&lookup, i);
+        found.bad_offsets |= is_bad_offset_at(lookup, i);
     }
 }
 
@@ -58,22 +59,22 @@ TBE_DEVICE unsigned lowest_in_block(unsigned position) {
 template <class Blocks>
 TBE_DEVICE void describe_lowest_fault(const tbe_lookup &lookup, const Blocks &blocks,
                                       tbe_report *fault) {
-    const unsigned offset = lowest_in_block(first_where(
-        0, lookup.num_bags + 1, [&](int64_t i) { return tbe_is_bad_offset_at(&lookup, i); }));
+    const int64_t num_offsets = blocks.has_lengths ? 0 : lookup.num_bags + 1;
+    const unsigned offset = lowest_in_block(
+        first_where(0, num_offsets, [&](int64_t i) { return is_bad_offset_at(lookup, i); }));
     if (offset != no_position) {
         if (threadIdx.x == 0) {
-            *fault = tbe_bad_offset_report(&lookup, offset);
+            *fault = bad_offset_report(lookup, offset);
         }
         return;
     }
     unsigned own = no_position;
     for (int k = 0; k < blocks.count && own == no_position; k++) {
         const tbe_block block = blocks.at(lookup, k);
-        own = first_where(tbe_bag_start(&lookup, block.first_bag),
-                          tbe_bag_start(&lookup, block.end_bag), [&](int64_t i) {
-                              return tbe_classify_id(block.table, tbe_index_at(lookup.ids, i)) ==
-                                     TBE_ID_BAD;
-                          });
+        own =
+            first_where(blocks.first_id(lookup, k), blocks.first_id(lookup, k + 1), [&](int64_t i) {
+                return tbe_classify_id(block.table, tbe_index_at(lookup.ids, i)) == TBE_ID_BAD;
+            });
     }
     const unsigned position = lowest_in_block(own);
     if (threadIdx.x != 0) {
@@ -83,7 +84,7 @@ TBE_DEVICE void describe_lowest_fault(const tbe_lookup &lookup, const Blocks &bl
         *fault = tbe_failure_report(TBE_BAD_ID);
         return;
     }
-    const int bag = bag_holding(lookup, blocks.first_bag(), blocks.end_bag, position);
+    const int bag = blocks.bag_holding(lookup, position);
     const int k = blocks.of_bag(lookup, bag);
     const tbe_block block = blocks.at(lookup, k);
     *fault = tbe_bad_id_report(&lookup, &block, blocks.first_sample(k) + (bag - block.first_bag),

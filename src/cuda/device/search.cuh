@@ -28,13 +28,6 @@ template <class Test> TBE_DEVICE int last_nearby_where(int first, int end, Test 
     return last_where(first, static_cast<int>(tbe_min(first + step, end)), holds);
 }
 
-/* The bag, among [first_bag, end_bag), that holds a position. */
-TBE_DEVICE int bag_holding(const tbe_lookup &lookup, int64_t first_bag, int64_t end_bag,
-                           int64_t position) {
-    return last_where(static_cast<int>(first_bag), static_cast<int>(end_bag),
-                      [&](int bag) { return tbe_bag_start(&lookup, bag) <= position; });
-}
-
 } // namespace tbe_cuda
 
 #endif

@@ -41,6 +41,16 @@ template <tbe_dtype Type, int Count> class loaded_rows {
         }
     }
 
+    /* Calls visit(index, values) for each id that is not ignored, in order. */
+    template <class Visit> TBE_DEVICE void for_each_used(Visit visit) const {
+        TBE_UNROLL
+        for (unsigned i = 0; i < Count; i++) {
+            if (i < terms_ && (tile_.terms.rows + slot_)[i] != ignored_row()) {
+                visit(i, values_of<lane_columns(Type)>({vectors_[i], {}}, Type));
+            }
+        }
+    }
+
     /* The others move up, so that the caller's loop needs no index into registers. */
     TBE_DEVICE void add_next(running_sum<Type> &sum) {
         count_used(1, sum);

@@ -33,6 +33,7 @@ struct bag_tile {
     tbe_dtype output_dtype;
     tbe_pooling pooling;
     unsigned misfit;     /* of every row's address and size */
+    int first_column;    /* of the slice */
     int columns;         /* from the slice's first to the row's end */
     unsigned code_bytes; /* the same stretch in a quantised row, where its scale and bias follow */
     int group_bits;
@@ -53,6 +54,11 @@ struct bag_tile {
     TBE_DEVICE int own_group() const { return static_cast<int>(threadIdx.x >> group_bits); }
     TBE_DEVICE unsigned own_lane() const { return threadIdx.x & (lanes() - 1); }
 
+    /* The thread that has this one's columns in another group. */
+    TBE_DEVICE unsigned peer_in(int group) const {
+        return (static_cast<unsigned>(group) << group_bits) + own_lane();
+    }
+
     /* Not above 0 for a lane that only pads its group. */
     TBE_DEVICE int own_columns(tbe_dtype dtype) const {
         return min(columns - static_cast<int>(own_lane()) * lane_columns(dtype),
@@ -68,6 +74,15 @@ template <tbe_dtype Type> struct running_sum {
 
 /* `bag` counts from the tile's first. */
 template <tbe_dtype Type>
+TBE_DEVICE void write_values(const bag_tile &tile, int bag,
+                             const floats<lane_columns(Type)> &values) {
+    const int column = static_cast<int>(tile.own_lane()) * lane_columns(Type);
+    store_floats(in_global_memory(tile.output) + bag * tile.output_step_bytes +
+                     bytes_of(column, tile.output_dtype),
+                 tile.output_dtype, tile.own_columns(Type), values);
+}
+
+template <tbe_dtype Type>
 TBE_DEVICE void write_bag(const bag_tile &tile, int bag, running_sum<Type> sum) {
     const float divisor = tbe_bag_divisor(tile.pooling, sum.used_ids);
     if (divisor != 1.0F) {
@@ -76,10 +91,7 @@ TBE_DEVICE void write_bag(const bag_tile &tile, int bag, running_sum<Type> sum) 
             value /= divisor;
         }
     }
-    const int column = static_cast<int>(tile.own_lane()) * lane_columns(Type);
-    store_floats(in_global_memory(tile.output) + bag * tile.output_step_bytes +
-                     bytes_of(column, tile.output_dtype),
-                 tile.output_dtype, tile.own_columns(Type), sum.values);
+    write_values<Type>(tile, bag, sum.values);
 }
 
 } // namespace tbe_cuda

@@ -15,21 +15,37 @@ namespace {
  */
 constexpr int gather_loads = 8;
 
-struct gather_job {
+template <class Blocks> struct gather_job {
     tbe_lookup lookup;
     fault_policy policy;
     const char *weights;
     char *output;
     tbe_dtype output_dtype;
     int64_t width;
-    fixed_blocks blocks;
-    bool is_first_launch; /* which checks the offsets, and takes the ids outside them */
+    bool checks_offsets; /* one launch does, and also takes the ids outside them */
+    Blocks blocks;
+
+    /* The positions that the launch covers. Only fixed-length bags come as listed blocks. */
+    __host__ TBE_DEVICE int64_t first_id() const {
+        if constexpr (std::is_same_v<Blocks, listed_blocks>) {
+            return blocks.first_ids[0];
+        } else {
+            return 0;
+        }
+    }
+    __host__ TBE_DEVICE int64_t end_id() const {
+        if constexpr (std::is_same_v<Blocks, listed_blocks>) {
+            return blocks.first_ids[blocks.count];
+        } else {
+            return lookup.num_ids;
+        }
+    }
 };
 
 /* Finds the tables of ascending positions, and searches only where the feature changes. */
-class table_finder {
+template <class Blocks> class table_finder {
   public:
-    TBE_DEVICE explicit table_finder(const gather_job &job)
+    TBE_DEVICE explicit table_finder(const gather_job<Blocks> &job)
         : job_(job), begin_(feature_start(0)),
           end_(tbe_min(feature_start(job.blocks.count), job.lookup.num_ids)) {}
 
@@ -51,10 +67,10 @@ class table_finder {
 
   private:
     TBE_DEVICE int64_t feature_start(int feature) const {
-        return tbe_bag_start(&job_.lookup, feature * job_.lookup.batch_size);
+        return job_.blocks.first_id(job_.lookup, feature);
     }
 
-    const gather_job &job_;
+    const gather_job<Blocks> &job_;
     int64_t begin_;
     int64_t end_;
     int64_t feature_end_ = 0;
@@ -62,8 +78,8 @@ class table_finder {
 };
 
 /* Returns the number of bad ids. */
-template <tbe_dtype Type>
-TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t lane) {
+template <tbe_dtype Type, class Blocks>
+TBE_DEVICE unsigned gather_lane(const gather_job<Blocks> &job, int64_t first, int64_t lane) {
     const tbe_lookup &lookup = job.lookup;
     const int64_t column = lane * lane_columns(Type);
     const auto columns = static_cast<int>(tbe_min(job.width - column, lane_columns(Type)));
@@ -76,7 +92,7 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
         factors[i] = tbe_sample_weight(&lookup, position);
     }
 
-    table_finder finder(job);
+    table_finder<Blocks> finder(job);
     const char *sources[gather_loads];
     const int bytes = stored_bytes(columns, Type);
     const int64_t to_scaling = has_codes(Type) ? stored_bytes(job.width - column, Type) : 0;
@@ -88,7 +104,7 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     for (int i = 0; i < gather_loads; i++) {
         const bool is_inside = finder.move_to(first + i);
         const bool is_own = is_inside ? finder.table()->dtype == Type
-                                      : job.is_first_launch && first + i < lookup.num_ids;
+                                      : job.checks_offsets && first + i < lookup.num_ids;
         const tbe_id_kind kind =
             is_inside && is_own ? tbe_classify_id(finder.table(), ids[i]) : TBE_ID_PADDING;
         own |= static_cast<unsigned>(is_own) << i;
@@ -121,34 +137,36 @@ TBE_DEVICE unsigned gather_lane(const gather_job &job, int64_t first, int64_t la
     return bad_ids;
 }
 
-template <tbe_dtype Type>
+template <tbe_dtype Type, class Blocks>
 __global__ void __launch_bounds__(block_threads, resident_blocks(128))
-    gather_rows(const __grid_constant__ gather_job job) {
+    gather_rows(const __grid_constant__ gather_job<Blocks> job) {
     const int64_t lanes = row_lanes(job.width, Type);
-    const int64_t first = thread_index() / lanes * gather_loads;
+    const int64_t first = job.first_id() + thread_index() / lanes * gather_loads;
     const int64_t lane = thread_index() % lanes;
     findings found;
-    if (first < job.lookup.num_ids) {
+    if (first < job.end_id()) {
         const unsigned bad_ids = gather_lane<Type>(job, first, lane);
         found.bad_ids = lane == 0 ? bad_ids : 0;
     }
-    if (job.is_first_launch) {
+    if (job.checks_offsets) {
         check_offsets(job.lookup, 0, job.lookup.num_bags, found);
     }
     /* Whichever launch claims the record searches the ids of every format. */
     settle(found, job.policy, job.lookup, job.blocks);
 }
 
-template <tbe_dtype Type> tbe_status gather_format(const tbe_call &call, gather_job &job) {
+template <tbe_dtype Type, class Blocks>
+tbe_status gather_format(const tbe_call &call, gather_job<Blocks> &job) {
     if (!(call.layout->formats >> Type & 1U)) {
         return TBE_OK;
     }
     const int64_t for_rows =
-        tbe_ceil_div(job.lookup.num_ids, gather_loads) * row_lanes(job.width, Type);
+        tbe_ceil_div(job.end_id() - job.first_id(), gather_loads) * row_lanes(job.width, Type);
     const int64_t for_offsets =
-        tbe_min(job.lookup.num_bags, call.layout->resident->filling_threads);
-    TBE_TRY(launch(gather_rows<Type>, tbe_max(for_rows, for_offsets), call, job));
-    job.is_first_launch = false;
+        job.checks_offsets ? tbe_min(job.lookup.num_bags, call.layout->resident->filling_threads)
+                           : 0;
+    TBE_TRY(launch(gather_rows<Type, Blocks>, tbe_max(for_rows, for_offsets), call, job));
+    job.checks_offsets = false;
     return TBE_OK;
 }
 
@@ -157,18 +175,21 @@ template <tbe_dtype Type> tbe_status gather_format(const tbe_call &call, gather_
 tbe_status unpooled_forward(const tbe_call &call, const tbe_lookup &lookup, const char *weights,
                             const tbe_matrix &output) {
     const tbe_layout &layout = *call.layout;
-    gather_job job = {lookup_on_device(layout, lookup),
-                      {call.record, nullptr, call.skip_bad_ids},
-                      weights,
-                      static_cast<char *>(output.data),
-                      output.dtype,
-                      layout.output_width,
-                      all_features(layout, lookup),
-                      true};
+    return for_each_launch(layout, lookup, [&](const auto &blocks) -> tbe_status {
+        using blocks_type = std::decay_t<decltype(blocks)>;
+        gather_job<blocks_type> job = {lookup_on_device(layout, lookup),
+                                       {call.record, nullptr, call.skip_bad_ids},
+                                       weights,
+                                       static_cast<char *>(output.data),
+                                       output.dtype,
+                                       layout.output_width,
+                                       !blocks.has_lengths,
+                                       blocks};
 #define TBE_GATHER(name, ...) TBE_TRY(gather_format<TBE_##name>(call, job));
-    TBE_FORMATS(TBE_GATHER)
+        TBE_FORMATS(TBE_GATHER)
 #undef TBE_GATHER
-    return TBE_OK;
+        return TBE_OK;
+    });
 }
 
 } // namespace tbe_cuda

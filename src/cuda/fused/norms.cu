@@ -7,7 +7,8 @@
 namespace tbe_cuda {
 namespace {
 
-TBE_DEVICE void tally_own_rows(const gradient_job<summed_gradient> &whole, tbe_norm_tally &tally) {
+template <class Gradient>
+TBE_DEVICE void tally_own_rows(const gradient_job<Gradient> &whole, tbe_norm_tally &tally) {
     const step_job &job = whole.step;
     const float scale = tbe_gradient_scale(&job.update);
     unsigned largest = 0;
@@ -31,8 +32,9 @@ TBE_DEVICE void tally_own_rows(const gradient_job<summed_gradient> &whole, tbe_n
     atomicMax(&tally.largest, largest);
 }
 
-__global__ void __launch_bounds__(block_threads, backward_blocks)
-    tally_rows(const __grid_constant__ gradient_job<summed_gradient> whole) {
+template <class Gradient>
+__global__ void __launch_bounds__(block_threads, Gradient::blocks)
+    tally_rows(const __grid_constant__ gradient_job<Gradient> whole) {
     __shared__ tbe_norm_tally block;
     tbe_norm_tally &grid = whole.gradient.space.header->tally;
     for (unsigned exponent = threadIdx.x; exponent < TBE_EXPONENTS; exponent += block_threads) {
@@ -69,16 +71,17 @@ __global__ void __launch_bounds__(block_threads)
 
 } // namespace
 
-tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources,
-                          const char * /*weights*/, const float *scale, tbe_norms *norms) {
-    summed_gradient gradient;
-    TBE_TRY(prepare_gradient(call, sources, &gradient));
+tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, const char *weights,
+                          const float *scale, tbe_norms *norms) {
     tbe_update rows_alone = {};
     rows_alone.num_tables = call.layout->num_tables;
     rows_alone.scale = scale;
-    const gradient_job<summed_gradient> job = {make_step_job(call, rows_alone, nullptr), gradient};
-    TBE_TRY(launch(tally_rows, striding_threads(call, job), call, job));
-    return launch(write_norms, 1, call, writing_job{gradient.space, scale, norms});
+    return with_summed_gradient(call, sources, weights, [&](auto gradient) -> tbe_status {
+        const gradient_job<decltype(gradient)> job = {make_step_job(call, rows_alone, nullptr),
+                                                      gradient};
+        TBE_TRY(launch(tally_rows<decltype(gradient)>, striding_threads(call, job), call, job));
+        return launch(write_norms, 1, call, writing_job{gradient.space, scale, norms});
+    });
 }
 
 } // namespace tbe_cuda

@@ -10,7 +10,7 @@ namespace {
 
 /* A thread to an entry. The one at the start of a run, or of a row, finds its end. */
 __global__ void __launch_bounds__(block_threads)
-    list_rows(const __grid_constant__ summed_gradient gradient) {
+    list_rows(const __grid_constant__ prepared_gradient gradient) {
     const workspace &list = gradient.space.list;
     if (thread_index() >= gradient.num_ids || list.header->has_failed) {
         return;
@@ -37,14 +37,14 @@ __global__ void __launch_bounds__(block_threads)
 
 } // namespace
 
-tbe_status prepare_gradient(const tbe_call &call, const tbe_sources &sources,
-                            summed_gradient *gradient) {
+tbe_status prepare_gradient(const tbe_call &call, const tbe_sources &sources, const char *weights,
+                            prepared_gradient *gradient) {
     const tbe_matrix &upstream = sources.each[0].upstream;
     *gradient = {
         {}, sources.num_ids, tbe_min(sources.num_ids, call.layout->trained_rows), upstream.dtype};
     fused_workspace &space = gradient->space;
     TBE_TRY(carve_fused_workspace(call, sources, &space));
-    TBE_TRY(list_terms(call, sources, space));
+    TBE_TRY(list_terms(call, sources, weights, space));
     if (sources.num_ids == 0) {
         return TBE_OK;
     }

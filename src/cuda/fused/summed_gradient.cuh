@@ -7,11 +7,16 @@
 
 namespace tbe_cuda {
 
-struct summed_gradient {
+struct prepared_gradient {
     fused_workspace space;
     int64_t num_ids;
     int64_t most_items;
     tbe_dtype upstream_dtype;
+};
+
+/* Max pooling's terms take more registers, which other layouts should not have to give. */
+template <bool HasMax> struct summed_gradient : prepared_gradient {
+    static constexpr int blocks = HasMax ? max_backward_blocks : backward_blocks;
 
     TBE_DEVICE bool needs_check(const step_job &job) const {
         return !tbe_bound_is_usable(
@@ -56,6 +61,19 @@ struct summed_gradient {
         return term;
     }
 
+    /* For the terms from entry `first` on, of which there are `count`. */
+    template <int Count>
+    TBE_DEVICE void keep_won(const resolved_term *terms, int first, int count, int64_t column,
+                             uint4 (&vectors)[Count]) const {
+        if constexpr (HasMax) {
+            const auto position = [&](int i) {
+                return i < count && terms[i].is_maximum ? space.list.positions.current[first + i]
+                                                        : not_by_max;
+            };
+            space.list.wins.keep_won<step_columns>(position, column, upstream_dtype, vectors);
+        }
+    }
+
     /* Adds up to `loads` terms, and returns how many. That is 0 unless each is one aligned load. */
     TBE_DEVICE int add_aligned_terms(int first, int end, int64_t column, step_floats &sum) const {
         const int count = min(end - first, loads);
@@ -77,6 +95,7 @@ struct summed_gradient {
         } else {
             load_vectors(source, wanted, {vector_bytes / 2, vector_bytes / 2}, vectors);
         }
+        keep_won(terms, first, count, column, vectors);
         TBE_UNROLL
         for (int i = 0; i < loads; i++) {
             if (i < count) {
@@ -100,16 +119,27 @@ struct summed_gradient {
         TBE_KEEP_LOOP
         for (; entry < end; entry++) {
             const resolved_term term = term_at(entry, column);
-            add_term(sum, term.factor,
-                     load_vector(term.upstream, bytes_of(columns, upstream_dtype)), upstream_dtype);
+            uint4 vector[] = {load_vector(term.upstream, bytes_of(columns, upstream_dtype))};
+            keep_won(&term, entry, 1, column, vector);
+            add_term(sum, term.factor, vector[0], upstream_dtype);
         }
         return sum;
     }
 };
 
 /* Queues all that has to come before a kernel reads the gradient. */
-tbe_status prepare_gradient(const tbe_call &call, const tbe_sources &sources,
-                            summed_gradient *gradient);
+tbe_status prepare_gradient(const tbe_call &call, const tbe_sources &sources, const char *weights,
+                            prepared_gradient *gradient);
+
+/* Prepares the gradient, and calls `use` with the summed_gradient that can read it. */
+template <class Use>
+tbe_status with_summed_gradient(const tbe_call &call, const tbe_sources &sources,
+                                const char *weights, Use use) {
+    prepared_gradient gradient;
+    TBE_TRY(prepare_gradient(call, sources, weights, &gradient));
+    return gradient.space.list.wins.data ? use(summed_gradient<true>{gradient})
+                                         : use(summed_gradient<false>{gradient});
+}
 
 } // namespace tbe_cuda
 

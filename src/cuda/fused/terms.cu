@@ -3,6 +3,7 @@
 #include "cuda/fused/terms.cuh"
 
 #include "cuda/backward/steps.cuh"
+#include "cuda/operations.cuh"
 
 namespace tbe_cuda {
 namespace {
@@ -13,7 +14,7 @@ struct resolving_job {
     fused_header *header;
     const char *upstream;
     tbe_dtype dtype;
-    int micro_batch;
+    uint16_t micro_batch;
     int lanes;
 };
 
@@ -31,8 +32,10 @@ TBE_DEVICE void resolve_term(const resolving_job &job, int64_t position, measure
     if (use.feature < 0) {
         return;
     }
+    const bool by_max = is_maximum(use, job.lookup);
     const resolved_term term = {job.upstream + use.upstream * float_bytes(job.dtype),
-                                factor_of(use, position, job.lookup, job.part), job.micro_batch};
+                                by_max ? 1.0F : factor_of(use, position, job.lookup, job.part),
+                                by_max, job.micro_batch};
     job.part.terms[position] = term;
     atomicMax(&block.largest_factor, tbe_magnitude_bits(term.factor));
     /* A bag's ids share an upstream row, so one that follows another leaves the row to it. */
@@ -90,7 +93,8 @@ template <class Element> void advance(Element *&array, int64_t count) {
 /* Moves a view of the workspace on to the next micro-batch's part. */
 void pass_over(const tbe_lookup &lookup, workspace &part) {
     part.first_position += lookup.num_ids;
-    advance(part.ignored_ids, lookup.num_bags);
+    advance(part.used_ids, lookup.num_bags);
+    advance(part.wins.data, lookup.num_ids * part.wins.id_bytes);
     advance(part.uses, lookup.num_ids);
     advance(part.terms, lookup.num_ids);
     advance(part.wide_keys, lookup.num_ids);
@@ -100,7 +104,7 @@ void pass_over(const tbe_lookup &lookup, workspace &part) {
 
 } // namespace
 
-tbe_status list_terms(const tbe_call &call, const tbe_sources &sources,
+tbe_status list_terms(const tbe_call &call, const tbe_sources &sources, const char *weights,
                       const fused_workspace &space) {
     TBE_TRY(check(cudaMemsetAsync(space.header, 0, space.list.zeroed_bytes, stream_of(call)),
                   "clear the workspace"));
@@ -108,13 +112,14 @@ tbe_status list_terms(const tbe_call &call, const tbe_sources &sources,
     for (int64_t i = 0; i < sources.count; i++) {
         const tbe_source &source = sources.each[i];
         TBE_TRY(list_uses(call, source.lookup, part));
+        TBE_TRY(mark_winners(call, source.lookup, weights, part.wins, &part.header->has_failed));
         if (source.lookup.num_ids > 0) {
             const resolving_job job = {lookup_on_device(*call.layout, source.lookup),
                                        part,
                                        space.header,
                                        static_cast<const char *>(source.upstream.data),
                                        source.upstream.dtype,
-                                       static_cast<int>(i),
+                                       static_cast<uint16_t>(i),
                                        group_lanes(*call.layout)};
             TBE_TRY(launch(resolve_terms, source.lookup.num_ids, call, job));
         }

@@ -43,6 +43,7 @@ tbe_status upload_by_feature(const tbe_layout &layout, tbe_resident &resident) {
         resident.common_lanes = f == 0 || lanes == resident.common_lanes ? lanes : 0;
         resident.widest_trained =
             tbe_max(resident.widest_trained, table_of(f).trained_rows > 0 ? table_of(f).width : 0);
+        resident.has_sums |= layout.features[f].pooling != TBE_POOL_MAX;
         return resident.total_lanes += lanes;
     });
 }
@@ -112,6 +113,8 @@ tbe_lookup lookup_on_device(const tbe_layout &layout, const tbe_lookup &lookup) 
     result.features = layout.resident->features;
     result.block_bag_starts = nullptr;
     result.block_output_starts = nullptr;
+    result.bag_lengths = nullptr;
+    result.feature_id_starts = nullptr;
     return result;
 }
 

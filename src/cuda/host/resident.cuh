@@ -26,6 +26,7 @@ struct tbe_resident {
     int64_t common_lanes;    /* of every feature, or 0 where they differ */
     int64_t widest_trained;  /* among the features' tables that have a gradient, or 0 */
     int64_t filling_threads; /* of the whole GPU */
+    bool has_sums;           /* not every feature pools by max */
 
     char *staging;       /* pinned host memory, from the first transfer on */
     int64_t stage_bytes; /* the room for values in each of its stages */
@@ -37,7 +38,8 @@ namespace tbe_cuda {
 tbe_status attach(tbe_layout *layout);
 void detach(tbe_layout *layout);
 
-/* The lookup as a kernel can read it. Its blocks travel apart: see device/blocks.cuh. */
+/* The lookup as a kernel can read it. Its blocks and bag lengths travel apart: see
+ * device/blocks.cuh. */
 tbe_lookup lookup_on_device(const tbe_layout &layout, const tbe_lookup &lookup);
 
 /* Has one of the layout's spare records to itself while it lives. Its contents are unspecified. */

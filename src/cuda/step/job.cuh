@@ -4,6 +4,7 @@
  * The kernels are written once over a Gradient, which is stored (step.cu) or is summed where it is
  * needed (fused/summed_gradient.cuh). It has:
  *
+ *   blocks                     its kernels' budget of registers: see resident_blocks()
  *   most_items                 a bound that the host knows
  *   needs_check(job)           false if every value is known to be usable
  *   for_each_item(job, visit)  calls visit(table, item, load) in every lane of the item's group,

@@ -6,6 +6,8 @@ namespace tbe_cuda {
 namespace {
 
 struct stored_gradient {
+    static constexpr int blocks = backward_blocks;
+
     int64_t most_items;
 
     TBE_DEVICE bool needs_check(const step_job & /*job*/) const { return true; }

@@ -97,7 +97,7 @@ TBE_DEVICE void update_row(const step_job &job, tbe_rule rule, const tbe_table_d
 }
 
 template <tbe_algorithm Algorithm, class Gradient>
-__global__ void __launch_bounds__(block_threads, backward_blocks)
+__global__ void __launch_bounds__(block_threads, Gradient::blocks)
     update_rows(const __grid_constant__ gradient_job<Gradient> whole) {
     const step_job &job = whole.step;
     const tbe_update &update = job.update;

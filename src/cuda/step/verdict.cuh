@@ -12,7 +12,7 @@ TBE_DEVICE bool is_ruled_out(const step_job &job) {
 }
 
 template <class Gradient>
-__global__ void __launch_bounds__(block_threads, backward_blocks)
+__global__ void __launch_bounds__(block_threads, Gradient::blocks)
     check_items(const __grid_constant__ gradient_job<Gradient> whole) {
     const step_job &job = whole.step;
     const tbe_update &update = job.update;

@@ -54,7 +54,7 @@ fits_registers() {
         END { exit good != wanted }' usage.txt
 }
 
-mapfile -t files < <(grep -rl --include='*.cu' -e __global__ -e '<cub/' "$source/src/cuda")
+mapfile -t files < <(grep -rl --include='*.cu' -e __global__ -e step/update.cuh -e '<cub/' "$source/src/cuda")
 for architecture in 80 90; do
     rm -f all.ptx usage.txt
     for file in "${files[@]}"; do

@@ -6,7 +6,7 @@ namespace tbe_cuda {
 namespace {
 
 struct stored_gradient {
-    static constexpr int blocks = backward_blocks;
+    [[maybe_unused]] static constexpr int blocks = backward_blocks; /* the emulator ignores it */
 
     int64_t most_items;
 

@@ -98,3 +98,13 @@ def test_the_operator_of_an_exported_program():
     assert densetbe.torch.check_faults() == 1
     with pytest.raises(ValueError, match="format 3, by a newer densetbe"):
         look_up_as_exported("[3,{}]")
+
+
+def test_a_packed_module_and_its_state_dict():
+    pickled, state = torch.load(SAVED / "packed_v2.pt", weights_only=False)
+    word, films = torch.nn.Embedding(2, 1, padding_idx=0), torch.nn.EmbeddingBag(2, 2, mode="max")
+    loaded = densetbe.torch.pack({"word": word, "films": films}, weights_precision={"word": "int8"})
+    loaded.load_state_dict(state)
+    for module in (pickled, loaded):
+        outputs = module({"word": torch.tensor([0, 1]), "films": torch.tensor([[0, 1]])})
+        assert [output.tolist() for output in outputs.values()] == [[[1], [2]], [[3, 4]]]

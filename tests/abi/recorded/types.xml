@@ -27,6 +27,7 @@
     <elf-symbol name='tbe_fused_workspace_bytes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_gradient_bytes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_gradient_norms' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_gradient_norms_with_weights' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_import_rows' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_import_table' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_init_normal' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -94,7 +95,7 @@
     <type-decl name='float' size-in-bits='32' id='a6c45d85'/>
     <type-decl name='int' size-in-bits='32' id='95e97e5e'/>
     <type-decl name='long int' size-in-bits='64' id='95e97e5f'/>
-    <class-decl name='tbe_batch' size-in-bits='704' is-struct='yes' visibility='default' id='698cd591'>
+    <class-decl name='tbe_batch' size-in-bits='768' is-struct='yes' visibility='default' id='698cd591'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -130,6 +131,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='640'>
         <var-decl name='block_output_starts' type-id='505bed1a' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='bag_lengths' type-id='505bed1a' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='tbe_buffer' size-in-bits='192' is-struct='yes' visibility='default' id='743f5e15'>
@@ -756,6 +760,16 @@
     </function-decl>
     <function-decl name='tbe_gradient_norms' mangled-name='tbe_gradient_norms' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_gradient_norms'>
       <parameter type-id='e44a577a'/>
+      <parameter type-id='70a79acd'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='bc47ccdc'/>
+      <parameter type-id='c83f22a8'/>
+      <parameter type-id='4afb4d4d'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_gradient_norms_with_weights' mangled-name='tbe_gradient_norms_with_weights' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_gradient_norms_with_weights'>
+      <parameter type-id='e44a577a'/>
+      <parameter type-id='33878e84'/>
       <parameter type-id='70a79acd'/>
       <parameter type-id='9da381c4'/>
       <parameter type-id='bc47ccdc'/>

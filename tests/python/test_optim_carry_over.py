@@ -7,7 +7,7 @@ import pytest
 import torch
 from problems import assert_same_bits
 from torch import nn
-from torch.optim.lr_scheduler import LambdaLR
+from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR, StepLR
 
 from densetbe.torch import optim, pack
 
@@ -200,6 +200,27 @@ def test_a_scheduler_goes_on_from_a_warm_up_at_zero():
     assert new.param_groups[0]["per_table"]["tag"]["lr_factor"] == 0.5
 
 
+@pytest.mark.parametrize("kind", [StepLR, CosineAnnealingLR])
+@pytest.mark.parametrize("steps", [0, 3, 4])
+def test_a_new_scheduler_goes_on_as_the_guide_says(kind, steps):
+    def rates(optimizer, scheduler, count):
+        found = []
+        for _ in range(count):
+            found.append(optimizer.param_groups[0]["lr"])
+            optimizer.step()
+            scheduler.step()
+        return found
+
+    model = Model()
+    old = torch.optim.SGD(model.parameters(), lr=0.04)
+    old_scheduler = kind(old, 4)
+    rates(old, old_scheduler, steps)
+    optim.carry_over(old, new := optim.SGD(pack(model.emb)))
+    scheduler = kind(new, 4, last_epoch=old_scheduler.last_epoch - 1)
+    optim.carry_over(old, new)
+    assert rates(new, scheduler, 6) == pytest.approx(rates(old, old_scheduler, 6))
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "key"),
     [("Adagrad", optim.RowWiseAdagrad, "sum"), ("Adam", optim.RowWiseAdam, "exp_avg_sq")],
@@ -320,6 +341,16 @@ def test_a_state_dict_of_other_parameters_is_refused(parameters, message):
     model.emb = pack(model.emb)
     with pytest.raises(ValueError, match=message):
         optim.Adagrad(model).load_state_dict(saved)
+
+
+def test_another_layers_state_does_not_pass_for_a_tables():
+    tables, head = nn.ModuleList([nn.Embedding(3, 2), nn.Embedding(3, 2)]), nn.Linear(2, 3, False)
+    tables[0].requires_grad_(False)
+    old = torch.optim.AdamW([tables[1].weight, head.weight])
+    head(tables[1](torch.tensor([0]))).sum().backward()
+    old.step()
+    with pytest.raises(ValueError, match="frozen table '0' would have been trained"):
+        optim.AdamW(pack(tables)).load_state_dict(old.state_dict())
 
 
 def test_names_that_fit_in_two_ways_are_refused():

@@ -61,6 +61,7 @@ def test_concat_returns_what_the_kernel_wrote(monkeypatch):
         packed(inputs() | {"user": t([1, 2])})
     with pytest.raises(ValueError, match="concat=True needs one batch size"):
         packed(inputs(4) | {"user": t([[1, 2], [3, 4]])})
+    assert pack(container["user"], concat=True)(torch.ones(0, 2, 3).long()).shape == (0, 48)
 
 
 def test_one_output_can_be_edited_in_place_after_another_was_used():
@@ -104,6 +105,44 @@ def test_what_is_set_on_a_members_weight_takes_effect_or_is_refused():
             packed["tags"].weight.requires_grad = False
     packed["tags"].weight.sum().backward()
     assert next(packed.parameters()).grad.sum() == 40
+
+
+def test_what_is_set_on_a_member_is_refused_by_name():
+    packed, single = pack(example()[0]), pack(nn.EmbeddingBag(3, 2))
+    with pytest.raises(AttributeError, match="member 'user' cannot be replaced"):
+        packed.user = nn.Embedding(3, 2)
+    for member in (packed["tags"], single):
+        with pytest.raises(AttributeError, match="the padding_idx of a packed member"):
+            member.padding_idx = 0
+        for other in (nn.Parameter(torch.ones(3, 2)), packed["user"].weight):
+            with pytest.raises(AttributeError, match=r"with table\(\)"):
+                member.weight = other
+        with pytest.raises(RuntimeError, match="would miss the lookups' gradient"):
+            member.weight.register_hook(lambda gradient: gradient)
+        with torch.no_grad():
+            member.weight *= 0
+        assert not member.weight.any()
+    with pytest.raises(TypeError, match="cannot be sliced"):
+        pack([nn.Embedding(3, 2)])[:1]
+    assert not pack({"training": nn.Embedding(3, 2)}).eval().training
+
+
+def test_a_sparse_tables_weight_can_be_written_and_refuses_a_backward():
+    packed = pack(example()[0], sparse=True)
+    nn.init.ones_(packed["user"].weight)
+    packed["tags"].weight.data.copy_(torch.ones(10, 4))
+    assert all(packed.table_dict()[name].eq(1).all() for name in ("user", "tags"))
+    with pytest.raises(RuntimeError, match="'user' has a sparse gradient"):
+        packed["user"].weight.square().sum().backward()
+
+
+def test_an_optimizer_warns_of_a_tie_that_was_cut():
+    model = nn.ModuleDict({"word": nn.Embedding(5, 2), "head": nn.Linear(2, 5)})
+    model.head.weight = model.word.weight
+    model.word = pack(model.word)
+    with pytest.warns(UserWarning, match="head.weight is a table that pack") as caught:
+        optim.SGD(model)
+    assert caught[0].filename == __file__
 
 
 def test_a_table_carries_the_gradient_of_a_tied_softmax(device):
@@ -189,6 +228,12 @@ def hooked():
     return module
 
 
+def with_hooked_weight(register):
+    module = nn.Embedding(3, 2)
+    register(module.weight, lambda _: None)
+    return module
+
+
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
@@ -199,6 +244,12 @@ def hooked():
         (lambda: nn.Embedding(3, 2).double(), TypeError, "float64"),
         (lambda: Scaled(3, 2), ValueError, "a forward of its own"),
         (hooked, ValueError, "has hooks"),
+        (lambda: with_hooked_weight(torch.Tensor.register_hook), ValueError, "gradient hooks"),
+        (
+            lambda: with_hooked_weight(torch.Tensor.register_post_accumulate_grad_hook),
+            ValueError,
+            "gradient hooks",
+        ),
         (lambda: prune.identity(nn.Embedding(3, 2), "weight"), ValueError, "pruned"),
         (
             lambda: parametrize.register_parametrization(nn.Embedding(3, 2), "weight", nn.Tanh()),
@@ -219,6 +270,8 @@ def test_bad_containers_and_options_are_refused():
         pack(nn.Sequential(nn.Embedding(3, 2)))
     with pytest.raises(TypeError, match="no option pooling_mode"):
         pack(nn.Embedding(3, 2), pooling_mode="sum")
+    with pytest.raises(NotImplementedError, match="make it a leaf"):
+        torch.fx.symbolic_trace(nn.Sequential(pack(nn.Embedding(3, 2))))
 
 
 @pytest.mark.parametrize(

@@ -154,3 +154,57 @@ def test_a_file_cannot_hold_two_padding_ids_of_one_table(path):
     container["history"].padding_idx = 0
     with pytest.raises(ValueError, match="'item' and 'history' share a table"):
         pack(container).save(path)
+
+
+MAKERS = {
+    "packed": lambda packed: packed,
+    "converted": lambda packed: packed.half(),
+    "copied": copy.deepcopy,
+    "unpickled": lambda packed: pickle.loads(pickle.dumps(packed)),
+    "quantised": lambda packed: packed.quantized("int8"),
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_an_earlier_view_can_move_to_shared_memory(make, path):
+    packed = make(pack([nn.Embedding(100_000, 16), nn.Embedding(3, 2)]))
+    view = packed.table_dict()["0"]
+    before, saved = view.clone(), packed.state_dict()
+    safetensors.torch.save_model(packed, path)
+    view.share_memory_()
+    assert torch.equal(next(iter(saved.values())), before)
+    view.zero_()
+    assert not next(iter(packed.state_dict().values())).any()
+
+
+def test_weights_on_the_users_memory_stay_there():
+    packed = pack([nn.Embedding(100_000, 16), nn.Embedding(3, 2)])
+    nn.utils.vector_to_parameters(vector := torch.ones(1_600_006), packed.parameters())
+    saved = packed.cpu().state_dict()
+    vector.share_memory_().fill_(2)
+    assert saved["0.weight"].eq(2).all()
+    assert packed.table(0).eq(2).all()
+
+
+def test_autograd_sees_a_write_to_the_state_dict():
+    packed = pack([nn.Embedding(4, 2), nn.Embedding(3, 2)])
+    loss = packed.table(1).square().sum()
+    packed.state_dict()["1.weight"].add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tables_in_several_parameters_load_all_or_none():
+    plain = nn.ModuleList([nn.Embedding(4, 2) for _ in range(3)])
+    packed = pack(plain, weights_precision=["fp32", "fp16", "int8"])
+    before = copy.deepcopy(packed.state_dict())
+    for key, bad in (("1.weight", 1e6), ("2.weight", torch.nan)):
+        given = dict.fromkeys(plain.state_dict(), torch.ones(4, 2)) | {key: torch.full((4, 2), bad)}
+        with pytest.raises(RuntimeError, match="were not loaded"):
+            packed.load_state_dict(given)
+        assert_close(packed.state_dict(), before, rtol=0, atol=0)
+
+    saved = packed.state_dict()
+    packed.load_state_dict(saved | {"0.weight": saved["1.weight"], "1.weight": saved["0.weight"]})
+    assert torch.equal(packed.table(0), before["1.weight"].float())
+    assert torch.equal(packed.table(1), before["0.weight"].half())

@@ -92,6 +92,11 @@ def is_under_func_transform() -> bool:
     return bool(getattr(torch._C, "_are_functorch_transforms_active", bool)())
 
 
+def has_gradient_hooks(tensor: torch.Tensor) -> bool:
+    names = "_backward_hooks", "_post_accumulate_grad_hooks"
+    return any(getattr(tensor, name, None) for name in names)
+
+
 def is_joining(wrapper: Any) -> bool:
     return bool(getattr(getattr(wrapper, "_join_config", None), "enable", False))
 

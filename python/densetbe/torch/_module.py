@@ -366,9 +366,12 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         its other layers are ignored. One table too many in a list or dict of them is refused.
         A quantised table takes floats, or its rows' bytes as uint8.
         """
+        loading.copy_into([self._whole_weights()], self._plan_copies(tensors, key))
+
+    def _plan_copies(self, tensors: Mapping[str, Tensor], key: str) -> list[loading.Copy]:
         spec, weights = self._spec, self._whole_weights()
         picked = loading.pick_tables(self.table_names, weights, tensors, key)
-        (packed if spec.formats else loading).copy_tables(spec, weights, picked)
+        return (packed.plan_copies if spec.formats else loading.plan_copies)(spec, weights, picked)
 
     # ---- Members that follow from the weights and the spec
 

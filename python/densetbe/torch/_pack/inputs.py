@@ -20,6 +20,10 @@ def look_up(packed: Packed, given: Any) -> Any:
     items: Mapping[Any, Any]
     if type(given) is dict and form == "dict":
         items = given
+    elif isinstance(given, torch.fx.Proxy):
+        raise NotImplementedError(
+            "torch.fx cannot trace into a packed module; make it a leaf, or use torch.export"
+        )
     elif hasattr(given, "stride_per_key"):  # TorchRec's KeyedJaggedTensor
         items, batch = _read_jagged(packed, given, only)
     else:
@@ -97,9 +101,13 @@ def _has_one_batch_size(lookup: Lookup, items: list[Any], batch: Batch) -> bool:
     _, _, _, sizes, lengths = batch
     return (
         all(size == sizes[0] for size in sizes)
-        and all(items[index].shape[:1] == (sizes[0],) for index in lookup.unpooled)
+        and all(_has_one_id_a_sample(items[index]) for index in lookup.unpooled)
         and (lengths is None or sum(lengths) > 0)  # or the ids could not tell that size
     )
+
+
+def _has_one_id_a_sample(ids: Tensor) -> bool:
+    return ids.ndim > 0 and all(size == 1 for size in ids.shape[1:])
 
 
 def _side_by_side(outputs: dict[Any, Tensor]) -> Tensor:

@@ -1,13 +1,21 @@
 """What packed["name"] gives, so that code which reaches into the plain container still runs."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from . import inputs, state
 from .members import Member
+
+
+def refuse_dense_gradient(name: str, *_: object) -> NoReturn:
+    raise RuntimeError(
+        f"the table of {name!r} has a sparse gradient, which only lookups can add to; pack it with "
+        "sparse=False, or read its values from table_dict()"
+    )
 
 
 class _Weight(nn.Parameter):
@@ -36,6 +44,14 @@ class _Weight(nn.Parameter):
                 "a rate of 0 with per_table, or call requires_grad_() on the packed module"
             )
         return self
+
+    def register_hook(self, hook: Any) -> NoReturn:
+        raise RuntimeError(
+            "a hook on this view would miss the lookups' gradient; register it on the packed "
+            "module's parameters()"
+        )
+
+    register_post_accumulate_grad_hook = register_hook
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.detach().clone()
@@ -72,17 +88,36 @@ class PackedMember:
 
     @property
     def weight(self) -> Tensor:
-        """As table(). Under no_grad, a table with a sparse gradient has one too."""
+        """As table(). A table with a sparse gradient has one too, which refuses a backward."""
         packed, name = self._packed, self._member.name
         part, _ = packed._place_of(self._member)
-        is_detached = part.sparse and not torch.is_grad_enabled()
-        table: Tensor = packed.table_dict()[name] if is_detached else packed.table(name)
+        if part.sparse and not torch.is_grad_enabled():
+            table: Tensor = packed.table_dict()[name]
+        elif part.sparse and part.weights.requires_grad and not torch.compiler.is_compiling():
+            table = packed.table_dict()[name].requires_grad_()
+            table.register_hook(partial(refuse_dense_gradient, name))
+        else:
+            table = packed.table(name)
         if torch.compiler.is_compiling():
             return table
         weight, position = table.as_subclass(_Weight), self._member.table
         weight._trains = part.weights.requires_grad
         weight._load = lambda values: state.load_tables(packed._parts, {position: values}, False)
         return weight
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__slots__:
+            object.__setattr__(self, name, value)
+        elif not (name == "weight" and self._is_own_weight(value)):  # as after `weight *= 2`
+            advice = (
+                "assign values to weight.data, or tie another layer to it with table()"
+                if name == "weight"
+                else "do that before pack(), or after unpack()"
+            )
+            raise AttributeError(f"the {name} of a packed member cannot be set; {advice}")
+
+    def _is_own_weight(self, value: object) -> bool:
+        return isinstance(value, _Weight) and value.is_set_to(self.weight)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.ATTRIBUTES:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ..._limits import list_within
 from ..._native import MAX_FEATURES
+from .._compat import has_gradient_hooks
 from .._state.embedding_bags import refuse_unsupported
 
 Form = Literal["dict", "list", "single"]
@@ -77,6 +78,11 @@ def read_container(container: object) -> tuple[Form, list[Member], list[nn.Param
         refuse_unsupported(label, module)
         if type(module.weight) is not nn.Parameter:
             raise TypeError(f"{label} has a {type(module.weight).__name__} for its weight")
+        if has_gradient_hooks(module.weight):
+            raise ValueError(
+                f"{label} cannot be packed: its weight has gradient hooks; register them on the "
+                "packed module's parameters() instead"
+            )
         table = tables.setdefault(module.weight, len(tables))
         mode = str(module.mode) if is_bag else None
         padding = None if module.padding_idx is None else module.padding_idx % len(module.weight)

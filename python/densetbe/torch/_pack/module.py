@@ -12,7 +12,7 @@ from .._enums import DTYPE_OF_NUMBER
 from .._state import loading
 from . import inputs, state
 from .lookups import plan_lookups
-from .member_view import PackedMember
+from .member_view import PackedMember, refuse_dense_gradient
 from .members import Member, build_container, read_container
 from .part import Part, formats_by_table, make_parts
 
@@ -76,6 +76,8 @@ class PackedEmbeddings(nn.Module):
 
     def _find(self, name: str | int | None) -> Member:
         count = len(self._members)
+        if isinstance(name, slice):
+            raise TypeError("a packed module cannot be sliced; give None for the inputs to omit")
         if name is None and count == 1:
             return self._members[0]
         if isinstance(name, int) and self._form != "dict":
@@ -116,12 +118,26 @@ class PackedEmbeddings(nn.Module):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            own = self.__dict__
-            if own.get("_form") == "single" and name in PackedMember.ATTRIBUTES:
-                return getattr(self[0], name)
-            if own.get("_form") != "single" and name in own.get("_member_named", ()):
-                return self[name]
-            raise
+            if not self._stands_for_plain(name):
+                raise
+            return getattr(self[0], name) if self._form == "single" else self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__dict__ or not self._stands_for_plain(name):
+            super().__setattr__(name, value)
+        elif self._form == "single":
+            setattr(self[0], name, value)
+        else:
+            raise AttributeError(
+                f"member {name!r} cannot be replaced; do that before pack(), or after unpack()"
+            )
+
+    def _stands_for_plain(self, name: str) -> bool:
+        """Whether the plain container, or the single module, had this attribute."""
+        members = self.__dict__.get("_member_named")
+        if members is None:
+            return False
+        return name in (PackedMember.ATTRIBUTES if self._form == "single" else members)
 
     # ---- The tables
 
@@ -138,10 +154,7 @@ class PackedEmbeddings(nn.Module):
                 'view of its values; use quantized("fp32") or unpack()'
             )
         if part.sparse and part.weights.requires_grad:
-            raise RuntimeError(
-                f"the table of {member.name!r} has a sparse gradient, which only lookups can add "
-                "to; pack it with sparse=False, or read its values from table_dict()"
-            )
+            refuse_dense_gradient(member.name)
         start, end = part.weights_physical_offsets[index : index + 2]
         return part.weights[start:end].view(part.embedding_specs[index])
 

@@ -24,13 +24,20 @@ _OPTIONS = (
 _plain_parameters: "weakref.WeakKeyDictionary[Part, list[Any]]" = weakref.WeakKeyDictionary()
 
 
+def _seated(tensor: Tensor, memory: Tensor) -> Tensor:
+    """Puts it on that memory, in a new storage. It keeps the version that autograd checks."""
+    with torch.inference_mode(tensor.is_inference()):
+        tensor.data = from_dlpack(to_dlpack(memory))
+    return tensor
+
+
 class Part(DenseTBE):
     """It has a feature for each member, and leaves the state dict to the packed module."""
 
     member_names: list[list[str]]  # for each table
     plain_positions: list[int]  # of each table, among the plain container's parameters
     _output_follows_conversions: bool
-    _memory: Tensor | None = None  # see whole_tables()
+    _memory: Tensor | None = None  # see _hide_memory()
 
     def plain_parameters(self) -> list[nn.Parameter | None]:
         """Those that were packed, while they exist. A copy or a pickle knows none."""
@@ -43,16 +50,22 @@ class Part(DenseTBE):
     def whole_tables(self) -> list[Tensor]:
         """Aliases that each fill a storage of their own, as safetensors refuses any others."""
         weights = self._whole_weights()
-        if not holds_values(weights):
+        memory = self._memory if self._has_own_memory() else None
+        if not holds_values(weights) or (memory is None and not weights.is_shared()):
             return views(self._spec, weights)
-        with torch.inference_mode(weights.is_inference()):
-            # share_memory() would move the weights, and free the memory under the aliases. So the
-            # aliases are made from a tensor that it cannot reach.
-            if weights.is_cpu and not weights.is_shared():
-                if self._memory is None or not self._has_own_memory():
-                    self._memory, self.weights.data = weights, from_dlpack(to_dlpack(weights))
-                weights = self._memory
-            return [from_dlpack(to_dlpack(table)) for table in views(self._spec, weights)]
+        tables = views(self._spec, weights if memory is None else memory)
+        return [_seated(weights.detach(), table) for table in tables]
+
+    def _hide_memory(self) -> None:
+        """For new weights, of which there is no view yet.
+
+        share_memory() moves a storage, and would free the memory under its aliases. So the
+        weights are an alias too, of a tensor that nothing else can reach. A storage that counts
+        as shared, as a GPU's does, never moves.
+        """
+        if holds_values(self.weights) and not self.weights.is_shared():
+            self._memory = self.weights.detach()
+            _seated(self.weights, self._memory)
 
     def _whole_weights(self) -> Tensor:
         if hasattr(self.weights, "device_mesh"):
@@ -69,6 +82,15 @@ class Part(DenseTBE):
             and self._memory.data_ptr() == self.weights.data_ptr()
         )
 
+    def _allocate(self, dtype: torch.dtype, device: torch.device) -> None:
+        super()._allocate(dtype, device)
+        self._hide_memory()
+
+    def quantized(self, dtype: Any) -> "Part":
+        part = super().quantized(dtype)
+        part._hide_memory()
+        return part
+
     def _adopt_weights(self) -> None:
         super()._adopt_weights()
         self._buffers.clear()  # they exist for FBGEMM's state dicts alone
@@ -81,7 +103,10 @@ class Part(DenseTBE):
         dtype = fn(torch.empty(0, dtype=dtype, device=self.weights.device)).dtype
         if self._output_follows_conversions and dtype not in DTYPES:
             raise TypeError(f"the outputs cannot become {dtype}; use FP32, FP16 or BF16")
+        before = self.weights.device, self.weights.dtype
         super()._apply(fn, recurse)
+        if before != (self.weights.device, self.weights.dtype):
+            self._hide_memory()
         if self._output_follows_conversions:
             self.output_dtype = SparseType.from_dtype(dtype).as_int()
         return self
@@ -94,6 +119,10 @@ class Part(DenseTBE):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_memory": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._hide_memory()
 
 
 def formats_by_table(given: Any, members: Sequence[Member], argument: str) -> dict[int, str]:

@@ -33,7 +33,8 @@ def key_of(form: Form, name: str, table_format: str = "") -> str:
 
 
 def load_tables(parts: Sequence[Part], sources: Mapping[int, Tensor], assigns: bool) -> None:
-    """Into some of the tables. With `assigns`, a part moves to its sources' device."""
+    """Into some of the tables, all or none. With `assigns`, a part moves to its sources' device."""
+    copies = []
     for part in parts:
         own = [sources.get(table) for table in part.plain_positions]
         given = [source for source in own if source is not None]
@@ -46,7 +47,8 @@ def load_tables(parts: Sequence[Part], sources: Mapping[int, Tensor], assigns: b
             move(device=given[0].device)
         tables = zip(own, part.split_embedding_weights(), strict=True)
         values = [table if source is None else source for source, table in tables]
-        part.load_table_dict(dict(zip(part.table_names, values, strict=True)))
+        copies += part._plan_copies(dict(zip(part.table_names, values, strict=True)), "{}")
+    loading.copy_into([part._whole_weights() for part in parts], copies)
 
 
 def save(parts: Sequence[Part], members: Sequence[Member], path: Path, formats: list[str]) -> None:

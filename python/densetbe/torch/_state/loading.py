@@ -12,6 +12,8 @@ from .._passes.devices import runner_for
 _PIECE = 2**22  # elements searched at a time, which bounds the memory of a search
 _WRAPPERS = {"", "module", "_orig_mod"}  # what DDP and torch.compile put before a model's keys
 
+Copy = tuple[Tensor, Tensor]  # a target and its source
+
 
 def holds_values(tensor: Tensor) -> bool:
     """False on the meta device, and for a subclass such as one rank's shard."""
@@ -106,17 +108,24 @@ def pick_tables(
     return picked
 
 
-def copy_tables(spec: Spec, weights: Tensor, picked: dict[str, Tensor]) -> None:
-    """Checks every table before it writes one."""
+def plan_copies(spec: Spec, weights: Tensor, picked: dict[str, Tensor]) -> list[Copy]:
+    """Checks every table, and writes none."""
     for index, (name, source) in enumerate(picked.items()):
         spec.check_table_shape(index, source.shape, repr(name))
     sources = list(picked.values())
     check_range(sources, weights.dtype, spec)
     pairs = zip(split(spec.shapes, weights), sources, strict=True)
-    changed = [(target, source) for target, source in pairs if not _is_same(target, source)]
-    # A source may be a view of another of these tables, which would be overwritten first.
-    clone = retry_without_idle_memory(torch.clone)
-    for target, source in [(t, clone(s) if _lies_in(weights, s) else s) for t, s in changed]:
+    return [(target, source) for target, source in pairs if not _is_same(target, source)]
+
+
+def copy_into(all_weights: Sequence[Tensor], copies: Sequence[Copy]) -> None:
+    """A source may be a view of another of these tables, which would be overwritten first."""
+
+    def kept_safe(source: Tensor) -> Tensor:
+        is_at_risk = any(_lies_in(weights, source) for weights in all_weights)
+        return retry_without_idle_memory(torch.clone)(source) if is_at_risk else source
+
+    for target, source in [(target, kept_safe(source)) for target, source in copies]:
         target.copy_(source)
 
 

@@ -16,7 +16,7 @@ from ..._spec import Spec
 from .._enums import Precision, SparseType, read_formats
 from .._passes.devices import DTYPES, runner_for
 from .._passes.kernels import in_memory
-from .loading import allocate_weights, check_range, holds_values, split
+from .loading import Copy, allocate_weights, check_range, holds_values, split
 
 
 def in_precision(
@@ -69,15 +69,16 @@ def convert(
     return weights
 
 
-def copy_tables(spec: Spec, weights: Tensor, sources: dict[str, Tensor]) -> None:
-    """From floats, or from a quantised table's own rows. After an error, nothing has changed."""
+def plan_copies(spec: Spec, weights: Tensor, sources: dict[str, Tensor]) -> list[Copy]:
+    """From floats, or from a quantised table's own rows. It converts them, and writes none."""
     for index, (key, source) in enumerate(sources.items()):
         if source.dtype == torch.uint8 and spec.formats[index] in QUANTISED:
             spec.check_table_shape(index, source.shape, repr(key), spec.formats[index])
         else:
             spec.check_table_shape(index, source.shape, repr(key))
             check_range([source], torch.float64, spec, first_table=index)  # for its type
-    weights.copy_(convert(spec, weights.dtype, weights.device, [*sources.values()], spec.formats))
+    converted = convert(spec, weights.dtype, weights.device, [*sources.values()], spec.formats)
+    return [(weights, converted)]
 
 
 def quantise_state(spec: Spec, saved: Tensor, device: torch.device) -> Tensor:

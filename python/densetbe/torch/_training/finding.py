@@ -1,5 +1,6 @@
 """Finds the tables in a model, and the names that they go by."""
 
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -52,9 +53,23 @@ def _check_model(model: object, taker: str) -> nn.Module:
     return model
 
 
+def _warn_of_cut_ties(model: nn.Module, modules: list[DenseTBE]) -> None:
+    """pack() cannot see the rest of the model, so this is the first chance to tell."""
+    packed = {id(p) for part in modules if isinstance(part, Part) for p in part.plain_parameters()}
+    for name, parameter in model.named_parameters() if packed else ():
+        if id(parameter) in packed and parameter.requires_grad:
+            warnings.warn(
+                f"{name} is a table that pack() has copied, so the two would train apart, and a "
+                "plain model would load only one of them; use the packed module's table() in its "
+                "place",
+                stacklevel=5,
+            )
+
+
 def find_trainable(model: object) -> list[list[Found]]:
     """For each distinct `weights` that has a gradient when unfrozen, the modules that hold it."""
-    everything = list(_walk(_check_model(model, "this optimizer")))
+    model = _check_model(model, "this optimizer")
+    everything = list(_walk(model))
     if not everything:
         raise TypeError(
             f"this {type(model).__name__} holds no DenseTBE and no packed module; use "
@@ -66,6 +81,7 @@ def find_trainable(model: object) -> list[list[Found]]:
             "these tables are quantised or mixed, and so frozen; train a float module, such "
             "as their quantized('fp32').requires_grad_(), and quantise it afterwards"
         )
+    _warn_of_cut_ties(model, [each.module for _, each in floats])
     by_weights: dict[int, list[Found]] = {}
     for weights, found in floats:
         by_weights.setdefault(id(weights), []).append(found)

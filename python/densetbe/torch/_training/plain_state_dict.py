@@ -120,7 +120,9 @@ def _by_position(
     if num_groups == 1:
         fitting = (s for s in candidates if all(map(partial(_fits, modules), s, entries)))
         # Where none fits, a later check names the table.
-        return {slot: place for place, slot in enumerate(next(fitting, candidates[0]))}
+        slots = next(fitting, candidates[0])
+        _refuse_state_of_frozen(modules, slots, entries)
+        return {slot: place for place, slot in enumerate(slots)}
     # Groups may list the tables in any order, and only shapes that all differ show it.
     place_of = {_saved_shape(held): place for place, held in enumerate(entries)}
     for slots in candidates:
@@ -132,6 +134,19 @@ def _by_position(
         f"the state dict has {num_groups} groups, and neither names nor shapes tell which table "
         f"is in which; {_ADVICE}"
     )
+
+
+def _refuse_state_of_frozen(
+    modules: Sequence[DenseTBE], slots: Sequence[Slot], entries: Sequence[Held]
+) -> None:
+    """Such entries may as well be the tables that train and another layer of the same shape."""
+    for (index, table), held in zip(slots, entries, strict=True):
+        is_frozen = table is not None and not modules[index].weights.requires_grad
+        if is_frozen and held.tensors() and held.state.get("step", 1):
+            raise ValueError(
+                "the state dict has no names, and by its order the frozen table "
+                f"{modules[index].table_names[table or 0]!r} would have been trained; {_ADVICE}"
+            )
 
 
 def _keys_of(modules: Sequence[Any], slot: Slot, is_alone: bool) -> list[str]:

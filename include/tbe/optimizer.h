@@ -117,7 +117,7 @@ TBE_API tbe_status tbe_gradient_norms(const tbe_layout *layout,
                                       tbe_norms *norms, const tbe_context *context);
 
 /* The same for any layout. The gradient of max pooling depends on the weights, so the call above
- * refuses a layout that has it. */
+ * refuses a layout that pools a float table by max. */
 TBE_API tbe_status tbe_gradient_norms_with_weights(const tbe_layout *layout, tbe_buffer weights,
                                                    const tbe_micro_batch *micro_batches,
                                                    int64_t num_micro_batches, const float *scale,

@@ -69,7 +69,9 @@ class MicroBatch(NamedTuple):
         for tensor in (self.upstream, self.sample_weights):
             if tensor is not None and tensor.numel():
                 # Two passes, as aminmax() would first copy a padded matrix.
-                bound *= max(tensor.amax().item(), -tensor.amin().item())
+                largest = max(tensor.amax().item(), -tensor.amin().item())
+                is_ignored = tensor is self.sample_weights and self.max_weights is not None
+                bound *= max(largest, 1) if is_ignored else largest  # by the features of max
         return bound
 
 

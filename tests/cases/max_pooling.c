@@ -189,6 +189,22 @@ static void fused_steps_and_norms_of_random_micro_batches(void) {
     }
 }
 
+static void an_empty_micro_batch_needs_no_upstream_memory(void) {
+    problem empty = small_problem(TBE_FP32, TBE_POOL_MAX);
+    problem full = empty;
+    fill_batch(&empty, 0, 0);
+    fill_batch(&full, 3, 200); /* so that a row has many uses, of which few win */
+    for (int empty_at = 0; empty_at < 2; empty_at++) {
+        micro_batches m = {0};
+        for (int i = 0; i < 2; i++) {
+            add_micro_batch(&m, i == empty_at ? &empty : &full);
+        }
+        m.each[empty_at]->upstream.data = NULL;
+        verify_fused_step(begin_training(&full, TBE_SGD), &m);
+        verify_norms(&m, NULL);
+    }
+}
+
 /* Row 2 wins every column of the first bag, and row 1 those of the second. */
 static problem two_bags(void) {
     static const int64_t ids[] = {0, 2, 1, 0};
@@ -278,6 +294,7 @@ const test_case max_pooling_cases[] = {
     CPU_CASE(a_workspace_for_too_many_winners_is_refused),
     CASE(random_problems),
     CASE(fused_steps_and_norms_of_random_micro_batches),
+    CASE(an_empty_micro_batch_needs_no_upstream_memory),
     CASE(an_infinite_gradient_stops_a_step_and_names_the_winner),
     CASE(a_row_that_wins_nothing_is_still_touched),
     CASE(bad_ids_get_the_report_of_a_sum),

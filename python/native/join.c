@@ -91,69 +91,70 @@ static bool read_item(PyObject *tools, PyObject *given, int kind, item *it, tota
 }
 
 /* Half as many bytes to write, and to read in each pass. False if an id does not fit. */
-static bool narrow(int32_t *restrict target, const int64_t *restrict source, int64_t count,
-                   int64_t stride) {
+static bool narrow(int32_t *restrict target, const int64_t *restrict source, int64_t count) {
     uint64_t seen = 0;
     for (int64_t i = 0; i < count; i++) {
-        seen |= (uint64_t)source[i * stride] + 0x80000000U;
-        target[i] = (int32_t)source[i * stride];
+        seen |= (uint64_t)source[i] + 0x80000000U;
+        target[i] = (int32_t)source[i];
     }
     return seen >> 32 == 0;
 }
 
-static bool copy_ids(const item *it, int32_t *target) {
-    const dl_tensor *t = &it->ids;
-    if (it->num_ids > 0 && is_contiguous(t)) {
-        return t->bits == 64
-                   ? narrow(target, (const void *)t->data, it->num_ids, 1)
-                   : memcpy(target, t->data, (size_t)it->num_ids * sizeof *target) != NULL;
+/* False if a value does not fit. */
+static bool copy_indices(const dl_tensor *t, int32_t *target) {
+    const int64_t count = count_elements(t);
+    if (count > 0 && is_contiguous(t)) {
+        return t->bits == 64 ? narrow(target, (const void *)t->data, count)
+                             : memcpy(target, t->data, (size_t)count * sizeof *target) != NULL;
     }
     bool fits = true;
-    for (int64_t done = 0, row = 0; done < it->num_ids; row++) {
+    for (int64_t done = 0, row = 0; done < count; row++) {
         const int64_t first = t->ndim == 2 ? row * stride_of(t, 0) : 0;
         const int64_t stride = stride_of(t, t->ndim - 1);
         for (int64_t i = 0; i < t->shape[t->ndim - 1]; i++, done++) {
-            const int64_t id = index_at(t, first + i * stride);
-            target[done] = (int32_t)id;
-            fits &= target[done] == id;
+            const int64_t value = index_at(t, first + i * stride);
+            target[done] = (int32_t)value;
+            fits &= target[done] == value;
         }
     }
     return fits;
 }
 
-/* False unless the item's own offsets ascend from 0, and stay within its ids or end with them. */
+/* False unless the item's own offsets ascend from 0, and stay within its ids or end with them. It
+ * also writes the end of the last bag. Each loop is plain enough for the compiler to vectorise. */
 static bool write_offsets(const item *it, int64_t first_id, int32_t *target) {
-    const dl_tensor t = it->offsets;
     const int64_t num_bags = it->num_bags;
-    if (t.ndim == 0) {
-        for (int64_t bag = 0; bag < num_bags; bag++) {
-            target[bag] = (int32_t)(first_id + bag * it->length);
+    if (it->offsets.ndim == 0) {
+        const int64_t length = it->length;
+        for (int64_t bag = 0; bag <= num_bags; bag++) {
+            target[bag] = (int32_t)(first_id + bag * length);
         }
         return true;
     }
-    const int64_t stride = stride_of(&t, 0);
-    bool ascends = index_at(&t, 0) == 0;
-    int64_t previous = 0;
-    for (int64_t bag = 0; bag < num_bags; bag++) {
-        const int64_t offset = index_at(&t, bag * stride);
-        target[bag] = (int32_t)((uint64_t)first_id + (uint64_t)offset);
-        ascends &= previous <= offset;
-        previous = offset;
+    target[num_bags] = (int32_t)it->num_ids; /* unless the item has its own */
+    if (!copy_indices(&it->offsets, target) || target[0] != 0 || target[num_bags] != it->num_ids) {
+        return false;
     }
-    return ascends && previous <= it->num_ids &&
-           (t.shape[0] == num_bags || index_at(&t, num_bags * stride) == it->num_ids);
+    int decreases = 0;
+    for (int64_t bag = 0; bag < num_bags; bag++) {
+        decreases |= target[bag] > target[bag + 1];
+    }
+    for (int64_t bag = 0; !decreases && bag <= num_bags; bag++) {
+        target[bag] += (int32_t)first_id;
+    }
+    return !decreases;
 }
 
 static bool fill(const item *items, Py_ssize_t count, int32_t *ids, int32_t *offsets) {
     int64_t first_id = 0;
     for (const item *it = items; it < items + count; first_id += it++->num_ids) {
-        if (!copy_ids(it, ids + first_id) || (offsets && !write_offsets(it, first_id, offsets))) {
+        if (it->num_ids > 0 && !copy_indices(&it->ids, ids + first_id)) {
+            return false;
+        }
+        if (offsets && !write_offsets(it, first_id, offsets)) {
             return false;
         }
         offsets = offsets ? offsets + it->num_bags : NULL;
-    }
-    if (offsets) {
-        *offsets = (int32_t)first_id;
     }
     return true;
 }

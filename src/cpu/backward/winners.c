@@ -17,7 +17,7 @@ static void search_slice(void *arg, const tbe_slice *slice) {
         return;
     }
     tbe_bag_job job;
-    tbe_begin_bag_job(&job, grouping->lookup, search->weights, slice);
+    tbe_begin_bag_job(&job, layout->backend->kernels, grouping->lookup, search->weights, slice);
     job.first_target = (char *)tbe_bag_winners(grouping, slice->first_bag);
     job.target_step = layout->widest_max * (int64_t)sizeof(int32_t);
     job.format = (tbe_sum_format){0};

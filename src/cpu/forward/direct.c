@@ -67,7 +67,7 @@ static bool fills_whole_bytes(const tbe_table_desc *table) {
 }
 
 static void begin_job(tbe_bag_job *job, const tbe_forward_pass *pass, const tbe_slice *slice) {
-    tbe_begin_bag_job(job, pass->lookup, pass->weights, slice);
+    tbe_begin_bag_job(job, pass->summation.kernels, pass->lookup, pass->weights, slice);
     job->first_target = tbe_bag_target(pass, &slice->block, slice->first_bag);
     job->target_step = slice->block.output_step * pass->element_bytes;
     job->format = pass->summation.format;

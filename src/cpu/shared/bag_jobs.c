@@ -21,12 +21,13 @@ static void warm_table(const tbe_bag_job *job) {
     }
 }
 
-void tbe_begin_bag_job(tbe_bag_job *job, const tbe_lookup *lookup, const char *weights,
-                       const tbe_slice *slice) {
+void tbe_begin_bag_job(tbe_bag_job *job, const tbe_kernels *kernels, const tbe_lookup *lookup,
+                       const char *weights, const tbe_slice *slice) {
     const tbe_block *block = &slice->block;
     const tbe_table_desc *table = block->table;
     const int64_t block_end = tbe_start_of(&slice->starts, block->end_bag);
     const int64_t block_ids = block_end - tbe_start_of(&slice->starts, block->first_bag);
+    const int64_t reach = table->width >= kernels->second_level_width ? TBE_SECOND_LEVEL_REACH : 1;
     job->table = table;
     job->first_row = weights + tbe_row_byte(table, 0);
     job->ids = lookup->ids;
@@ -37,7 +38,7 @@ void tbe_begin_bag_job(tbe_bag_job *job, const tbe_lookup *lookup, const char *w
     job->known_ids = block_end; /* the rest of the block is usually this thread's next task */
     job->distance = tbe_stays_in_cache(table->rows, table->row_bytes, block_ids)
                         ? 0
-                        : tbe_prefetch_distance(table->row_bytes);
+                        : reach * tbe_prefetch_distance(table->row_bytes);
     job->pooling = block->pooling;
     if (job->distance == 0 && job->first_bag == block->first_bag) {
         warm_table(job);

@@ -175,7 +175,6 @@ __attribute__((noinline)) static bool has_single_ids(const tbe_bag_job *job) {
 /* Returns the position at which it stopped. */
 TBE_INLINE int64_t sum_single_ids_as(bag_loop loop, bool is_plain, int64_t position, int64_t end,
                                      char **target) {
-    loop.target = TBE_FP32;
     loop.is_mean = false;
     loop.has_single_ids = true;
     loop.is_plain = is_plain;
@@ -190,7 +189,9 @@ TBE_INLINE int64_t sum_single_ids_as(bag_loop loop, bool is_plain, int64_t posit
 /* For bags of one id, the general loop would spend much of its time on other cases. The last ids
  * have none after them to prefetch, and with factors are left to that loop. Returns the number of
  * bags stored. */
-TBE_INLINE int64_t sum_single_ids(bag_loop loop, int64_t begin, int64_t end, char **target) {
+TBE_INLINE int64_t sum_single_ids(bag_loop loop, tbe_dtype dtype, int64_t begin, int64_t end,
+                                  char **target) {
+    loop.target = dtype;
     const int64_t prefetch_end =
         loop.is_plain ? begin : tbe_min(end, loop.known_ids - loop.distance);
     const int64_t position = sum_single_ids_as(loop, false, begin, prefetch_end, target);
@@ -209,9 +210,14 @@ SPECIALISED int64_t run_loop(const tbe_bag_job *job, tile_shape shape, tbe_dtype
     const int64_t end_bag = job->end_bag;
     char *target = job->first_target;
     int64_t bag = job->first_bag;
-    if (loop.target == TBE_FP32 && has_single_ids(job)) {
-        bag += sum_single_ids(loop, tbe_index_at(offsets, bag), tbe_index_at(offsets, end_bag),
-                              &target);
+    /* Only the two usual outputs get a copy of that loop: FP32, and the table's own type. */
+    const tbe_dtype own_type = tbe_is_quantised(source) ? TBE_FP32 : source;
+    if ((loop.target == TBE_FP32 || loop.target == own_type) && has_single_ids(job)) {
+        const int64_t begin = tbe_index_at(offsets, bag);
+        const int64_t end = tbe_index_at(offsets, end_bag);
+        bag += own_type == TBE_FP32 || loop.target == TBE_FP32
+                   ? sum_single_ids(loop, TBE_FP32, begin, end, &target)
+                   : sum_single_ids(loop, own_type, begin, end, &target);
     }
     for (int64_t begin = tbe_index_at(offsets, bag); bag < end_bag; bag++) {
         const int64_t end = tbe_index_at(offsets, bag + 1);

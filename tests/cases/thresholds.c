@@ -23,6 +23,25 @@ static void every_tile_shape_sums_between_every_pair_of_types(void) {
     verify_around(shapes, COUNT(shapes), (shape){.width = 1});
 }
 
+/* Such bags have a loop of their own, whose last ids have none after them to prefetch. */
+static void bags_of_one_id_sum_between_every_pair_of_types(void) {
+    static const int64_t widths[] = {5, 16, 40, 136};
+    for (int64_t i = 0; i < COUNT(widths); i++) {
+        FOR_EACH_DTYPE (dtype) {
+            FOR_EACH_DTYPE (output) {
+                problem p = {.dtype = dtype, .output_dtype = output, .seed = (uint64_t)i};
+                add_table(&p, 100, widths[i], (output + i) % 2 ? TBE_POOL_MEAN : TBE_POOL_SUM);
+                fill_batch(&p, 300, 1);
+                if (i >= 2) {
+                    fill_sample_weights(&p);
+                }
+                verify(&p);
+                release_fixtures();
+            }
+        }
+    }
+}
+
 /* A chunk, a full list, a round of chunks, and the second level. With one row, the bag's length is
  * also the number of terms in the row's gradient. */
 static void sums_keep_their_order_across_chunks(void) {
@@ -140,6 +159,7 @@ static void streamed_stores_write_the_same_values(void) {
 
 const test_case thresholds_cases[] = {
     CASE(every_tile_shape_sums_between_every_pair_of_types),
+    CASE(bags_of_one_id_sum_between_every_pair_of_types),
     CASE(sums_keep_their_order_across_chunks),
     CASE(batches_carry_on_across_full_lists_and_tasks),
     CASE(every_kind_of_sort_gives_the_same_gradient),

@@ -184,6 +184,22 @@ def test_sparse_training_is_the_plain_modules(device, in_backward):
     assert_close(packed.state_dict(), container.state_dict())
 
 
+@pytest.mark.parametrize("concat", [False, True])
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_upstream_gradient_may_be_overwritten_before_the_sparse_step(device, concat, count):
+    tables = nn.ModuleList(
+        nn.Embedding.from_pretrained(torch.zeros(3, 2), False) for _ in range(count)
+    )
+    packed = pack(tables, sparse=True, concat=concat, device=device)
+    optimizer, outputs = optim.SGD(packed, lr=1), packed([t([1], device=device)] * count)
+    upstream = torch.ones(1, 2 * count if concat else 2, device=device)
+    torch.autograd.backward(outputs, upstream if concat else [upstream] * count)
+    upstream.fill_(7)
+    optimizer.step()
+    for table in packed.table_dict().values():
+        assert table.tolist() == [[0, 0], [-1, -1], [0, 0]]
+
+
 def test_sparse_gradients_go_by_member_and_leave_out_the_padding_row():
     container, _ = example()
     packed = pack(container, sparse=True)
@@ -291,6 +307,7 @@ def test_bad_containers_and_options_are_refused():
         ("tags", (t([1, 2]), t([1])), ValueError, "'tags' start at 1"),
         ("tags", (t([1, 2]), t([0, 3])), ValueError, "'tags' end at 3, past its 2 ids"),
         ("tags", (t([1, 2]), t([0, 2, 1])), ValueError, "'tags' decrease at position 2"),
+        ("tags", (t([1, 2]), t([0, 2**32 + 1, 2])), ValueError, "'tags' decrease at position 2"),
         ("tags", (t([1, 2]), t([0]), t([1.0])), ValueError, r"per_sample_weights of shape \(1,\)"),
         ("tags", (t([1]), t([0]), None, None), TypeError, "4 parts"),
         ("history", (t([[1]]), None, t([[1.0]])), NotImplementedError, "need mode='sum'"),

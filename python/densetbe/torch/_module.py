@@ -262,13 +262,18 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         scales = None if scales is None else kernels.to_fp32_scales(ids, offsets, scales)
         return ids, offsets, scales, by_feature, sizes
 
-    def _look_up(self, result: Tensor | None, weights: Tensor, *batch: Any) -> Tensor:
-        """With its gradient. The operator computes the result, unless the short cut has."""
+    def _look_up(
+        self, result: Tensor | None, weights: Tensor, *batch: Any, is_split: bool = False
+    ) -> Tensor:
+        """With its gradient. The operator computes the result, unless the short cut has.
+
+        `is_split` says that only a split reads the result, so that its gradient is a new tensor.
+        """
         ids, offsets, scales, by_feature, sizes, lengths, (spec, gradient_spec) = batch
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
         is_own = type(weights) is nn.Parameter and not _compat.is_tracing()
         if self._is_sparse and is_own and torch.is_grad_enabled() and weights.requires_grad:
-            return look_up_sparsely(self, result, weights, *batch)
+            return look_up_sparsely(self, result, weights, *batch, is_split)
         carrier = None
         if self._has_fp32_gradient:
             weights, carrier = self._route_gradient(weights)

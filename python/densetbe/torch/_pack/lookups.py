@@ -98,7 +98,8 @@ def run(lookup: Lookup, part: Part, batch: Batch, sizes: list[int] | None) -> Te
     if output is None or (records and (weights.requires_grad or scales is not None)):
         offsets = ids.new_empty(0) if offsets is None else offsets
         inputs = ids, offsets, scales, None, sizes, lengths
-        return part._look_up(output, weights, *inputs, lookup.specs)
+        is_split = sizes is not None and output is not None  # a compiler may drop a split
+        return part._look_up(output, weights, *inputs, lookup.specs, is_split=is_split)
     return output
 
 

@@ -41,12 +41,17 @@ class MicroBatch(NamedTuple):
         return count_bags(self.indices, self.offsets, self.batch_sizes, self.bag_lengths)
 
     @retry_without_idle_memory
-    def copy_to(self, device: torch.device) -> "MicroBatch":
-        """With tensors of its own, which the library can read."""
+    def copy_to(self, device: torch.device, owns_upstream: bool = False) -> "MicroBatch":
+        """With tensors of its own, which the library can read.
+
+        `owns_upstream` says that the upstream is new, contiguous, and known to nothing else.
+        """
         runner = runner_for(device)
         layout = runner.layout(self.spec, self.weights_dtype)
-        copies: list[Any] = [_room_for_upstream(runner, layout, self.upstream)]
-        copies[0].copy_(self.upstream)
+        copies: list[Any] = [self.upstream]
+        if not (owns_upstream and type(self.upstream) is Tensor and runner is cpu):
+            copies[0] = _room_for_upstream(runner, layout, self.upstream)
+            copies[0].copy_(self.upstream)
         for tensor in self[1:4]:
             copies.append(None if tensor is None else _copy(runner, layout, tensor, device))
         return MicroBatch._make((*copies, *self[4:]))

@@ -59,7 +59,7 @@ class History:
 
     # ---- Changing it
 
-    def add_backward(self, batch: MicroBatch) -> None:
+    def add_backward(self, batch: MicroBatch, owns_upstream: bool) -> None:
         """It keeps a copy, as the caller may overwrite its tensors before the step.
 
         Several threads may call this at once.
@@ -68,7 +68,7 @@ class History:
         if batch.max_weights is not None:
             self._add_sums_now(batch)
             return
-        batch = batch.copy_to(self.device)
+        batch = batch.copy_to(self.device, owns_upstream)
         if self._runner is not cpu:
             self._follow_capture()
         with _lock:

@@ -66,12 +66,12 @@ def read_sparse_gradients(weights: Tensor, spec: str) -> list[tuple[Tensor, Tens
     return [(rows.clone(), sums.clone()) for rows, sums in history.sums().split(read_spec(spec))]
 
 
-def _keep(weights: Tensor, batch: MicroBatch) -> None:
+def _keep(weights: Tensor, batch: MicroBatch, owns_upstream: bool) -> None:
     with _first_gradient_lock:
         if (history := history_of(weights)) is None:
             history = History(batch.spec, weights.device)
             weights.grad = SparseGradient.of(history)
-    history.add_backward(batch)
+    history.add_backward(batch, owns_upstream)
 
 
 def _join_graph(weights: Tensor, *sources: Tensor | None) -> None:
@@ -105,7 +105,8 @@ class _SparseLookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, weights: Tensor, scales: Tensor | None, rest: tuple[Any, ...]) -> Any:
         """The other tensors are in a tuple, where autograd spends no time on them."""
-        module, output, ids, offsets, by_feature, sizes, lengths, (spec, gradient_spec) = rest
+        module, output, ids, offsets, by_feature, sizes, lengths, specs, ctx.is_split = rest
+        spec, gradient_spec = specs
         skips = module._skips_bad_ids
         if output is None:
             options = sizes, spec, skips, DTYPE_OF_NUMBER[module.output_dtype], None, None, False
@@ -139,7 +140,7 @@ class _SparseLookup(torch.autograd.Function):
         if optimizer._in_backward:
             in_backward.update_at_end(optimizer, weights, batch)
         else:
-            _keep(weights, batch)
+            _keep(weights, batch, ctx.is_split)
             if torch.is_grad_enabled():
                 _join_graph(weights, gradients[0], saved[3])
         return None, of_scales, None
@@ -155,7 +156,7 @@ def look_up_sparsely(module: Any, output: Tensor | None, weights: Tensor, *batch
         and distributed.get_world_size() > 1
     ):
         raise RuntimeError("sparse=True trains in one process; with several, use a dense gradient")
-    ids, offsets, scales, *shapes_and_specs = batch
-    rest = module, output, ids, offsets, *shapes_and_specs
+    ids, offsets, scales, *options = batch
+    rest = module, output, ids, offsets, *options
     result: Tensor = _SparseLookup.apply(weights, scales, rest)
     return result

@@ -10,7 +10,7 @@ enum { TBE_CACHE_LINE = 64, TBE_CACHED_TABLE_BYTES = 256 * 1024 };
  * would evict each other from the first-level cache before their use. */
 enum { TBE_BYTES_AHEAD = 12 * 1024, TBE_MIN_ROWS_AHEAD = 8, TBE_MAX_ROWS_AHEAD = 128 };
 
-/* The second level has room for more. */
+/* The second level has room for this many times the bytes. More rows gain nothing even there. */
 enum { TBE_SECOND_LEVEL_REACH = 2 };
 
 TBE_INLINE int64_t tbe_prefetch_distance(int64_t row_bytes) {

@@ -10,7 +10,7 @@
  */
 enum { WIDE_TILE_VECTORS = 2 * TILE_VECTORS };
 
-enum { IDS_AHEAD = 2 * TBE_SECOND_LEVEL_REACH * TBE_MAX_ROWS_AHEAD };
+enum { IDS_AHEAD = 2 * TBE_MAX_ROWS_AHEAD };
 
 TBE_INLINE bool has_wide_tiles(tbe_dtype source) {
     return IS_SPECIALISED && tbe_columns_bytes(TILE_COLUMNS, source) < TBE_CACHE_LINE;

@@ -38,7 +38,7 @@ void tbe_begin_bag_job(tbe_bag_job *job, const tbe_kernels *kernels, const tbe_l
     job->known_ids = block_end; /* the rest of the block is usually this thread's next task */
     job->distance = tbe_stays_in_cache(table->rows, table->row_bytes, block_ids)
                         ? 0
-                        : reach * tbe_prefetch_distance(table->row_bytes);
+                        : tbe_prefetch_distance(table->row_bytes / reach);
     job->pooling = block->pooling;
     if (job->distance == 0 && job->first_bag == block->first_bag) {
         warm_table(job);

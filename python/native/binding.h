@@ -57,7 +57,7 @@ bool end_call(call *c, tbe_status status);
 
 extern PyMethodDef functions[];
 PyObject *shortcut(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
-PyObject *join(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *join(PyObject *module, PyObject *const *arguments, Py_ssize_t num_arguments);
 
 /* A tbe_parallel_for_fn, whose `user` is the address of torch_parallel_for. */
 void run_on_torch_threads(void *user, int64_t count, tbe_task_fn task, void *arg);

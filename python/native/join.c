@@ -100,10 +100,10 @@ static bool narrow(int32_t *restrict target, const int64_t *restrict source, int
     return seen >> 32 == 0;
 }
 
-/* False if a value does not fit. */
+/* From a tensor that is not empty. False if a value does not fit. */
 static bool copy_indices(const dl_tensor *t, int32_t *target) {
     const int64_t count = count_elements(t);
-    if (count > 0 && is_contiguous(t)) {
+    if (is_contiguous(t)) {
         return t->bits == 64 ? narrow(target, (const void *)t->data, count)
                              : memcpy(target, t->data, (size_t)count * sizeof *target) != NULL;
     }

@@ -48,8 +48,7 @@ static float square_rows_by_width(const tbe_square_job *job) {
 }
 
 const tbe_kernels tbe_avx512_kernels = {
-    locate_rows,           sum_rows_by_width,     drop_padding,
-    sum_bags_by_width,     max_bags_by_width,     find_winners_by_width,
-    sum_won_rows_by_width, scatter_rows_by_width, dot_rows,
-    update_rows_by_width,  square_rows_by_width,  largest_magnitude,
-    first_misfit,          quantise_row,          .second_level_width = LANES};
+    locate_rows,       sum_rows_by_width,     drop_padding,          sum_bags_by_width,
+    max_bags_by_width, find_winners_by_width, sum_won_rows_by_width, scatter_rows_by_width,
+    dot_rows,          update_rows_by_width,  square_rows_by_width,  largest_magnitude,
+    first_misfit,      quantise_row,          USES_SECOND_LEVEL};

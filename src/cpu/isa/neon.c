@@ -16,4 +16,4 @@
 const tbe_kernels tbe_neon_kernels = {
     locate_rows,  sum_rows,          drop_padding, sum_bags,     max_bags,
     find_winners, sum_won_rows,      scatter_rows, dot_rows,     update_rows,
-    square_rows,  largest_magnitude, first_misfit, quantise_row, .second_level_width = INT64_MAX};
+    square_rows,  largest_magnitude, first_misfit, quantise_row, USES_SECOND_LEVEL};

@@ -249,4 +249,4 @@ TBE_INLINE void store_vector(char *at, tbe_dtype dtype, floats values) {
 const tbe_kernels tbe_portable_kernels = {
     locate_rows,  sum_rows,          NULL,         NULL,         max_bags,
     find_winners, sum_rows,          scatter_rows, dot_rows,     update_rows,
-    square_rows,  largest_magnitude, first_misfit, quantise_row, .second_level_width = INT64_MAX};
+    square_rows,  largest_magnitude, first_misfit, quantise_row, .uses_second_level = false};

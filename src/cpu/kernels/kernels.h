@@ -225,8 +225,7 @@ typedef struct tbe_kernels {
     /* These are the functions of core/transfer.h and core/quantise.h with the same names. */
     int64_t (*first_misfit)(tbe_row row, int64_t width, tbe_dtype target);
     void (*quantise_row)(tbe_row row, int64_t width, char *target, tbe_dtype dtype);
-    /* A tbe_bag_job's rows are prefetched into the second-level cache from this width on. */
-    int64_t second_level_width;
+    bool uses_second_level; /* of the cache, for the rows of a tbe_bag_job */
 } tbe_kernels;
 
 #endif

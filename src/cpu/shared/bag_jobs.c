@@ -27,7 +27,7 @@ void tbe_begin_bag_job(tbe_bag_job *job, const tbe_kernels *kernels, const tbe_l
     const tbe_table_desc *table = block->table;
     const int64_t block_end = tbe_start_of(&slice->starts, block->end_bag);
     const int64_t block_ids = block_end - tbe_start_of(&slice->starts, block->first_bag);
-    const int64_t reach = table->width >= kernels->second_level_width ? TBE_SECOND_LEVEL_REACH : 1;
+    const int64_t reach = kernels->uses_second_level ? TBE_SECOND_LEVEL_REACH : 1;
     job->table = table;
     job->first_row = weights + tbe_row_byte(table, 0);
     job->ids = lookup->ids;

@@ -237,7 +237,7 @@ tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const work
                               static_cast<const char *>(upstream.data), upstream.dtype},
                              sink,
                              static_cast<unsigned>(slices)};
-    const bool has_max = space.wins.data && (upstream.data || space.terms);
+    const bool has_max = space.wins.data && job.list.has_terms();
     return with_float_format(upstream.dtype, [&](auto type) {
         constexpr tbe_dtype dtype = decltype(type)::value;
         return launch(has_max ? sum_tile<dtype, true> : sum_tile<dtype, false>,

@@ -17,7 +17,7 @@ struct sorted_list {
     tbe_dtype upstream_dtype;
 
     /* Without, each row is one chunk of no terms. */
-    TBE_DEVICE bool has_terms() const { return upstream || space.terms; }
+    __host__ TBE_DEVICE bool has_terms() const { return upstream || space.terms; }
 };
 
 struct chunk {

@@ -121,6 +121,7 @@ static void compare_routes(report *out, const workload *shape, const options *ch
         run_in_child(measure_growth, &r, sizeof r);
         run_in_child(measure_accumulation, &r, sizeof r);
     }
+    const int decimals = chosen->device == TBE_DEVICE_CUDA ? 3 : 1;
     for (int route = 0; route < ROUTES; route++) {
         print_row(
             out,
@@ -128,8 +129,8 @@ static void compare_routes(report *out, const workload *shape, const options *ch
                 {"shape", .text = shape->name},
                 {"gradient", .text = kind_names[kind_of(route)]},
                 {"algorithm", .text = algorithm_names[algorithm_of(route)]},
-                {"whole_ms", .number = r.whole[route], .decimals = 1},
-                {"step_ms", .number = r.step[route], .decimals = 1},
+                {"whole_ms", .number = r.whole[route], .decimals = decimals},
+                {"step_ms", .number = r.step[route], .decimals = decimals},
                 {"tables", .number = r.tables},
                 {"peak", .number = r.peak[route]},
                 {"x_tables", .number = r.peak[route] / r.tables, .decimals = 2},

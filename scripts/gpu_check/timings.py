@@ -218,4 +218,6 @@ class Timings:
     def training(self, work: Work) -> Findings:
         (program,) = self.build.programs(work, "training")
         smaller = ["--tables=3", "--no-scaling"] if self.build.is_emulated else []
-        yield table(self._rows(work, "dcn", program, "--device=cuda", self._rounds(21), *smaller))
+        rows = self._rows(work, "dcn", program, "--device=cuda", self._rounds(21), *smaller)
+        # As printed: the table's one decimal is too few for milliseconds on a GPU.
+        yield table([{k: str(v) for k, v in row.items() if v is not None} for row in rows])

@@ -14,7 +14,7 @@ set(kernel_suites known_values bad_batches addressing thresholds forward_routes 
                transfers optimizers optimizer_settings failed_steps fused_steps failed_fused_steps
                norms formats padding conversions quantiser frozen_tables max_pooling fixed_bags
                slow_thresholds slow_random_shapes)
-set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_streams gpu_memory slow_thresholds
+set(gpu_suites ${common_suites} gpu_forward gpu_backward gpu_step gpu_streams gpu_memory slow_thresholds
                slow_random_shapes)
 set(emulated_suites ${gpu_suites} gpu_runtime)
 

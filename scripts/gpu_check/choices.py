@@ -46,6 +46,8 @@ SANITIZED_CASES = [
     "optimizers every_path_and_thread_count_gives_the_same_bits",
     "failed_steps a_bad_sparse_gradient_is_refused",
     "fused_steps rows_around_each_number_of_terms",
+    "gpu_step vectors_that_a_lane_holds",
+    "gpu_step runs_past_the_end_of_a_tile",
     "failed_fused_steps a_non_finite_upstream_value_names_its_lowest_row",
     "norms known_and_extreme_values",
     "transfers chosen_rows_move_and_the_last_repeat_wins",

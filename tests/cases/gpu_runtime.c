@@ -90,8 +90,7 @@ static void fused_calls_take_two_stream_operations_for_each_micro_batch(void) {
     enum { MOST = 40 };
     static const struct {
         int64_t count, ids, operations;
-    } sizes[] = {{1, 32, 9},    {1, 256, 10},  {1, 1024, 11},
-                 {1, 1025, 12}, {2, 1025, 14}, {MOST, 100, 90}};
+    } sizes[] = {{1, 256, 8}, {1, 1024, 9}, {1, 1025, 10}, {2, 1025, 12}, {MOST, 100, 88}};
     for (int64_t i = 0; i < COUNT(sizes); i++) {
         const int64_t count = sizes[i].count;
         problem p = {.dtype = TBE_FP16};
@@ -113,7 +112,7 @@ static void fused_calls_take_two_stream_operations_for_each_micro_batch(void) {
         EXPECT_EQUAL(emulator_queued_work(), sizes[i].operations);
         EXPECT_OK(read_faults(f));
         EXPECT_OK(tbe_gradient_norms(f->layout, list, count, NULL, norms, &f->context));
-        EXPECT_EQUAL(emulator_queued_work(), sizes[i].operations - 2);
+        EXPECT_EQUAL(emulator_queued_work(), sizes[i].operations - 1);
         EXPECT_EQUAL(emulator_live_allocations(), allocations);
         EXPECT_OK(read_faults(f));
         release_fixtures();

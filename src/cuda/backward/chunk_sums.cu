@@ -140,8 +140,8 @@ template <tbe_dtype Type, bool HasMax> class lane {
         load_vectors([&](int i) { return source(term(i)); }, wanted, shape(), rows);
         if constexpr (HasMax) {
             job_.list.space.wins.keep_won<count>(
-                [&](int i) { return has_bit(wanted, i) ? (*wins_)[term(i)] : not_by_max; }, column_,
-                Type, rows);
+                [&](int i) { return has_bit(wanted, i) ? (*wins_)[term(i)] : not_by_max; },
+                [&](int) { return column_; }, Type, rows);
         }
     }
 

@@ -30,7 +30,8 @@ tbe_status sample_weight_gradient(const tbe_call &call, const tbe_lookup &lookup
 /* Sums each chunk of each row's terms. A row of one chunk goes to the sink, and a hot row's sums to
  * their slots. With no upstream.data, every named row goes to the sink as zeros.
  *
- * With space.terms it sums the long runs alone, and the sink takes each at its run_sum_start. */
+ * With space.terms it writes the run_marks, and sums the long runs alone. The sink takes each of
+ * those at its run_sum_start. */
 tbe_status sum_chunks(const tbe_call &call, const tbe_lookup &lookup, const workspace &space,
                       const tbe_matrix &upstream, const row_sink &sink);
 

@@ -61,11 +61,9 @@ TBE_DEVICE int run_start_of_chunk(const workspace &space, int entry, run_id run)
     return (entry - run_start) % TBE_CHUNK_TERMS == 0 ? run_start : -1;
 }
 
-/* The end of the entry's run, or `limit` if that comes first. Most runs have one entry. */
+/* The end of the entry's run, or `limit` if that comes first. Most runs are short. */
 TBE_DEVICE int run_end(const workspace &space, int entry, run_id run, int limit) {
-    const auto is_own = [&](int i) { return is_in_run(space, i, run); };
-    return 1 +
-           (entry + 1 < limit && is_own(entry + 1) ? last_where(entry + 1, limit, is_own) : entry);
+    return 1 + last_nearby_where(entry, limit, [&](int i) { return is_in_run(space, i, run); });
 }
 
 TBE_DEVICE id_use stage_term(const sorted_list &list, int tile_start, int term, tile_plan &plan) {
@@ -101,9 +99,20 @@ TBE_DEVICE void plan_entry(const sorted_list &list, int tile_start, int term, bo
     if (run_start < 0 || (!list.has_terms() && run_start != entry)) {
         return;
     }
-    if (space.terms &&
-        static_cast<int>(run_ends(space)[run_start]) - run_start <= most_short_terms) {
-        return;
+    const auto num_ids = static_cast<int>(list.lookup.num_ids);
+    /* A later chunk of a hot row looks only one entry past itself, to learn whether more follow. */
+    const int index = (entry - run_start) / TBE_CHUNK_TERMS;
+    const bool leads_fold = index % TBE_CHUNK_TERMS == 0;
+    const int end =
+        run_end(space, entry, run,
+                leads_fold ? num_ids : entry + min(num_ids - entry, TBE_CHUNK_TERMS + 1));
+    if (space.terms && index == 0) {
+        if (is_first_slice) {
+            run_marks(space)[entry] = run_mark::of(end, end < num_ids && key_at(space, end) == key);
+        }
+        if (end - entry <= most_short_terms) {
+            return;
+        }
     }
     const tbe_table_desc &table = table_of(use, list.lookup);
     chunk planned = {tbe_row_gradient(&table, static_cast<int64_t>(key) - table.first_row),
@@ -115,18 +124,12 @@ TBE_DEVICE void plan_entry(const sorted_list &list, int tile_start, int term, bo
         planned.gradient = start.value + (row_numbers(space)[run_start] - start.row) * table.width;
     }
     if (list.has_terms()) {
-        const auto num_ids = static_cast<int>(list.lookup.num_ids);
-        /* One past a chunk, to learn whether the run goes on. */
-        const int reach =
-            run_end(space, entry, run, entry + min(num_ids - entry, TBE_CHUNK_TERMS + 1));
-        planned.end_term += min(reach - entry, static_cast<int>(TBE_CHUNK_TERMS));
-        const int index = (entry - run_start) / TBE_CHUNK_TERMS;
-        if (reach - run_start > TBE_CHUNK_TERMS) {
+        planned.end_term += min(end - entry, static_cast<int>(TBE_CHUNK_TERMS));
+        if (end - run_start > TBE_CHUNK_TERMS) {
             planned.slot = chunk_slot(run_start, index);
         }
-        if (planned.slot >= 0 && index % TBE_CHUNK_TERMS == 0 && is_first_slice) {
-            const int chunks =
-                (run_end(space, entry, run, num_ids) - 1 - run_start) / TBE_CHUNK_TERMS + 1;
+        if (planned.slot >= 0 && leads_fold && is_first_slice) {
+            const int chunks = (end - 1 - run_start) / TBE_CHUNK_TERMS + 1;
             space.fold_tasks[atomicAdd(&space.header->fold_tasks, 1U)] = {
                 planned.gradient, planned.width, run_start, index, chunks};
         }

@@ -68,6 +68,7 @@ struct workspace {
     id_use *uses;           /* by position */
     uint64_t *wide_keys;    /* by position, only where keys pass 32 bits */
     resolved_term *terms;   /* by position, only in a fused call */
+    bool has_micro_batches; /* more than one */
     int64_t first_position; /* where the arrays are a later micro-batch's part of the whole */
     double_buffer keys;
     double_buffer positions;
@@ -110,7 +111,7 @@ TBE_DEVICE uint64_t key_at(const workspace &space, int entry) {
 }
 
 TBE_DEVICE int micro_batch_at(const workspace &space, int entry) {
-    return space.terms ? space.terms[space.positions.current[entry]].micro_batch : 0;
+    return space.has_micro_batches ? space.terms[space.positions.current[entry]].micro_batch : 0;
 }
 
 /* `key` is the entry's, and is not ignored_key. */
@@ -125,8 +126,22 @@ TBE_DEVICE bool is_in_run(const workspace &space, int entry, run_id run) {
 /* For a sparse gradient, by entry: how many rows start before it. The sort leaves this room. */
 TBE_DEVICE unsigned *row_numbers(const workspace &space) { return space.keys.spare; }
 
-/* For a fused call, in the same room: at a run's first entry, the entry after its last. */
-TBE_DEVICE unsigned *run_ends(const workspace &space) { return space.keys.spare; }
+/* Where a run ends, and whether its row goes on with another. */
+struct run_mark {
+    unsigned bits;
+
+    static TBE_DEVICE run_mark of(int end, bool row_goes_on) {
+        return {static_cast<unsigned>(end) << 1 | row_goes_on};
+    }
+    TBE_DEVICE int end() const { return static_cast<int>(bits >> 1); }
+    TBE_DEVICE bool row_goes_on() const { return has_bit(bits, 0); }
+};
+
+/* For a fused call, in the same room: at each run's first entry. */
+TBE_DEVICE run_mark *run_marks(const workspace &space) {
+    static_assert(sizeof(run_mark) == sizeof *space.keys.spare);
+    return reinterpret_cast<run_mark *>(space.keys.spare);
+}
 
 /* The first element of a long run's sum. No two such runs start within most_short_terms entries. */
 TBE_DEVICE int64_t run_sum_start(const workspace &space, int first_entry) {

@@ -73,6 +73,15 @@ template <class Use> TBE_DEVICE auto with_format(tbe_dtype dtype, Use use) {
     }
 }
 
+/* And for a type that is known to be a float. */
+template <class Use> TBE_DEVICE auto with_float_constant(tbe_dtype dtype, Use use) {
+    switch (dtype) {
+        TBE_FLOAT_FORMATS(TBE_CASE)
+    default:
+        __builtin_unreachable();
+    }
+}
+
 #undef TBE_CASE
 
 } // namespace tbe_cuda

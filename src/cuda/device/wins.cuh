@@ -37,9 +37,9 @@ struct win_bits {
     }
 
     /* Makes +0 of the columns of vectors[i] that the id at position(i) has lost. Multiplying would
-     * turn an infinite one into NaN. The lane has `Columns` of them, from `column` on. */
-    template <int Columns, int Count, class Position>
-    TBE_DEVICE void keep_won(Position position, int64_t column, tbe_dtype dtype,
+     * turn an infinite one into NaN. The lane has `Columns` of them, from column(i) on. */
+    template <int Columns, int Count, class Position, class Column>
+    TBE_DEVICE void keep_won(Position position, Column column, tbe_dtype dtype,
                              uint4 (&vectors)[Count]) const {
         using piece = std::conditional_t<Columns == win_columns, uint8_t, uint16_t>;
         unsigned won[Count];
@@ -47,7 +47,7 @@ struct win_bits {
         for (int i = 0; i < Count; i++) {
             won[i] = position(i) == not_by_max
                          ? ~0U
-                         : *reinterpret_cast<const piece *>(byte_at(position(i), column));
+                         : *reinterpret_cast<const piece *>(byte_at(position(i), column(i)));
         }
         TBE_UNROLL
         for (int i = 0; i < Count; i++) {

@@ -8,9 +8,8 @@ namespace tbe_cuda {
 /* A bad micro-batch claims the fault record, and that shuts the gate. */
 tbe_status fused_step(const tbe_call &call, const tbe_sources &sources, const tbe_update &update) {
     return with_summed_gradient(call, sources, update.weights, [&](auto gradient) {
-        const gradient_job<decltype(gradient)> job = {
-            make_step_job(call, update, gradient.space.gate), gradient};
-        return check_and_update(call, job);
+        return check_and_update(
+            call, make_step_job(call, update, &gradient.space.header->gate, gradient));
     });
 }
 

@@ -2,7 +2,6 @@
  * block and then for the grid, so their order changes no bit. */
 #include "cuda/fused/summed_gradient.cuh"
 #include "cuda/operations.cuh"
-#include "cuda/step/squares.cuh"
 
 namespace tbe_cuda {
 namespace {
@@ -12,23 +11,28 @@ TBE_DEVICE void tally_own_rows(const gradient_job<Gradient> &whole, tbe_norm_tal
     const step_job &job = whole.step;
     const float scale = tbe_gradient_scale(&job.update);
     unsigned largest = 0;
-    whole.gradient.for_each_item(job, [&](int table, int64_t /*item*/, auto load) {
-        const float sum = sum_squares(
-            job.lanes, job.update.tables[table].width, [&](int64_t column, int columns) {
-                step_floats values = load(column, columns);
+    for_each_row<gradient_row, step_loads>(
+        whole,
+        [&](int table, int64_t item, gradient_row &row) {
+            row = {item, static_cast<int>(job.update.tables[table].width)};
+            return true;
+        },
+        [&](auto group, const gradient_row &row, auto read) {
+            const float sum = group.sum_squares(row.width, [&](const auto &share) {
+                auto values = read(share);
                 TBE_UNROLL
-                for (int i = 0; i < step_columns; i++) {
+                for (int i = 0; i < share.size; i++) {
                     values.at[i] *= scale;
                     largest =
-                        i < columns ? max(largest, tbe_magnitude_bits(values.at[i])) : largest;
+                        share.has(i) ? max(largest, tbe_magnitude_bits(values.at[i])) : largest;
                 }
                 return values;
             });
-        if (first_column(job.lanes) == 0) {
-            atomicAdd(&tally.significands[tbe_exponent_of(sum)],
-                      static_cast<unsigned long long>(tbe_significand_of(sum)));
-        }
-    });
+            if (group.own_lane() == 0) {
+                atomicAdd(&tally.significands[tbe_exponent_of(sum)],
+                          static_cast<unsigned long long>(tbe_significand_of(sum)));
+            }
+        });
     atomicMax(&tally.largest, largest);
 }
 
@@ -77,9 +81,8 @@ tbe_status gradient_norms(const tbe_call &call, const tbe_sources &sources, cons
     rows_alone.num_tables = call.layout->num_tables;
     rows_alone.scale = scale;
     return with_summed_gradient(call, sources, weights, [&](auto gradient) -> tbe_status {
-        const gradient_job<decltype(gradient)> job = {make_step_job(call, rows_alone, nullptr),
-                                                      gradient};
-        TBE_TRY(launch(tally_rows<decltype(gradient)>, striding_threads(call, job), call, job));
+        const auto job = make_step_job(call, rows_alone, nullptr, gradient);
+        TBE_TRY(launch(tally_rows<decltype(gradient)>, job.threads(step_waves), call, job));
         return launch(write_norms, 1, call, writing_job{gradient.space, scale, norms});
     });
 }

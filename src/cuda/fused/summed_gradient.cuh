@@ -9,8 +9,7 @@ namespace tbe_cuda {
 
 struct prepared_gradient {
     fused_workspace space;
-    int64_t num_ids;
-    int64_t most_items;
+    int64_t most_slots; /* a slot is an entry of the sorted list, so this is the number of ids */
     tbe_dtype upstream_dtype;
 };
 
@@ -18,110 +17,123 @@ struct prepared_gradient {
 template <bool HasMax> struct summed_gradient : prepared_gradient {
     static constexpr int blocks = HasMax ? max_backward_blocks : backward_blocks;
 
+    /* A tile's entries, and as many more as a short run that starts there can reach. */
+    struct staged {
+        resolved_term terms[block_threads + most_short_terms];
+        run_mark marks[block_threads + most_short_terms];
+        int first;
+        int count;
+    };
+    using source = int; /* the row's first entry */
+
+    TBE_DEVICE int64_t count_slots(const step_job & /*job*/) const {
+        return space.list.header->has_failed ? 0 : most_slots;
+    }
+
     TBE_DEVICE bool needs_check(const step_job &job) const {
-        return !tbe_bound_is_usable(
-            job.update.settings.algorithm, tbe_bits_float(space.header->largest_upstream),
-            tbe_bits_float(space.header->largest_factor), num_ids, tbe_gradient_scale(&job.update));
+        return !tbe_bound_is_usable(job.update.settings.algorithm,
+                                    tbe_bits_float(space.header->largest_upstream),
+                                    tbe_bits_float(space.header->largest_factor), most_slots,
+                                    tbe_gradient_scale(&job.update));
     }
 
-    template <class Visit> TBE_DEVICE void for_each_item(const step_job &job, Visit visit) const {
-        for_each_index(job.lanes, space.header->num_rows, [&](int64_t index) {
-            const touched_row row = space.rows[index];
-            visit(table_holding(job.update, row.key), row.key,
-                  [&](int64_t column, int columns) { return sum_row(row, column, columns); });
-        });
+    template <class Add>
+    TBE_DEVICE void stage(const step_job &job, slot_range slots, staged &tile, Add add) const {
+        const workspace &list = space.list;
+        const auto first = static_cast<int>(slots.first);
+        const auto count =
+            static_cast<int>(tbe_min(slots.count + most_short_terms, most_slots - first));
+        const auto thread = static_cast<int>(threadIdx.x);
+        if (thread == 0) {
+            tile.first = first;
+            tile.count = count;
+        }
+        TBE_UNROLL
+        for (int i = thread; i < block_threads + most_short_terms; i += block_threads) {
+            if (i < count && key_at(list, first + i) != list.ignored_key) {
+                tile.terms[i] = list.terms[list.positions.current[first + i]];
+                tile.marks[i] = run_marks(list)[first + i];
+            }
+        }
+        if (thread >= slots.count) {
+            return;
+        }
+        const int entry = first + thread;
+        const uint64_t key = key_at(list, entry);
+        if (key != list.ignored_key && (entry == 0 || key_at(list, entry - 1) != key)) {
+            const auto item = static_cast<int64_t>(key);
+            add(table_holding(job.update, item), item, entry, !space.header->has_misfit);
+        }
     }
 
-  private:
-    /* Terms in flight. The update holds the weights and its rule in registers meanwhile. */
-    static constexpr int loads = 4;
-
-    TBE_DEVICE step_floats sum_row(const touched_row &row, int64_t column, int columns) const {
-        step_floats total = {};
+    template <int Count>
+    TBE_DEVICE auto read(const step_job & /*job*/, const staged &tile, int first,
+                         const lane_share<Count> &share) const {
+        typename lane_share<Count>::values total = {};
         TBE_KEEP_LOOP
-        for (int first = row.first_entry; first < row.end_entry;) {
-            const auto end = static_cast<int>(run_ends(space.list)[first]);
-            const step_floats sum =
+        for (bool goes_on = true; goes_on;) {
+            const run_mark mark = first - tile.first < tile.count ? tile.marks[first - tile.first]
+                                                                  : run_marks(space.list)[first];
+            const int end = mark.end();
+            const auto sum =
                 end - first <= most_short_terms
-                    ? sum_short_run(first, end, column, columns)
-                    : load_columns(space.run_sums + run_sum_start(space.list, first), TBE_FP32,
-                                   column, columns);
+                    ? sum_short_run(tile, first, end, share)
+                    : share.read(space.run_sums + run_sum_start(space.list, first), TBE_FP32);
             TBE_UNROLL
-            for (int i = 0; i < step_columns; i++) {
+            for (int i = 0; i < share.size; i++) {
                 total.at[i] += sum.at[i];
             }
             first = end;
+            goes_on = mark.row_goes_on();
         }
         return total;
     }
 
-    TBE_DEVICE resolved_term term_at(int entry, int64_t column) const {
-        resolved_term term = space.list.terms[space.list.positions.current[entry]];
-        term.upstream = in_global_memory(term.upstream) + column * float_bytes(upstream_dtype);
-        return term;
+  private:
+    /* Only a row of several runs can reach past what is staged. */
+    TBE_DEVICE resolved_term term_at(const staged &tile, int entry) const {
+        return entry - tile.first < tile.count
+                   ? tile.terms[entry - tile.first]
+                   : space.list.terms[space.list.positions.current[entry]];
     }
 
-    /* For the terms from entry `first` on, of which there are `count`. */
     template <int Count>
-    TBE_DEVICE void keep_won(const resolved_term *terms, int first, int count, int64_t column,
-                             uint4 (&vectors)[Count]) const {
-        if constexpr (HasMax) {
-            const auto position = [&](int i) {
-                return i < count && terms[i].is_maximum ? space.list.positions.current[first + i]
-                                                        : not_by_max;
-            };
-            space.list.wins.keep_won<step_columns>(position, column, upstream_dtype, vectors);
-        }
-    }
-
-    /* Adds up to `loads` terms, and returns how many. That is 0 unless each is one aligned load. */
-    TBE_DEVICE int add_aligned_terms(int first, int end, int64_t column, step_floats &sum) const {
-        const int count = min(end - first, loads);
-        resolved_term terms[loads];
-        unsigned misfit = 0;
-        TBE_UNROLL
-        for (int i = 0; i < loads; i++) {
-            terms[i] = term_at(first + min(i, count - 1), column);
-            misfit |= low_bits(terms[i].upstream);
-        }
-        if ((misfit & static_cast<unsigned>(bytes_of(step_columns, upstream_dtype) - 1)) != 0) {
-            return 0;
-        }
-        const auto source = [&](int i) { return terms[i].upstream; };
-        const unsigned wanted = first_bits(static_cast<unsigned>(count), loads);
-        uint4 vectors[loads] = {};
-        if (upstream_dtype == TBE_FP32) {
-            load_vectors(source, wanted, {vector_bytes, vector_bytes}, vectors);
-        } else {
-            load_vectors(source, wanted, {vector_bytes / 2, vector_bytes / 2}, vectors);
-        }
-        keep_won(terms, first, count, column, vectors);
-        TBE_UNROLL
-        for (int i = 0; i < loads; i++) {
-            if (i < count) {
-                add_term(sum, terms[i].factor, vectors[i], upstream_dtype);
-            }
-        }
-        return count;
-    }
-
-    /* Loading several terms in pieces would cost every row its registers, so those go singly. */
-    TBE_DEVICE step_floats sum_short_run(int entry, int end, int64_t column, int columns) const {
-        step_floats sum = {};
+    TBE_DEVICE auto sum_short_run(const staged &tile, int first, int end,
+                                  const lane_share<Count> &share) const {
+        constexpr int at_once = step_loads / Count;
+        typename lane_share<Count>::values sum = {};
         TBE_KEEP_LOOP
-        while (columns == step_columns && entry < end) {
-            const int added = add_aligned_terms(entry, end, column, sum);
-            if (added == 0) {
-                break;
+        for (; first < end; first += at_once) {
+            const int count = at_once == 1 ? 1 : min(end - first, at_once);
+            resolved_term terms[at_once];
+            TBE_UNROLL
+            for (int i = 0; i < at_once; i++) {
+                terms[i] = term_at(tile, first + min(i, count - 1));
             }
-            entry += added;
-        }
-        TBE_KEEP_LOOP
-        for (; entry < end; entry++) {
-            const resolved_term term = term_at(entry, column);
-            uint4 vector[] = {load_vector(term.upstream, bytes_of(columns, upstream_dtype))};
-            keep_won(&term, entry, 1, column, vector);
-            add_term(sum, term.factor, vector[0], upstream_dtype);
+            uint4 vectors[step_loads];
+            share.load_rows([&](int i) { return terms[i].upstream; }, count, upstream_dtype,
+                            vectors);
+            if constexpr (HasMax) {
+                const auto position = [&](int i) {
+                    const bool is_loaded = i / Count < count && share.has(i % Count * step_columns);
+                    return is_loaded && terms[i / Count].is_maximum
+                               ? space.list.positions.current[first + i / Count]
+                               : not_by_max;
+                };
+                space.list.wins.keep_won<step_columns>(
+                    position, [&](int i) { return share.column + i % Count * stretch_columns; },
+                    upstream_dtype, vectors);
+            }
+            with_float_constant(upstream_dtype, [&](auto type) {
+                TBE_UNROLL
+                for (int i = 0; i < at_once; i++) {
+                    if (i < count) {
+                        add_values(
+                            sum, terms[i].factor,
+                            share.template widen<decltype(type)::value>(vectors + i * Count));
+                    }
+                }
+            });
         }
         return sum;
     }

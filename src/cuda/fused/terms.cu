@@ -15,14 +15,16 @@ struct resolving_job {
     const char *upstream;
     tbe_dtype dtype;
     uint16_t micro_batch;
-    int lanes;
+};
+
+struct upstream_row {
+    const char *values;
+    int width;
 };
 
 /* The upstream rows that a block measures, and what it has found. */
 struct measures {
-    const char *rows[block_threads];
-    int widths[block_threads];
-    int num_rows;
+    row_list<upstream_row> list;
     unsigned largest_upstream;
     unsigned largest_factor;
 };
@@ -41,25 +43,22 @@ TBE_DEVICE void resolve_term(const resolving_job &job, int64_t position, measure
     /* A bag's ids share an upstream row, so one that follows another leaves the row to it. */
     const id_use before = position > 0 ? job.part.uses[position - 1] : ignored_use();
     if (before.feature < 0 || before.upstream != use.upstream) {
-        const int index = atomicAdd(&block.num_rows, 1);
-        block.rows[index] = term.upstream;
-        block.widths[index] = static_cast<int>(table_of(use, job.lookup).width);
+        block.list.append({term.upstream, static_cast<int>(table_of(use, job.lookup).width)},
+                          is_aligned(term.upstream, job.dtype));
     }
 }
 
 TBE_DEVICE void measure_rows(const resolving_job &job, measures &block) {
     unsigned largest = 0;
-    for (int k = static_cast<int>(threadIdx.x) / job.lanes; k < block.num_rows;
-         k += block_threads / job.lanes) {
-        for_each_vector(job.lanes, block.widths[k], [&](int64_t column, int columns) {
-            const step_floats values =
-                load_columns(in_global_memory(block.rows[k]), job.dtype, column, columns);
+    block.list.share_out<step_loads>([&](auto group, const upstream_row &row) {
+        group.for_each_share(row.width, [&](const auto &share) {
+            const auto values = share.read(row.values, job.dtype);
             TBE_UNROLL
             for (const float value : values.at) {
                 largest = max(largest, tbe_magnitude_bits(value));
             }
         });
-    }
+    });
     atomicMax(&block.largest_upstream, largest);
 }
 
@@ -70,7 +69,7 @@ __global__ void __launch_bounds__(block_threads)
         return;
     }
     if (threadIdx.x == 0) {
-        block.num_rows = 0;
+        block.list.clear();
         block.largest_upstream = block.largest_factor = 0;
     }
     __syncthreads();
@@ -83,6 +82,9 @@ __global__ void __launch_bounds__(block_threads)
     if (threadIdx.x == 0) {
         atomicMax(&job.header->largest_upstream, block.largest_upstream);
         atomicMax(&job.header->largest_factor, block.largest_factor);
+        if (block.list.has_misfit) {
+            atomicOr(&job.header->has_misfit, 1U);
+        }
     }
 }
 
@@ -119,8 +121,7 @@ tbe_status list_terms(const tbe_call &call, const tbe_sources &sources, const ch
                                        space.header,
                                        static_cast<const char *>(source.upstream.data),
                                        source.upstream.dtype,
-                                       static_cast<uint16_t>(i),
-                                       group_lanes(*call.layout)};
+                                       static_cast<uint16_t>(i)};
             TBE_TRY(launch(resolve_terms, source.lookup.num_ids, call, job));
         }
         pass_over(source.lookup, part);

@@ -10,9 +10,7 @@ tbe_status carve_fused(const tbe_layout &layout, int64_t num_ids, int64_t num_ba
     space.header = memory.take<fused_header>(1);
     TBE_TRY(carve(layout, num_ids, num_bags, memory, space.list));
     space.list.terms = memory.take<resolved_term>(num_ids);
-    space.rows = memory.take<touched_row>(tbe_min(num_ids, layout.trained_rows));
     space.run_sums = memory.take<float>(num_ids / most_short_terms * space.list.slot_floats);
-    space.gate = memory.take<step_gate>(1);
     return TBE_OK;
 }
 
@@ -30,7 +28,9 @@ tbe_status fused_workspace_bytes(const tbe_layout &layout, int64_t num_ids, int6
 tbe_status carve_fused_workspace(const tbe_call &call, const tbe_sources &sources,
                                  fused_workspace *space) {
     carver memory(call.workspace);
-    return carve_fused(*call.layout, sources.num_ids, sources.num_bags, memory, *space);
+    TBE_TRY(carve_fused(*call.layout, sources.num_ids, sources.num_bags, memory, *space));
+    space->list.has_micro_batches = sources.count > 1;
+    return TBE_OK;
 }
 
 } // namespace tbe_cuda

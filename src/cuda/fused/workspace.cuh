@@ -7,25 +7,18 @@
 
 namespace tbe_cuda {
 
-struct alignas(16) touched_row {
-    int64_t key;
-    int first_entry; /* in the sorted list */
-    int end_entry;
-};
-
 struct fused_header {
     unsigned largest_upstream; /* the bits of a magnitude, or of a NaN */
     unsigned largest_factor;
-    unsigned num_rows; /* stays 0 after a fault */
+    unsigned has_misfit; /* some term's upstream row is not aligned */
+    step_gate gate;
     tbe_norm_tally tally;
 };
 
 struct fused_workspace {
     fused_header *header; /* comes first, and so is zeroed with the list's */
     workspace list;
-    touched_row *rows; /* in any order */
-    float *run_sums;   /* see run_sum_start */
-    step_gate *gate;
+    float *run_sums; /* see run_sum_start */
 };
 
 tbe_status carve_fused_workspace(const tbe_call &call, const tbe_sources &sources,

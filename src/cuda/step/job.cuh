@@ -1,33 +1,44 @@
-/* What the kernels of an optimizer step share. A group of lanes takes an item, four columns to a
- * lane. Only the device knows how many items there are, so groups stride over them.
+/* What the kernels of an optimizer step share. A thread block takes a tile of the gradient's slots.
+ * A thread to a slot first finds out all about the row there, so that those dependent loads go side
+ * by side. The block's lane groups then share the rows. Only the device knows how many slots there
+ * are, so blocks stride over them.
  *
  * The kernels are written once over a Gradient, which is stored (step.cu) or is summed where it is
  * needed (fused/summed_gradient.cuh). It has:
  *
- *   blocks                     its kernels' budget of registers: see resident_blocks()
- *   most_items                 a bound that the host knows
- *   needs_check(job)           false if every value is known to be usable
- *   for_each_item(job, visit)  calls visit(table, item, load) in every lane of the item's group,
- *                              where load(first column, number of columns) gives its values */
+ *   blocks                          its kernels' budget of registers: see resident_blocks()
+ *   most_slots, count_slots(job)    a bound that the host knows, and the number itself
+ *   needs_check(job)                false if every value is known to be usable
+ *   staged, source                  what it keeps in shared memory for a tile, and for a row
+ *   stage(job, slots, staged, add)  every thread calls it, and it calls add(table, item, source,
+ *                                   is_aligned) if the thread's slot has a row
+ *   read(job, staged, source, share)  a lane's values of that row */
 #ifndef TBE_CUDA_STEP_JOB_CUH
 #define TBE_CUDA_STEP_JOB_CUH
 
 #include "cuda/device/search.cuh"
 #include "cuda/host/launch.cuh"
 #include "cuda/host/resident.cuh"
+#include "cuda/step/shares.cuh"
 
 namespace tbe_cuda {
 
-constexpr int step_columns = lane_columns(TBE_FP32);
-using step_floats = floats<step_columns>;
+/* The lowest index that any thread has noted. It starts as zeros, and so keeps the complement. */
+struct lowest_index {
+    unsigned long long complement;
 
-constexpr unsigned long long no_fault = ~0ULL;
+    TBE_DEVICE void note(int64_t index) {
+        atomicMax(&complement, ~static_cast<unsigned long long>(index));
+    }
+    TBE_DEVICE bool is_set() const { return complement != 0; }
+    TBE_DEVICE int64_t get() const { return static_cast<int64_t>(~complement); }
+};
 
-/* In the caller's workspace, with all bits set at first. */
+/* In the caller's workspace, and zero at first. */
 struct step_gate {
-    unsigned long long bad_settings; /* the lowest table, or no_fault */
-    unsigned long long bad_start;
-    unsigned long long bad_item;
+    lowest_index bad_settings; /* a table */
+    lowest_index bad_start;
+    lowest_index bad_item;
     tbe_rule rule; /* with the first table's rates */
     unsigned is_open;
 };
@@ -36,34 +47,37 @@ struct step_job {
     tbe_update update;
     step_gate *gate;
     tbe_fault_record *record;
-    int lanes; /* in a group: a power of two, and at most a warp */
 };
 
 template <class Gradient> struct gradient_job {
     step_job step;
     Gradient gradient;
+    int tile_slots;
+    int64_t resident_blocks; /* of the whole GPU */
+
+    /* For a launch of at most so many times the blocks that run at once. */
+    int64_t threads(int64_t waves) const {
+        return tbe_min(tbe_ceil_div(gradient.most_slots, tile_slots), waves * resident_blocks) *
+               block_threads;
+    }
 };
 
-/* A group covers the widest row, or is a warp. */
-inline int group_lanes(const tbe_layout &layout) {
-    int lanes = 1;
-    while (lanes < tbe_min(row_lanes(layout.widest, TBE_FP32), warp_lanes)) {
-        lanes *= 2;
-    }
-    return lanes;
-}
-
-inline step_job make_step_job(const tbe_call &call, const tbe_update &update, step_gate *gate) {
-    step_job job = {update, gate, call.record, group_lanes(*call.layout)};
-    job.update.tables = call.layout->resident->tables;
-    return job;
-}
+/* Enough that blocks which finish early leave little of the GPU idle. */
+constexpr int64_t step_waves = 16;
 
 template <class Gradient>
-int64_t striding_threads(const tbe_call &call, const gradient_job<Gradient> &job) {
-    const int lanes = job.step.lanes;
-    return tbe_min(job.gradient.most_items, 8 * call.layout->resident->filling_threads / lanes) *
-           lanes;
+gradient_job<Gradient> make_step_job(const tbe_call &call, tbe_update update, step_gate *gate,
+                                     const Gradient &gradient) {
+    const tbe_resident &resident = *call.layout->resident;
+    update.tables = resident.tables;
+    /* A small batch gets smaller tiles, down to a row for each group, so that it fills the GPU. */
+    constexpr int64_t groups = block_threads / most_step_lanes;
+    const int64_t blocks = resident.filling_threads / filling_threads * Gradient::blocks;
+    const int64_t rounds = tbe_max(tbe_ceil_div(gradient.most_slots, blocks * groups), 1);
+    return {{update, gate, call.record},
+            gradient,
+            static_cast<int>(tbe_min(rounds * groups, block_threads)),
+            blocks};
 }
 
 TBE_DEVICE int table_holding(const tbe_update &update, int64_t item) {
@@ -71,31 +85,56 @@ TBE_DEVICE int table_holding(const tbe_update &update, int64_t item) {
                       [&](int table) { return tbe_first_item(&update, table) <= item; });
 }
 
-TBE_DEVICE int first_column(int lanes) {
-    return static_cast<int>(threadIdx.x) % lanes * step_columns;
-}
+struct slot_range {
+    int64_t first;
+    int count;
+};
 
-/* Calls visit(index) in every lane of the index's group, for each index below `count`. */
-template <class Visit> TBE_DEVICE void for_each_index(int lanes, int64_t count, Visit visit) {
-    const int64_t groups = thread_count() / lanes;
-    for (int64_t index = thread_index() / lanes; index < count; index += groups) {
-        visit(index);
+/* Every thread of the kernel calls it. describe(table, item, row) fills in a Row, which has a
+ * `width` and `is_aligned`, or returns false to leave it out. Each lane of its group then calls
+ * visit(group, row, read), where read(share) gives the gradient's values. */
+template <class Row, int MostVectors, class Gradient, class Describe, class Visit>
+TBE_DEVICE void for_each_row(const gradient_job<Gradient> &whole, Describe describe, Visit visit) {
+    struct listed_row : Row {
+        typename Gradient::source source;
+    };
+    __shared__ row_list<listed_row> list;
+    __shared__ typename Gradient::staged staged;
+    const Gradient &gradient = whole.gradient;
+    const int64_t slots = gradient.count_slots(whole.step);
+    TBE_KEEP_LOOP
+    for (int64_t first = int64_t{blockIdx.x} * whole.tile_slots; first < slots;
+         first += int64_t{gridDim.x} * whole.tile_slots) {
+        if (threadIdx.x == 0) {
+            list.clear();
+        }
+        __syncthreads();
+        gradient.stage(whole.step,
+                       {first, static_cast<int>(tbe_min(slots - first, whole.tile_slots))}, staged,
+                       [&](int table, int64_t item, auto source, bool source_is_aligned) {
+                           listed_row row;
+                           row.source = source;
+                           if (describe(table, item, row)) {
+                               list.append(row, row.is_aligned && source_is_aligned);
+                           }
+                       });
+        __syncthreads();
+        list.template share_out<MostVectors>([&](auto group, const listed_row &row) {
+            visit(group, row, [&](const auto &share) {
+                return gradient.read(whole.step, staged, row.source, share);
+            });
+        });
+        __syncthreads();
     }
 }
 
-/* Calls visit(first column, number of columns) for this lane's share of a row. */
-template <class Visit> TBE_DEVICE void for_each_vector(int lanes, int64_t width, Visit visit) {
-    for (int64_t column = first_column(lanes); column < width;
-         column += static_cast<int64_t>(lanes) * step_columns) {
-        visit(column, static_cast<int>(tbe_min(width - column, step_columns)));
-    }
-}
+/* For a kernel that reads the gradient and nothing else. */
+struct gradient_row {
+    static constexpr bool is_aligned = true;
 
-/* The missing columns read as +0. */
-TBE_DEVICE step_floats load_columns(const void *row, tbe_dtype dtype, int64_t column, int columns) {
-    const char *source = static_cast<const char *>(row) + column * float_bytes(dtype);
-    return unpack<step_columns>(load_packed<step_columns>(source, bytes_of(columns, dtype)), dtype);
-}
+    int64_t item;
+    int width;
+};
 
 } // namespace tbe_cuda
 

@@ -6,21 +6,33 @@ namespace tbe_cuda {
 namespace {
 
 struct stored_gradient {
-    [[maybe_unused]] static constexpr int blocks = backward_blocks; /* the emulator ignores it */
+    static constexpr int blocks = backward_blocks;
 
-    int64_t most_items;
+    struct staged {};
+    using source = const char *;
+
+    int64_t most_slots; /* a slot is an item */
+
+    TBE_DEVICE int64_t count_slots(const step_job &job) const {
+        return tbe_first_item(&job.update, job.update.num_tables);
+    }
 
     TBE_DEVICE bool needs_check(const step_job & /*job*/) const { return true; }
 
-    template <class Visit> TBE_DEVICE void for_each_item(const step_job &job, Visit visit) const {
-        const tbe_update &update = job.update;
-        for_each_index(job.lanes, tbe_first_item(&update, update.num_tables), [&](int64_t item) {
-            const int table = table_holding(update, item);
-            const char *values = tbe_item_gradient(&update, table, item);
-            visit(table, item, [&](int64_t column, int columns) {
-                return load_columns(values, update.gradient_dtype, column, columns);
-            });
-        });
+    template <class Add>
+    TBE_DEVICE void stage(const step_job &job, slot_range slots, staged & /*tile*/, Add add) const {
+        if (static_cast<int>(threadIdx.x) < slots.count) {
+            const int64_t item = slots.first + threadIdx.x;
+            const int table = table_holding(job.update, item);
+            const char *values = tbe_item_gradient(&job.update, table, item);
+            add(table, item, values, is_aligned(values, job.update.gradient_dtype));
+        }
+    }
+
+    template <class Share>
+    TBE_DEVICE auto read(const step_job &job, const staged & /*tile*/, source values,
+                         const Share &share) const {
+        return share.read(values, job.update.gradient_dtype);
     }
 };
 
@@ -31,9 +43,10 @@ tbe_status step(const tbe_call &call, const tbe_update &update) {
     static_assert(sizeof(step_gate) + alignof(step_gate) <= 256);
     char *space = static_cast<char *>(call.workspace.data);
     space += (0 - reinterpret_cast<uintptr_t>(space)) % alignof(step_gate);
-    const gradient_job<stored_gradient> job = {
-        make_step_job(call, update, reinterpret_cast<step_gate *>(space)), {update.most_items}};
-    return check_and_update(call, job);
+    TBE_TRY(check(cudaMemsetAsync(space, 0, sizeof(step_gate), stream_of(call)),
+                  "clear the workspace"));
+    return check_and_update(call, make_step_job(call, update, reinterpret_cast<step_gate *>(space),
+                                                stored_gradient{update.most_items}));
 }
 
 } // namespace tbe_cuda

@@ -10,10 +10,10 @@ __global__ void __launch_bounds__(block_threads)
         return;
     }
     if (tbe_has_bad_settings(&job.update, table)) {
-        atomicMin(&job.gate->bad_settings, static_cast<unsigned long long>(table));
+        job.gate->bad_settings.note(table);
     }
     if (job.update.starts && tbe_is_bad_start(&job.update, table)) {
-        atomicMin(&job.gate->bad_start, static_cast<unsigned long long>(table));
+        job.gate->bad_start.note(table);
     }
 }
 
@@ -36,16 +36,15 @@ __global__ void __launch_bounds__(block_threads, 1) decide(const __grid_constant
     if (threadIdx.x != 0) {
         return;
     }
-    gate.is_open = 0;
     if (is_ruled_out(job)) {
         return;
     }
-    if (gate.bad_settings != no_fault) {
-        record_fault(job.record, tbe_bad_settings_report(static_cast<int64_t>(gate.bad_settings)));
-    } else if (gate.bad_start != no_fault) {
-        record_fault(job.record, tbe_bad_start_report(static_cast<int64_t>(gate.bad_start)));
-    } else if (gate.bad_item != no_fault) {
-        const auto item = static_cast<int64_t>(gate.bad_item);
+    if (gate.bad_settings.is_set()) {
+        record_fault(job.record, tbe_bad_settings_report(gate.bad_settings.get()));
+    } else if (gate.bad_start.is_set()) {
+        record_fault(job.record, tbe_bad_start_report(gate.bad_start.get()));
+    } else if (gate.bad_item.is_set()) {
+        const int64_t item = gate.bad_item.get();
         record_fault(job.record, tbe_bad_item_report(&update, table_holding(update, item), item));
     } else {
         const auto step = static_cast<uint64_t>(++*update.steps);
@@ -59,8 +58,6 @@ __global__ void __launch_bounds__(block_threads, 1) decide(const __grid_constant
 
 tbe_status begin_checks(const tbe_call &call, const step_job &job) {
     const tbe_update &update = job.update;
-    TBE_TRY(check(cudaMemsetAsync(job.gate, 0xFF, sizeof *job.gate, stream_of(call)),
-                  "clear the workspace"));
     return update.starts || update.per_table || update.learning_rate
                ? launch(check_tables, update.num_tables, call, job)
                : TBE_OK;

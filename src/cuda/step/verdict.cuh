@@ -16,30 +16,35 @@ __global__ void __launch_bounds__(block_threads, Gradient::blocks)
     check_items(const __grid_constant__ gradient_job<Gradient> whole) {
     const step_job &job = whole.step;
     const tbe_update &update = job.update;
-    if (is_ruled_out(job) || job.gate->bad_start != no_fault || !whole.gradient.needs_check(job)) {
+    if (is_ruled_out(job) || job.gate->bad_start.is_set() || !whole.gradient.needs_check(job)) {
         return;
     }
     const float scale = tbe_gradient_scale(&update);
-    unsigned long long lowest = no_fault;
-    whole.gradient.for_each_item(job, [&](int table, int64_t item, auto load) {
-        bool is_sound = !tbe_is_bad_item(&update, table, item);
-        for_each_vector(job.lanes, update.tables[table].width, [&](int64_t column, int columns) {
-            const step_floats values = load(column, columns);
-            TBE_UNROLL
-            for (const float value : values.at) {
-                is_sound &= tbe_is_usable_gradient(update.settings.algorithm, value * scale);
-            }
+    int64_t lowest = INT64_MAX;
+    for_each_row<gradient_row, step_loads>(
+        whole,
+        [&](int table, int64_t item, gradient_row &row) {
+            row = {item, static_cast<int>(update.tables[table].width)};
+            lowest = tbe_is_bad_item(&update, table, item) ? tbe_min(item, lowest) : lowest;
+            return true;
+        },
+        [&](auto group, const gradient_row &row, auto read) {
+            bool is_usable = true;
+            group.for_each_share(row.width, [&](const auto &share) {
+                const auto values = read(share);
+                TBE_UNROLL
+                for (const float value : values.at) {
+                    is_usable &= tbe_is_usable_gradient(update.settings.algorithm, value * scale);
+                }
+            });
+            lowest = is_usable ? lowest : tbe_min(row.item, lowest);
         });
-        if (!is_sound && static_cast<unsigned long long>(item) < lowest) {
-            lowest = static_cast<unsigned long long>(item);
-        }
-    });
-    if (lowest != no_fault) {
-        atomicMin(&job.gate->bad_item, lowest);
+    if (lowest != INT64_MAX) {
+        job.gate->bad_item.note(lowest);
     }
 }
 
-/* Resets the gate, and checks each table's settings and its start in a sparse gradient. */
+/* Checks each table's settings and its start in a sparse gradient. */
 tbe_status begin_checks(const tbe_call &call, const step_job &job);
 
 /* Opens or shuts the gate. If it opens, it counts the step. */
@@ -48,7 +53,8 @@ tbe_status end_checks(const tbe_call &call, const step_job &job);
 template <class Gradient>
 tbe_status check_step(const tbe_call &call, const gradient_job<Gradient> &job) {
     TBE_TRY(begin_checks(call, job.step));
-    TBE_TRY(launch(check_items<Gradient>, striding_threads(call, job), call, job));
+    /* One wave, as a fused step's blocks nearly always return at once. */
+    TBE_TRY(launch(check_items<Gradient>, job.threads(1), call, job));
     return end_checks(call, job.step);
 }
 

@@ -31,6 +31,7 @@ include(cmake/cuda.cmake)
 include(cmake/jansson.cmake)
 
 add_subdirectory(src)
+add_subdirectory(src/torch)
 include(cmake/install.cmake)
 if(TBE_BUILD_PYTHON)
   add_subdirectory(python)

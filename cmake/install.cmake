@@ -1,9 +1,9 @@
-# Installs both libraries, the headers, the CMake package and tbe.pc. All of it can be moved.
+# Installs the libraries, the headers, the CMake package and tbe.pc. All of it can be moved.
 include(CMakePackageConfigHelpers)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tbe)
-install(TARGETS tbe tbe_static EXPORT tbe)
-install(DIRECTORY include/tbe TYPE INCLUDE)
+install(TARGETS tbe tbe_static tbe_torch EXPORT tbe)
+install(DIRECTORY include/tbe src/torch/include/tbe TYPE INCLUDE)
 install(EXPORT tbe NAMESPACE tbe:: FILE tbe-targets.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(tbe-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/tbe-config.cmake ${PROJECT_BINARY_DIR}/tbe-config-version.cmake

@@ -19,7 +19,13 @@ target_include_directories(tbe_native PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tbe_native PRIVATE tbe_for_python Python::Module)
 set_target_properties(tbe_native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       C_VISIBILITY_PRESET hidden INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS tbe_for_python tbe_native DESTINATION densetbe COMPONENT python EXCLUDE_FROM_ALL)
+
+tbe_add_operator_library(tbe_torch_for_python tbe_for_python)
+set_target_properties(tbe_torch_for_python PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
+
+set(in_the_wheel DESTINATION densetbe COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS tbe_for_python tbe_native tbe_torch_for_python ${in_the_wheel})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/src/torch/include ${in_the_wheel})
 
 # tbe_stage_package(FOLDER LIBRARY): the package as a wheel would install it, for PYTHONPATH. It
 # needs neither pip nor a network, and compiles nothing a second time.
@@ -29,8 +35,9 @@ function(tbe_stage_package folder library)
     COMMAND ${CMAKE_COMMAND} -E rm -rf ${package}
     COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/python/densetbe ${package}
     COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:${library}> ${package}/libtbe.so
-    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:tbe_native> ${package}
-    DEPENDS ${library} tbe_native)
+    COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:tbe_native> $<TARGET_FILE:tbe_torch_for_python> ${package}
+    COMMAND ${CMAKE_COMMAND} -E copy_directory ${PROJECT_SOURCE_DIR}/src/torch/include ${package}/include
+    DEPENDS ${library} tbe_native tbe_torch_for_python)
 endfunction()
 
 tbe_stage_package(package tbe)

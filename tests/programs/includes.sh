@@ -7,7 +7,7 @@
 # From the top down. A part is a folder, or a file beside a back end's folders. It may include its
 # own files, and those on later lines. The two back ends may not include each other.
 layers='
-cli
+cli torch
 io
 api
 cpu/backend                                     cuda/absent

@@ -31,6 +31,10 @@ for program in cpp_tbe cpp_tbe_static cpp_pkg_config; do
     [ "$(LD_LIBRARY_PATH=$libdir "out/$program")" = "$(pkg-config --modversion tbe) 6 8" ] || fail "$program"
 done
 
+out/without_libtorch | grep -F 'libtorch is not loaded' >/dev/null || fail "the operator library"
+[ "$(nm -D --defined-only "$libdir/libtbe_torch.so" | awk '{ print $3 }' | xargs)" = \
+    "tbe_torch_register tbe_torch_take_error" ] || fail "the operator library's exported symbols"
+
 [ "$(prefix/bin/tbe --version)" = "tbe $(pkg-config --modversion tbe)" ] || fail "the command"
 cc -static "$source/examples/serve.c" "${static[@]}" -o out/serve
 

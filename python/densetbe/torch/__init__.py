@@ -22,6 +22,7 @@ from ._module import DenseTableBatchedEmbeddingBagsCodegen, DenseTBE
 from ._pack.module import PackedEmbeddings, pack
 from ._pack.part import Part as _Part
 from ._passes.devices import check_faults
+from ._passes.operators import operator_library
 from ._passes.recycling import release_memory
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "PoolingMode",
     "SparseType",
     "check_faults",
+    "operator_library",
     "optim",
     "pack",
     "release_memory",
@@ -40,7 +42,7 @@ __all__ = [
 # Pickles name these by their public path, so that their files may move.
 for _each in (
     *(DenseTBE, PackedEmbeddings, PoolingMode, SparseType, _Part),
-    *(check_faults, pack, release_memory, use_in_torchrec),
+    *(check_faults, operator_library, pack, release_memory, use_in_torchrec),
 ):
     _each.__module__ = __name__
 _Part.__qualname__ = "_Part"

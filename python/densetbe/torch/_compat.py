@@ -4,6 +4,7 @@ So a later PyTorch that drops one breaks that feature alone, and never the impor
 forward. The members that a subclass of nn.Module or Optimizer is meant to use are not listed.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
@@ -85,6 +86,17 @@ uncompiled: Callable[[Function], Function] = getattr(
 is_scripting = getattr(torch.jit, "is_scripting", bool)
 is_tracing = getattr(torch.jit, "is_tracing", bool)
 export_to_script = getattr(torch.jit, "export", lambda method: method)
+
+# An older AOTInductor passes an operator the wrong type: these two, and FP32 in place of FP16.
+_CONFUSES_TYPES = torch.__version__ < "2.14"  # it compares as a version
+DTYPE_AS_MEANT = (
+    {torch.float64: torch.float32, torch.quint8: torch.bfloat16} if _CONFUSES_TYPES else {}
+)
+
+
+def is_packaging_with_wrong_types() -> bool:
+    inductor = sys.modules.get("torch._inductor.virtualized")
+    return _CONFUSES_TYPES and inductor is not None and inductor.V.aot_compilation is True
 
 
 def is_under_func_transform() -> bool:

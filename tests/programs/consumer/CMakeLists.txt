@@ -8,3 +8,6 @@ foreach(library tbe tbe_static)
   target_link_libraries(c_${library} PRIVATE tbe::${library})
   target_link_libraries(cpp_${library} PRIVATE tbe::${library})
 endforeach()
+
+add_executable(without_libtorch without_libtorch.cpp)
+target_link_libraries(without_libtorch PRIVATE tbe::torch)

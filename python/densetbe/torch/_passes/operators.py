@@ -2,10 +2,12 @@
 
 The tables' shapes travel as one string, so a graph has one node each way and holds no handle.
 Exported programs hold the schemas: an argument can only be added, at the end and with a default.
+src/torch/arguments.h repeats the two that serve without Python.
 """
 
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from ..._batch import output_shape
+from .. import _compat
 from . import kernels
 from .devices import check_weights_dtype, read_spec
 
@@ -25,9 +28,25 @@ def _below_autograd(keys: Any) -> Any:
     return keys.remove(key) if _is_autograd(key) else _below_autograd(keys.remove(key))
 
 
+def operator_library() -> str:
+    """The path of the C library that runs exported lookups in a process without Python.
+
+    It needs the libtbe.so beside it, and its header is include/tbe/torch.h in the same folder.
+    """
+    return str(Path(__file__).parents[2] / "libtbe_torch.so")
+
+
+def _declare(name: str, signature: str) -> bool:
+    """False if the operator library was loaded first. Its kernel yields to those for one device."""
+    if hasattr(torch.ops.densetbe, name):
+        return False
+    _library.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
+    return True
+
+
 def _define(name: str, signature: str, real: Any, fake: Any, derivative: Any) -> Any:
     """torch.library.register_autograd would be slower, and drop a forward-mode derivative."""
-    _library.define(name + signature, tags=(torch.Tag.pt2_compliant_tag,))
+    _declare(name, signature)
     operator = getattr(torch.ops.densetbe, name).default
     count = signature.split("->")[0].count(",") + 1
 
@@ -51,6 +70,11 @@ def _fake_forward(weights: Tensor, indices: Tensor, offsets: Tensor, *rest: Any)
     sample_weights, batch_sizes, spec, _, output_dtype = rest[:5]
     kernels.check_inputs(weights, indices, offsets, sample_weights)
     check_weights_dtype(read_spec(spec), weights.dtype)
+    if output_dtype == torch.float16 and _compat.is_packaging_with_wrong_types():
+        raise NotImplementedError(
+            f"AOTInductor of PyTorch {torch.__version__} would give a lookup with FP16 output the "
+            "wrong type; use PyTorch 2.14 or later, or an output_dtype of FP32 or BF16"
+        )
     shape = output_shape(read_spec(spec), indices, offsets, batch_sizes, *rest[8:9])
     return weights.new_empty(shape, dtype=output_dtype)
 
@@ -162,5 +186,9 @@ backward = _define(
 )
 
 # Graphs that release 0.1 traced may hold this shorter spelling of the lookup.
-_library.define(f"forward({_FORWARD}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
-_library.impl("forward", lambda *x: lookup(*x, None, None, False), "CompositeImplicitAutograd")
+if _declare("forward", f"({_FORWARD}) -> Tensor"):
+    _forward_keys = ["CompositeImplicitAutograd"]
+else:  # that key would lose to the operator library's kernel
+    _forward_keys = ["Autograd", "CPU", "CUDA", "Meta"]
+for _key in _forward_keys:
+    _library.impl("forward", lambda *x: lookup(*x, None, None, False), _key)

@@ -1,0 +1,5 @@
+// The operator library links and loads with no libtorch, and says that it lacks one.
+#include <cstdio>
+#include <tbe/torch.h>
+
+int main() { return std::puts(tbe_torch_checked(tbe_torch_register)) < 0; }

@@ -162,7 +162,7 @@ test-gpu-check:
 test-peers: test-build
 	@scripts/setup peers
 	@$(call pytest,peers,package) --disable-warnings --build=build/test tests/python/peers \
-	    tests/python/test_torchscript.py
+	    tests/python/test_torchscript.py tests/python/test_cpp_server.py::test_a_torchscript_file
 	@$(call pytest,peers,package) tests/docs -k peers
 
 test-package:

@@ -33,16 +33,14 @@ static void *take_optional(torch_value value) {
     return held;
 }
 
-/* An older AOTInductor passes a type's number in the package, where PyTorch's own is due. No valid
- * output type has these two numbers. FP16's is FP32's, so densetbe.torch refuses to compile it. */
+/* An older AOTInductor passes a type's number in the package, where PyTorch's own is due. FP32's
+ * is that of no valid output. The others cannot be told, so densetbe.torch refuses to compile them.
+ */
 static int32_t dtype_as_meant(int32_t dtype) {
-    enum { PACKAGED_FP32 = 7, PACKAGED_BF16 = 13 };
-    if (libtorch.abi_version() >= LIBTORCH_VERSION(2, 14)) {
-        return dtype;
-    }
-    return dtype == PACKAGED_FP32   ? libtorch.dtype_float32()
-           : dtype == PACKAGED_BF16 ? libtorch.dtype_bfloat16()
-                                    : dtype;
+    enum { PACKAGED_FP32 = 7 };
+    return dtype == PACKAGED_FP32 && libtorch.abi_version() < LIBTORCH_VERSION(2, 14)
+               ? libtorch.dtype_float32()
+               : dtype;
 }
 
 arguments take_arguments(const torch_value *stack, uint64_t count) {

@@ -79,9 +79,10 @@ def test_an_older_aotinductor_gets_the_output_type_right_or_is_refused(server, t
         return aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
 
     batch = tuple(ints("cpu", [1, 3], [0, 2]))
-    with pytest.raises(Exception, match="FP16 output the wrong type"):
-        package(counting("cpu", output_dtype=torch.float16))
-    module = counting("cpu", output_dtype=torch.bfloat16).requires_grad_(False)
+    for dtype in torch.float16, torch.bfloat16:
+        with pytest.raises(Exception, match="16-bit output the wrong type"):
+            package(counting("cpu", output_dtype=dtype))
+    module = counting("cpu").requires_grad_(False)
     torch.testing.assert_close(aoti_load_package(package(module))(*batch), module(*batch))
     # Nothing in this package reads the lookup's result, so it does not notice a failure by itself.
     requests = [(batch, module(*batch)), ((batch[0] + 1, batch[1]), None)]

@@ -87,11 +87,12 @@ is_scripting = getattr(torch.jit, "is_scripting", bool)
 is_tracing = getattr(torch.jit, "is_tracing", bool)
 export_to_script = getattr(torch.jit, "export", lambda method: method)
 
-# An older AOTInductor passes an operator the wrong type: these two, and FP32 in place of FP16.
+# An older AOTInductor passes an operator the wrong type. Only for FP32 can the right one be told.
 _CONFUSES_TYPES = torch.__version__ < "2.14"  # it compares as a version
-DTYPE_AS_MEANT = (
-    {torch.float64: torch.float32, torch.quint8: torch.bfloat16} if _CONFUSES_TYPES else {}
-)
+
+
+def dtype_as_meant(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if _CONFUSES_TYPES and dtype == torch.float64 else dtype
 
 
 def is_packaging_with_wrong_types() -> bool:

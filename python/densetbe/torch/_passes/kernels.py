@@ -95,7 +95,7 @@ def forward(
     shape = output_shape(layout.spec, indices, offsets, batch_sizes, bag_lengths)
     batch = _batch(layout.spec, (indices, offsets, sample_weights, batch_sizes, bag_lengths))
     weights = _whole_tables(layout.spec, weights)
-    output_dtype = _compat.DTYPE_AS_MEANT.get(output_dtype, output_dtype)
+    output_dtype = _compat.dtype_as_meant(output_dtype)
     output = runner.empty(layout, output_dtype, shape)
     matrix = {"dtype": DTYPES[output_dtype], "data": output, "bytes": output.nbytes}
     context = {"on_bad_id": skip_bad_ids}

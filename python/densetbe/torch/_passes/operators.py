@@ -70,10 +70,10 @@ def _fake_forward(weights: Tensor, indices: Tensor, offsets: Tensor, *rest: Any)
     sample_weights, batch_sizes, spec, _, output_dtype = rest[:5]
     kernels.check_inputs(weights, indices, offsets, sample_weights)
     check_weights_dtype(read_spec(spec), weights.dtype)
-    if output_dtype == torch.float16 and _compat.is_packaging_with_wrong_types():
+    if output_dtype != torch.float32 and _compat.is_packaging_with_wrong_types():
         raise NotImplementedError(
-            f"AOTInductor of PyTorch {torch.__version__} would give a lookup with FP16 output the "
-            "wrong type; use PyTorch 2.14 or later, or an output_dtype of FP32 or BF16"
+            f"AOTInductor of PyTorch {torch.__version__} would give a lookup with 16-bit output "
+            "the wrong type; use PyTorch 2.14 or later, or output_dtype=torch.float32"
         )
     shape = output_shape(read_spec(spec), indices, offsets, batch_sizes, *rest[8:9])
     return weights.new_empty(shape, dtype=output_dtype)

@@ -42,8 +42,8 @@ def as_inputs(samples: list[Sample], device: torch.device) -> tuple[Tensor, ...]
 
 
 def write_package(served: Served, example: tuple[Tensor, ...], path: Path) -> None:
-    batch = {0: Dim("batch", max=2**16)}
-    shapes = batch, batch, batch, {0: Dim("history", max=2**24)}, batch
+    batch = {0: Dim("batch", max=10_000)}
+    shapes = batch, batch, batch, {0: Dim("history", max=1_000_000)}, batch
     program = torch.export.export(served, example, dynamic_shapes=shapes)
     aoti_compile_and_package(program, package_path=str(path))
 

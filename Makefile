@@ -19,12 +19,14 @@
 #   make bench-loops      what clipping, loss scaling and accumulation add to a step
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
+#   make wheel        a manylinux wheel that needs only the C runtime, in dist or in WHEELS
 #
 # CUDA=ON insists on the CUDA back end, and fetches a toolkit if there is none. CUDA=OFF leaves it out.
-# FILES=ON insists on jansson, which saving and loading need. FILES=OFF leaves them out.
+# FILES=ON insists on jansson and xxHash, which saving and loading need. FILES=OFF leaves them out.
 # FULL=1, as in test-full, adds the slow snippets to test-docs and every suite to the sanitizers and aarch64.
 
 PREFIX ?= /usr/local
+WHEELS ?= dist
 CUDA ?= AUTO
 FILES ?= AUTO
 FUZZ_SECONDS ?= 600
@@ -34,7 +36,7 @@ MAKEFLAGS += --no-print-directory
 export PATH := $(CURDIR)/build/tools/cuda/toolkit/bin:$(PATH)
 # scripts/setup compiles no bytecode, so Python must be allowed to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
-# Where jansson cannot be installed, AUTO says so and goes on without it.
+# Where jansson or xxHash cannot be installed, AUTO says so and goes on without it.
 setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter ON,$(FILES)),,|| true))
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 
@@ -132,6 +134,14 @@ gpu-check:
 install: all
 	cmake --install build/release
 
+.PHONY: wheel
+wheel:
+	@$(setup) files extension wheel
+	@rm -rf build/wheel
+	@TBE_CUDA=$(CUDA) TBE_FILES=ON build/tools/wheel/bin/python -m build --quiet --wheel --outdir build/wheel \
+	    --config-setting cmake.define.TBE_PORTABLE_WHEEL=ON
+	@PATH="$(CURDIR)/build/tools/wheel/bin:$$PATH" auditwheel repair --wheel-dir "$(WHEELS)" build/wheel/*.whl
+
 test: test-c test-python test-docs test-gpu-check
 
 .PHONY: test-build
@@ -167,8 +177,11 @@ test-peers: test-build
 
 test-package:
 	@$(setup) test git python oldest
-	@bash tests/programs/python_package.sh "$(CURDIR)" "$(CURDIR)"/build/tools/python/bin/python \
-	    "$(CURDIR)"/build/tools/oldest/bin/python
+	@rm -rf build/test-package
+	@$(MAKE) wheel WHEELS=build/test-package
+	@bash tests/programs/portable_wheel.sh "$(CURDIR)"/build/test-package/*.whl
+	@bash tests/programs/python_package.sh "$(CURDIR)" "$(CURDIR)"/build/test-package/*.whl \
+	    "$(CURDIR)"/build/tools/python/bin/python "$(CURDIR)"/build/tools/oldest/bin/python
 
 .PHONY: test-abi record-abi
 test-abi: test-build

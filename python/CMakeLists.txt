@@ -23,9 +23,9 @@ set_target_properties(tbe_native PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX
 tbe_add_operator_library(tbe_torch_for_python tbe_for_python)
 set_target_properties(tbe_torch_for_python PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
 
-set(in_the_wheel DESTINATION densetbe COMPONENT python EXCLUDE_FROM_ALL)
-install(TARGETS tbe_for_python tbe_native tbe_torch_for_python ${in_the_wheel})
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/src/torch/include ${in_the_wheel})
+if(SKBUILD)
+  include(wheel.cmake)
+endif()
 
 # tbe_stage_package(FOLDER LIBRARY): the package as a wheel would install it, for PYTHONPATH. It
 # needs neither pip nor a network, and compiles nothing a second time.

@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Usage: python_package.sh SOURCE PYTHON...   Each Python has pytest and its own version of PyTorch.
+# Usage: python_package.sh SOURCE WHEEL PYTHON...   Each Python has pytest and its own version of PyTorch.
 # The package installs in three ways and runs the README's examples, and one wheel passes the tests
 # under every Python.
 # shellcheck source=tests/programs/common.sh
 . "$(dirname "$0")/common.sh"
 source=$1
-shift
+wheel=$2
+shift 2
 unset PYTHONPATH
 tester=$1
 
@@ -21,14 +22,15 @@ try_install() {
     python3 -m venv "$1"
     "$1/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$2"
     ! "$1/bin/python" -c 'import torch' 2>/dev/null || fail "$2 brought PyTorch along"
+    "$1/bin/tbe" info | grep '^portable *yes' >/dev/null || fail "$2 has no working command"
     run_examples "$1" '-python and not -torch'
     echo "$torch_folder" >"$(echo "$1"/lib/python*/site-packages)/torch.pth"
     run_examples "$1" -python-torch
+    "$1/bin/python" -c 'import densetbe.torch as t, torch; torch.ops.load_library(t.operator_library())'
     echo "the README's examples run from $2"
 }
 
-"$1" -m build --quiet --sdist --wheel --outdir dist "$source"
-wheel=$(echo "$PWD"/dist/densetbe-*-cp310-abi3-*.whl)
+"$1" -m build --quiet --sdist --outdir dist "$source"
 try_install from_wheel "$wheel"
 CUDAARCHS=90 try_install from_sdist "$(echo "$PWD"/dist/*.tar.gz)"
 TBE_CUDA=OFF try_install from_git "git+file://$source"

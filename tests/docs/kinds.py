@@ -5,6 +5,7 @@ import re
 import shlex
 import site
 import sys
+from pathlib import Path
 
 import pytest
 from snippets import SOURCE
@@ -44,6 +45,14 @@ def run_c(place, code, emulated=False):
     link = f"-L{place.build / folder}", f"-Wl,-rpath,{place.build / folder}", f"-l{name}"
     place.run("cc", *flags, *source, *link, "-o", "snippet")
     _expect_prints(code, place.run("./snippet"))
+
+
+def compile_cpp(place, code):
+    """Against PyTorch's headers. What it shows runs in examples/libtorch, which has its own test."""
+    (place.folder / "snippet.cpp").write_text(code)
+    torch = Path(importlib.util.find_spec("torch").origin).parent
+    folders = f"-isystem{torch}/include", f"-I{SOURCE}/src/torch/include"
+    place.run("c++", "-std=c++20", "-Wall", "-Werror", "-fsyntax-only", *folders, "snippet.cpp")
 
 
 def run_cmake(place, code):
@@ -112,7 +121,7 @@ def run_sh(place, line):
         place.need_emulator()
     if "examples/text/" in line:
         return _run_with_a_download(place, line)
-    if line.startswith("torchrun "):
+    if line.startswith("torchrun ") or "examples/libtorch/" in line:
         place.need_time()
     if "-m pytest" in line:  # make test runs these tests anyway
         for name in ("pyproject.toml", "tests"):
@@ -140,6 +149,7 @@ def skip_text(_place, _code):
 KINDS = {
     "python": run_python,
     "c": run_c,
+    "cpp": compile_cpp,
     "cmake": run_cmake,
     "sh": run_sh,
     "text": skip_text,

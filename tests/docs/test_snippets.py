@@ -41,6 +41,7 @@ def test_the_quick_start_is_on_the_front_page():
         ("```diff\n-import os\n+import nothing_\n```", "No module named 'nothing_'"),
         ("```c\ntbe_forward(layout, weights, &batch, NULL, NULL);\n```", "NULL"),
         ("```c\ntbe_table table = {sizeof table, .rows = -1, .width = 4};\n```", "-1"),
+        ("```cpp\n#include <tbe/torch.h>\nint x = tbe_torch_register();\n```", "conversion"),
         ("```cmake\nfind_package(tbe 99 REQUIRED)\n```", "requested version"),
         ("```sh\ntbe info\ntbe info --nothing\n```", "--nothing"),
         ("```sh\nmake nothing\n```", "No rule to make target"),

@@ -1,6 +1,8 @@
-# Decides whether the library reads and writes files (TBE_HAS_FILES), which takes jansson.
-set(TBE_FILES AUTO CACHE STRING "Build the file calls: ON, OFF, or AUTO where jansson is found")
+# Decides whether the library reads and writes files (TBE_HAS_FILES), which takes jansson, and
+# xxHash's header.
+set(TBE_FILES AUTO CACHE STRING "Build the file calls: ON, OFF, or AUTO where jansson and xxHash are found")
 set(oldest_jansson 2.14)
+set(oldest_xxhash 0.8) # in which XXH3's results became final
 
 string(TOUPPER "${TBE_FILES}" wanted)
 set(TBE_HAS_FILES OFF)
@@ -16,9 +18,19 @@ if(TBE_JANSSON_LIBRARY AND EXISTS "${TBE_JANSSON_INCLUDE_DIR}/jansson.h")
   string(REGEX MATCH "[0-9.]+" jansson_version "${line}")
 endif()
 
+find_path(TBE_XXHASH_INCLUDE_DIR xxhash.h)
+set(xxhash_version 0)
+if(EXISTS "${TBE_XXHASH_INCLUDE_DIR}/xxhash.h")
+  file(STRINGS ${TBE_XXHASH_INCLUDE_DIR}/xxhash.h lines REGEX "^#define XXH_VERSION_M[AJIN]+OR ")
+  string(REGEX MATCHALL "[0-9]+" numbers "${lines}")
+  list(JOIN numbers . xxhash_version)
+endif()
+
 set(cause "jansson ${oldest_jansson} or later was not found (libjansson-dev on Debian)")
 if(CMAKE_C_BYTE_ORDER STREQUAL BIG_ENDIAN)
   set(cause "safetensors is little-endian, and this processor is not")
+elseif(jansson_version VERSION_GREATER_EQUAL oldest_jansson AND xxhash_version VERSION_LESS oldest_xxhash)
+  set(cause "xxHash ${oldest_xxhash} or later was not found (libxxhash-dev on Debian)")
 elseif(jansson_version VERSION_GREATER_EQUAL oldest_jansson)
   set(TBE_HAS_FILES ON)
   set(TBE_FILE_LIBRARIES ${TBE_JANSSON_LIBRARY})

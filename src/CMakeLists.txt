@@ -70,8 +70,14 @@ endforeach()
 
 if(TBE_HAS_FILES)
   target_sources(tbe_objects PRIVATE
+    io/base.c
+    io/base_path.c
     io/budget.c
+    io/changes.c
     io/checkpoint.c
+    io/checksum.c
+    io/comparison.c
+    io/delta.c
     io/file.c
     io/header.c
     io/index.c
@@ -90,12 +96,15 @@ if(TBE_HAS_FILES)
     io/replacement.c
     io/safetensors.c
     io/save.c
+    io/scan.c
     io/selection.c
     io/spec.c
     io/stream.c
     io/system.c
-    io/ties.c)
-  target_include_directories(tbe_objects SYSTEM PRIVATE ${TBE_JANSSON_INCLUDE_DIR})
+    io/ties.c
+    io/verify.c
+    io/writer.c)
+  target_include_directories(tbe_objects SYSTEM PRIVATE ${TBE_JANSSON_INCLUDE_DIR} ${TBE_XXHASH_INCLUDE_DIR})
 else()
   target_sources(tbe_objects PRIVATE io/absent.c)
 endif()

@@ -4,9 +4,10 @@ set(common_suites known_values bad_batches bad_arguments addressing thresholds r
                   fused_steps failed_fused_steps norms table_names formats padding
                   conversions quantiser frozen_tables max_pooling fixed_bags)
 if(TBE_HAS_FILES)
-  list(APPEND common_suites files quantised_files)
+  list(APPEND common_suites files quantised_files checksums deltas)
   # The same on every back end.
-  set(file_suites foreign_files missing_tables packed_rows bad_files failed_saves)
+  set(file_suites foreign_files missing_tables packed_rows bad_files failed_saves delta_bases
+                  bad_deltas delta_swaps)
 endif()
 set(cpu_suites ${common_suites} forward_routes threads quotas memory dispatch slow_thresholds
                slow_random_shapes)

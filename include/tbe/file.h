@@ -1,6 +1,7 @@
 /* Tables in safetensors files. The conventions of tbe.h hold here too.
  *
- * In a library built without jansson, the calls that return a status answer TBE_UNSUPPORTED.
+ * In a library built without jansson and xxHash, the calls that return a status answer
+ * TBE_UNSUPPORTED.
  */
 #ifndef TBE_FILE_H
 #define TBE_FILE_H
@@ -52,7 +53,9 @@ typedef struct tbe_open_options {
 } tbe_open_options;
 
 /* Reads and checks headers alone. `path` is a safetensors file, or the .index.json of a sharded
- * checkpoint. `options` may be NULL. */
+ * checkpoint. `options` may be NULL.
+ * A delta opens with its base, and is a TBE_BAD_FILE if that is missing or has been replaced. To
+ * tell, this reads the tables of a base that has no checksums. */
 TBE_API tbe_status tbe_file_open(const char *path, const tbe_open_options *options,
                                  tbe_file **file);
 TBE_API void tbe_file_close(tbe_file *file);
@@ -71,18 +74,33 @@ TBE_API tbe_status tbe_file_table(const tbe_file *file, int64_t index, tbe_table
 /* The saved features, or else a summed one for each chosen name. Tied names share a table. */
 TBE_API tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_feature *feature);
 
+/* For a delta, the path at which its base was found, valid until the file is closed, and how many
+ * rows of the chosen tables it holds. For a whole file, NULL and 0. It fills what is not NULL. */
+TBE_API tbe_status tbe_file_delta(const tbe_file *file, const char **base, int64_t *changed_rows);
+
+/* Reads a table, or TBE_ALL_TABLES, and answers TBE_BAD_FILE for the first that does not match its
+ * checksum. A table that has none answers TBE_UNSUPPORTED. Call it before a mapping, which checks
+ * no values. Loading and converting verify as they read. */
+TBE_API tbe_status tbe_file_verify(const tbe_file *file, int64_t table);
+
 /* ---- Loading -------------------------------------------------------------------------------- */
 
-/* Both calls give a layout and its weights, which you release and which outlive the file.
+/* These calls give a layout and its weights, which you release and which outlive the file.
  * Without a `spec`, they take the file's type on the CPU. In a spec, NULL tables and features are
  * the file's own; tables of your own must have the file's shapes, and may have formats of their
  * own. */
 
 /* Maps the tables read-only for the CPU, in their own type, and copies nothing. They lie as in the
  * file, whatever byte offsets a spec gives. The file may be replaced or deleted while it is mapped,
- * but not written to in place. TorchRec's packed rows answer TBE_UNSUPPORTED: load those. */
+ * but not written to in place. TorchRec's packed rows answer TBE_UNSUPPORTED: load those.
+ * A delta maps its base, and copies only the pages that hold a changed row. */
 TBE_API tbe_status tbe_file_map(const tbe_file *file, const tbe_layout_spec *spec,
                                 tbe_layout **layout, tbe_buffer *weights);
+
+/* Likewise, but the weights may be written. A page is copied when it first is, and the file never
+ * changes. */
+TBE_API tbe_status tbe_file_map_writable(const tbe_file *file, const tbe_layout_spec *spec,
+                                         tbe_layout **layout, tbe_buffer *weights);
 
 /* Reads the tables into memory as from tbe_buffer_alloc, on the spec's device and in its type. */
 TBE_API tbe_status tbe_file_load(const tbe_file *file, const tbe_layout_spec *spec,
@@ -91,8 +109,9 @@ TBE_API tbe_status tbe_file_load(const tbe_file *file, const tbe_layout_spec *sp
 
 /* ---- Saving. `path` names the old file or the whole new one at every moment ------------------ */
 
-/* Hears how many bytes of the tables are written. A result other than 0 cancels the save. It hears
- * `total` once they are safe on the disk, just before the new file takes the old one's place. */
+/* Hears how many bytes of the tables are written, or compared with a base's. A result other than 0
+ * cancels the save. It hears `total` once they are safe on the disk, just before the new file takes
+ * the old one's place. */
 typedef int32_t (*tbe_progress_fn)(void *user, int64_t done, int64_t total);
 
 typedef struct tbe_save_options {
@@ -107,6 +126,11 @@ typedef struct tbe_save_options {
     const tbe_dtype *dtypes; /* if set, each table's format, whatever the call or its spec says */
     float *relative_errors;  /* if set, receives the L2 norm of each table's error over its own */
     const tbe_context *context; /* the threads of the calls that take an open file */
+    /* If set, the new file is a delta: it holds only the rows that differ from this file's, and
+     * needs that file in order to open. Each table must be there with the same name, shape and
+     * format. A base that is a delta stands for its own base. */
+    const char *base;
+    int64_t *changed_rows; /* if set, receives how many of each table's rows the file holds */
 } tbe_save_options;
 
 /* Writes the tables in `dtype`, with their features and padding ids. `options` may be NULL. */

@@ -22,10 +22,11 @@ tbe_buffer tbe_buffer_read_only(const void *data, size_t bytes) {
     return (tbe_buffer){(void *)data, bytes, &read_only_view};
 }
 
-bool tbe_adopt_read_only_mapping(void *data, size_t bytes, tbe_buffer *buffer) {
+bool tbe_adopt_mapping(void *data, size_t bytes, tbe_access access, tbe_buffer *buffer) {
     struct tbe_allocation *owner = calloc(1, sizeof *owner);
     if (owner) {
-        *owner = (struct tbe_allocation){tbe_portable_backend(), {data, bytes, 0}, true};
+        *owner =
+            (struct tbe_allocation){tbe_portable_backend(), {data, bytes, 0}, access == TBE_READ};
         *buffer = (tbe_buffer){data, bytes, owner};
     }
     return owner;

@@ -7,7 +7,7 @@
 typedef enum tbe_access { TBE_READ, TBE_WRITE } tbe_access;
 
 /* Makes a buffer that tbe_buffer_free unmaps. False without memory. */
-bool tbe_adopt_read_only_mapping(void *data, size_t bytes, tbe_buffer *buffer);
+bool tbe_adopt_mapping(void *data, size_t bytes, tbe_access access, tbe_buffer *buffer);
 
 /* Refuses memory that `reader` would fault on, as far as the back end can tell. NULL passes. */
 tbe_status tbe_check_reach(const tbe_call *call, const void *data, tbe_reader reader,

@@ -1,6 +1,6 @@
 add_executable(tbe_command
   arguments.c convert.c exits.c info.c input.c lookup.c machine.c main.c output.c progress.c
-  report.c values.c ../api/text.c)
+  report.c values.c verify.c ../api/text.c)
 target_include_directories(tbe_command PRIVATE ..)
 target_link_libraries(tbe_command PRIVATE tbe::tbe m)
 

@@ -12,16 +12,20 @@ static const char help[] =
     "Usage: tbe info [FILE] [--tables PATTERN]\n"
     "       tbe convert IN OUT [--dtype [PATTERN=]TYPE] [--budget SIZE]\n"
     "                   [--tables PATTERN] [--pooling sum|mean|max|none]\n"
-    "                   [--padding-id ID|none]\n"
+    "                   [--padding-id ID|none] [--base OLD]\n"
     "       tbe lookup FILE [--table NAME] --ids 3,17,42 [--pooling sum|mean|max]\n"
+    "       tbe verify FILE [--tables PATTERN]\n"
     "\n"
     "  info     A file's tables, and the memory to serve and to train them.\n"
     "           Without a file, the back ends that this machine has.\n"
     "  convert  Writes the tables alone in other types, and reports each one's size,\n"
     "           its errors and its count of NaNs and infinities. Refuses a value that\n"
-    "           a type cannot hold. It needs --dtype, --budget or --from.\n"
+    "           a type cannot hold. It needs --dtype, --budget, --from or --base,\n"
+    "           unless IN is a delta, which it folds into a whole file.\n"
     "  lookup   Prints the pooled vector of some rows. By default it sums, unless\n"
     "           the file's features all take the table's mean, or all its maximum.\n"
+    "  verify   Reads the tables, and names each that does not match its checksum.\n"
+    "           That is a failure, and so is a file without checksums.\n"
     "\n"
     "FILE and IN are safetensors files, or the .index.json of a sharded checkpoint.\n"
     "A list has commas or spaces between its items.\n"
@@ -38,8 +42,10 @@ static const char help[] =
     "  --budget SIZE     Picks the types that have the least error in a file of at most\n"
     "                    this size. Small and narrow tables stay in fp16. 500MB and 2g\n"
     "                    are powers of 1000, 1.5GiB of 1024, and a plain number is bytes.\n"
+    "  --base OLD        Writes a delta: only the rows that differ from those of OLD,\n"
+    "                    which has the same names, shapes and types, and has to stay.\n"
     "  --from [PATTERN=]FORM\n"
-    "                    For any command: U8 tensors are another program's packed rows,\n"
+    "                    Says that U8 tensors are another program's packed rows,\n"
     "                    as torch-int8, torch-int4, torchrec-int8 or torchrec-int4.\n"
     "  --width [PATTERN=]N\n"
     "                    The width of those rows, where the file does not record it.\n"
@@ -56,7 +62,8 @@ static const char help[] =
 static const struct option flags[] = {
     {"tables", 1, 0, 't'}, {"table", 1, 0, 't'}, {"dtype", 1, 0, 'd'}, {"ids", 1, 0, 'i'},
     {"pooling", 1, 0, 'p'}, {"padding-id", 1, 0, 'P'}, {"json", 0, 0, 'j'}, {"help", 0, 0, 'h'},
-    {"version", 0, 0, 'V'}, {"budget", 1, 0, 'b'}, {"from", 1, 0, 'f'}, {"width", 1, 0, 'w'}, {0},
+    {"version", 0, 0, 'V'}, {"budget", 1, 0, 'b'}, {"from", 1, 0, 'f'}, {"width", 1, 0, 'w'},
+    {"base", 1, 0, 'B'}, {0},
 };
 /* clang-format on */
 
@@ -89,6 +96,11 @@ static void read_flag(word flag, arguments *given) {
         add_setting(flag.code == 'f' ? &given->packings : &given->widths, flag.code, flag.text);
     } else if (flag.code == 'b') {
         given->budget = read_size(flag.text);
+    } else if (flag.code == 'B') {
+        if (given->base || flag.text[0] == '\0') {
+            fail(EXIT_USAGE, given->base ? "--base is given twice" : "--base needs a value");
+        }
+        given->base = flag.text;
     }
 }
 
@@ -124,7 +136,7 @@ static const command *find_command(const word *words, int count, const command *
         name++;
     }
     if (name == words + count) {
-        fail(EXIT_USAGE, "give a command: info, convert or lookup");
+        fail(EXIT_USAGE, "give a command: info, convert, lookup or verify");
     }
     for (const command *c = commands; c->name; c++) {
         if (strcmp(name->text, c->name) == 0) {

@@ -17,7 +17,8 @@ typedef struct arguments {
     setting_list dtypes;
     setting_list packings;
     setting_list widths;
-    int64_t budget; /* in bytes; -1 for none */
+    int64_t budget;   /* in bytes; -1 for none */
+    const char *base; /* NULL for none */
     bool json;
 } arguments;
 

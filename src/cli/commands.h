@@ -7,6 +7,7 @@
 void run_info(const arguments *given);
 void run_convert(const arguments *given);
 void run_lookup(const arguments *given);
+void run_verify(const arguments *given);
 
 /* `tbe info` without a file. */
 void describe_machine(bool json);

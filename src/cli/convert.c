@@ -90,11 +90,20 @@ static tbe_layout_spec output_spec(const arguments *given, const input *in) {
 }
 
 static void check_options(const arguments *given) {
-    if (given->dtypes.count == 0 && given->budget < 0 && given->packings.count == 0) {
-        fail(EXIT_USAGE, "convert needs --dtype, --budget or --from");
+    if (given->budget >= 0 && given->base) {
+        fail(EXIT_USAGE, "--budget picks the types, and with --base they have to be the base's; "
+                         "give those with --dtype");
     }
     if (given->budget >= 0 && given->dtypes.count > 0 && !given->dtypes.items[0].pattern) {
         fail(EXIT_USAGE, "--budget picks the types, so beside it --dtype takes only PATTERN=TYPE");
+    }
+}
+
+/* Folding a delta needs no option. */
+static void check_has_work(const arguments *given, const input *in) {
+    if (given->dtypes.count == 0 && given->budget < 0 && given->packings.count == 0 &&
+        !given->base && !in->base) {
+        fail(EXIT_USAGE, "convert needs --dtype, --budget, --from or --base, unless IN is a delta");
     }
 }
 
@@ -138,6 +147,7 @@ static const char *advice(tbe_status status, tbe_dtype dtype) {
 void run_convert(const arguments *given) {
     check_options(given);
     const input *in = open_input(given);
+    check_has_work(given, in);
     const tbe_layout_spec spec = output_spec(given, in);
     const size_t count = (size_t)spec.num_tables;
     tbe_context context = {.struct_size = sizeof context};
@@ -151,7 +161,9 @@ void run_convert(const arguments *given) {
                                  .non_finite_counts = allocate(count, sizeof(int64_t)),
                                  .dtypes = dtypes,
                                  .relative_errors = allocate(count, sizeof(float)),
-                                 .context = &context};
+                                 .context = &context,
+                                 .base = given->base,
+                                 .changed_rows = allocate(count, sizeof(int64_t))};
     tbe_status status = choose_dtypes(given, in, &spec, options, dtypes);
     if (status == TBE_OK) {
         status = convert(given->paths[1], in, &spec, options);

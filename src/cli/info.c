@@ -106,6 +106,7 @@ void run_info(const arguments *given) {
     }
     const input *in = open_input(given);
     print_tables(in, given->json);
+    print_delta(in, in->base, in->changed_rows, given->json);
     print_features(&in->spec, given->json);
     print_memory(in, given->json);
 }

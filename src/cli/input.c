@@ -6,6 +6,7 @@ static void describe(input *in) {
     tbe_layout_spec *spec = &in->spec;
     spec->struct_size = sizeof *spec;
     require(tbe_file_summary(in->file, &spec->num_tables, &spec->num_features, &spec->dtype));
+    require(tbe_file_delta(in->file, &in->base, &in->changed_rows));
     tbe_table *tables = allocate((size_t)spec->num_tables, sizeof *tables);
     tbe_feature *features = allocate((size_t)spec->num_features, sizeof *features);
     spec->tables = tables;
@@ -38,10 +39,14 @@ static tbe_packed_tables *list_packed(const arguments *given) {
     return list;
 }
 
+int64_t row_bytes(const input *in, int64_t table, tbe_dtype dtype) {
+    size_t bytes = 0;
+    require(tbe_row_bytes(dtype, in->spec.tables[table].width, &bytes));
+    return (int64_t)bytes;
+}
+
 int64_t table_bytes(const input *in, int64_t table, tbe_dtype dtype) {
-    size_t row_bytes = 0;
-    require(tbe_row_bytes(dtype, in->spec.tables[table].width, &row_bytes));
-    return in->spec.tables[table].rows * (int64_t)row_bytes;
+    return in->spec.tables[table].rows * row_bytes(in, table, dtype);
 }
 
 const input *open_input(const arguments *given) {

@@ -35,6 +35,24 @@ short_text readable_bytes(double bytes) {
     return result;
 }
 
+void print_delta(const input *in, const char *base, int64_t changed_rows, bool json) {
+    if (base && json) {
+        printf("  \"base\": ");
+        print_json_text(base);
+        printf(",\n  \"changed_rows\": %" PRId64 ",\n", changed_rows);
+    } else if (base) {
+        int64_t rows = 0;
+        for (int64_t t = 0; t < in->spec.num_tables; t++) {
+            rows += in->spec.tables[t].rows;
+        }
+        printf("\nThe file is a delta. It holds %" PRId64 " of %" PRId64
+               " rows, and the rest come from ",
+               changed_rows, rows);
+        print_text(base);
+        printf("\n");
+    }
+}
+
 void begin_tables(const char *columns, bool json) {
     if (json) {
         printf("{\n  \"tables\": [\n");

@@ -21,6 +21,10 @@ typedef struct short_text {
 /* As "1.64 GB". */
 short_text readable_bytes(double bytes);
 
+/* Says what a delta holds, as two keys of an open JSON object or as a sentence. For a whole file,
+ * `base` is NULL and it prints nothing. */
+void print_delta(const input *in, const char *base, int64_t changed_rows, bool json);
+
 /* The start of a table's JSON object, which stays open, or of its line, which ends with its name:
  * there, a name's width cannot upset the columns. */
 void begin_table(const input *in, int64_t table, bool json);

@@ -37,6 +37,8 @@ void print_report(const arguments *given, const input *in, const tbe_save_option
     const int64_t count = in->spec.num_tables;
     int64_t bytes = 0;
     int64_t non_finite = 0;
+    int64_t changed_rows = 0;
+    int64_t written_bytes = 0;
     begin_tables("   to      size  relative error  not finite  largest rounding error",
                  given->json);
     for (int64_t t = 0; t < count; t++) {
@@ -45,7 +47,10 @@ void print_report(const arguments *given, const input *in, const tbe_save_option
         end_table(in, t, given->json);
         bytes += table_bytes(in, t, found->dtypes[t]);
         non_finite += found->non_finite_counts[t];
+        changed_rows += found->changed_rows[t];
+        written_bytes += found->changed_rows[t] * row_bytes(in, t, found->dtypes[t]);
     }
+    print_delta(in, found->base, changed_rows, given->json);
     const tbe_dtype dtype = shared_dtype(found);
     const char *name = dtype == TBE_OWN_DTYPES ? "mixed" : tbe_dtype_names[dtype];
     if (given->json) {
@@ -55,7 +60,7 @@ void print_report(const arguments *given, const input *in, const tbe_save_option
         return;
     }
     printf("\nWrote %" PRId64 " table%s in %s%s, %s, to ", count, count > 1 ? "s" : "", name,
-           dtype == TBE_OWN_DTYPES ? " types" : "", readable_bytes((double)bytes).text);
+           dtype == TBE_OWN_DTYPES ? " types" : "", readable_bytes((double)written_bytes).text);
     print_text(given->paths[1]);
     printf("\n");
     if (non_finite > 0) {

@@ -1,11 +1,12 @@
-/* Stands in for the file calls in a build without jansson. */
+/* Stands in for the file calls in a build without jansson or xxHash. */
 #include "core/error.h"
 #include "tbe/file.h"
 
 static tbe_status refuse(void) {
     return TBE_FAIL(TBE_UNSUPPORTED,
-                    "files are unavailable: this library was built without jansson. Install it "
-                    "(libjansson-dev on Debian), and build or pip install again");
+                    "files are unavailable: this library was built without jansson and xxHash. "
+                    "Install them (libjansson-dev and libxxhash-dev on Debian), and build or pip "
+                    "install again");
 }
 
 static tbe_status refuse_to_load(tbe_layout **layout, tbe_buffer *weights) {
@@ -42,8 +43,19 @@ tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_feature *fe
     return refuse();
 }
 
+tbe_status tbe_file_delta(const tbe_file *file, const char **base, int64_t *changed_rows) {
+    return refuse();
+}
+
+tbe_status tbe_file_verify(const tbe_file *file, int64_t table) { return refuse(); }
+
 tbe_status tbe_file_map(const tbe_file *file, const tbe_layout_spec *spec, tbe_layout **layout,
                         tbe_buffer *weights) {
+    return refuse_to_load(layout, weights);
+}
+
+tbe_status tbe_file_map_writable(const tbe_file *file, const tbe_layout_spec *spec,
+                                 tbe_layout **layout, tbe_buffer *weights) {
     return refuse_to_load(layout, weights);
 }
 

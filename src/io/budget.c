@@ -43,7 +43,7 @@ typedef struct file_size {
 
 static tbe_status size_of_choice(const plan *p, file_size *size) {
     const tbe_contents contents = {p->source.layout, tbe_saved_names(&p->source, &p->options),
-                                   p->dtypes};
+                                   .dtypes = p->dtypes};
     tbe_header header = {0};
     const tbe_status status = tbe_make_header(&contents, &header);
     *size = (file_size){header.data_start, header.data_start + header.data_bytes};

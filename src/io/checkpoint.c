@@ -1,5 +1,6 @@
 #include "io/checkpoint.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,6 +11,18 @@ int64_t tbe_find_tensor(const tbe_checkpoint *checkpoint, const char *name) {
     const tbe_tensor *found = bsearch(&key, checkpoint->tensors, (size_t)checkpoint->num_tensors,
                                       sizeof key, tbe_compare_tensor_names);
     return found ? found - checkpoint->tensors : -1;
+}
+
+tbe_status tbe_find_suffixed(const tbe_checkpoint *checkpoint, const char *name, const char *suffix,
+                             const tbe_tensor **found) {
+    char *joined = NULL;
+    if (asprintf(&joined, "%s%s", name, suffix) < 0) {
+        return tbe_no_memory();
+    }
+    const int64_t index = tbe_find_tensor(checkpoint, joined);
+    free(joined);
+    *found = index < 0 ? NULL : &checkpoint->tensors[index];
+    return TBE_OK;
 }
 
 /* Takes every tensor or, with a weight map, each from the shard that the map gives it. */

@@ -25,6 +25,10 @@ void tbe_release_checkpoint(tbe_checkpoint *checkpoint);
 /* An index into `tensors`, or -1. */
 int64_t tbe_find_tensor(const tbe_checkpoint *checkpoint, const char *name);
 
+/* The tensor whose name is these two joined, or NULL. */
+tbe_status tbe_find_suffixed(const tbe_checkpoint *checkpoint, const char *name, const char *suffix,
+                             const tbe_tensor **found);
+
 /* A metadata key such as "source" is more often a note than a tensor's name. */
 static inline bool tbe_is_plain_word(const char *name) { return !strpbrk(name, "." TBE_DIGITS); }
 

@@ -4,7 +4,10 @@
 #include "api/arguments.h"
 #include "core/layout.h"
 #include "cpu/backend.h"
+#include "io/delta.h"
+#include "io/metadata.h"
 #include "io/packed.h"
+#include "io/partial.h"
 #include "io/selection.h"
 #include "io/ties.h"
 
@@ -59,14 +62,39 @@ static tbe_status make_layout(tbe_file *file) {
     return status == TBE_INVALID_ARGUMENT ? TBE_BAD_FILE : status;
 }
 
+static tbe_status read_saved_tables(tbe_file *file, tbe_table_set *saved) {
+    const char *base = NULL;
+    TBE_TRY(tbe_read_base_path(&file->checkpoint, &base));
+    if (base) {
+        return tbe_open_delta(file, base, saved);
+    }
+    TBE_TRY(tbe_add_mentioned_tensors(&file->checkpoint));
+    const tbe_status status = tbe_read_metadata(&file->checkpoint, NULL, saved);
+    /* A shard of a saved file lacks some of the tables that its metadata lists. */
+    tbe_shown index;
+    if (status == TBE_BAD_FILE && tbe_is_lone_shard(&file->checkpoint, &index)) {
+        tbe_extend_error(". It is one shard of a checkpoint; open the index, \"%s\"", index.text);
+    }
+    return status;
+}
+
+static tbe_status choose_tables(tbe_file *file, const tbe_open_options *options) {
+    tbe_table_set saved = {0};
+    tbe_status status = read_saved_tables(file, &saved);
+    if (status == TBE_OK) {
+        status = tbe_choose_tables(&file->checkpoint, &saved, options, &file->chosen);
+    }
+    tbe_release_table_set(&saved);
+    return status;
+}
+
 static tbe_status read_file(const char *path, const tbe_open_options *options, tbe_file *file) {
     file->path = strdup(path);
     if (!file->path) {
         return tbe_no_memory();
     }
     TBE_TRY(tbe_open_checkpoint(path, &file->checkpoint));
-    TBE_TRY(tbe_add_mentioned_tensors(&file->checkpoint));
-    TBE_TRY(tbe_choose_tables(&file->checkpoint, options, &file->chosen));
+    TBE_TRY(choose_tables(file, options));
     TBE_TRY(list_names(file));
     TBE_TRY(tbe_describe_packed_tables(file, options));
     return make_layout(file);
@@ -97,6 +125,8 @@ void tbe_file_close(tbe_file *file) {
         tbe_layout_destroy(file->layout);
         tbe_release_table_set(&file->chosen);
         tbe_release_checkpoint(&file->checkpoint);
+        tbe_release_checkpoint(&file->delta);
+        free(file->base_path);
         free(file->packed);
         free(file->names);
         free(file->path);
@@ -143,6 +173,20 @@ tbe_status tbe_file_feature(const tbe_file *file, int64_t index, tbe_feature *fe
     if (feature) {
         TBE_TRY(tbe_check_struct_size(feature, TBE_SIZE_THROUGH(tbe_feature, table), "feature"));
         tbe_write_struct(feature, &file->spec.features[index], sizeof *feature);
+    }
+    return TBE_OK;
+}
+
+tbe_status tbe_file_delta(const tbe_file *file, const char **base, int64_t *changed_rows) {
+    TBE_TRY(tbe_check_pointer(file, "file"));
+    if (base) {
+        *base = file->base_path;
+    }
+    if (changed_rows) {
+        *changed_rows = 0;
+        for (int64_t t = 0; file->base_path && t < file->spec.num_tables; t++) {
+            *changed_rows += file->chosen.records[t].changes.values->rows;
+        }
     }
     return TBE_OK;
 }

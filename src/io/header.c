@@ -1,5 +1,6 @@
 #include "io/header.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,49 +19,80 @@ static void order_tables(const tbe_contents *contents, int64_t *order) {
 }
 
 static tbe_status add_name(const tbe_contents *contents, int64_t t, json_t *names) {
-    const char *given = contents->names ? contents->names[t] : NULL;
-    if (given && !tbe_is_utf8(given)) {
+    tbe_table_number number;
+    const char *name = tbe_saved_name(contents, t, &number);
+    if (!tbe_is_utf8(name)) {
         return TBE_INVALID("the name of table %" PRId64 " is not UTF-8", t);
     }
-    json_t *name = given ? json_string(given) : json_sprintf("%" PRId64, t);
-    return json_array_append_new(names, name) == 0 ? TBE_OK : tbe_no_memory();
+    return json_array_append_new(names, json_string(name)) == 0 ? TBE_OK : tbe_no_memory();
 }
 
-static tbe_status add_tensor(const tbe_contents *contents, int64_t t, const char *name,
-                             json_t *whole, tbe_header *header) {
-    if (json_object_get(whole, name)) {
-        return TBE_INVALID("the name of table %" PRId64 ", \"%s\", is taken", t,
-                           tbe_show(name).text);
-    }
+/* A matrix or, with a width of 0, a vector. */
+typedef struct new_tensor {
+    const char *suffix; /* after its table's name */
+    const char *type;
+    json_int_t rows;
+    json_int_t width;
+    int64_t row_bytes;
+} new_tensor;
+
+static new_tensor values_of(const tbe_contents *contents, int64_t t) {
     const tbe_table_desc *table = &contents->layout->tables[t];
     const tbe_dtype dtype = contents->dtypes[t];
+    return (new_tensor){contents->base ? TBE_VALUES_SUFFIX : "", tbe_type_name(dtype),
+                        contents->base ? tbe_saved_or_largest(contents, t).changed_rows
+                                       : table->rows,
+                        tbe_tight_stride(table->width, dtype), tbe_row_size(table->width, dtype)};
+}
+
+static new_tensor gaps_of(const tbe_contents *contents, int64_t t) {
+    return (new_tensor){TBE_GAPS_SUFFIX, "U8", tbe_saved_or_largest(contents, t).gap_bytes, 0, 1};
+}
+
+static tbe_status place_tensor(new_tensor tensor, const char *key, json_t *whole,
+                               tbe_header *header) {
     const json_int_t begin = header->data_bytes;
-    header->data_bytes = tbe_checked_size(table->rows, tbe_row_size(table->width, dtype), begin);
+    header->data_bytes = tbe_checked_size(tensor.rows, tensor.row_bytes, begin);
     if (header->data_bytes < 0) {
         return TBE_FAIL(TBE_TOO_LARGE, "it would pass the limit of %" PRId64 " bytes",
                         TBE_MAX_BYTES);
     }
-    json_t *tensor =
-        json_pack("{sss[II]s[II]}", "dtype", tbe_type_name(dtype), "shape", (json_int_t)table->rows,
-                  (json_int_t)tbe_tight_stride(table->width, dtype), "data_offsets", begin,
-                  (json_int_t)header->data_bytes);
-    return json_object_set_new(whole, name, tensor) == 0 ? TBE_OK : tbe_no_memory();
+    json_t *shape = json_pack(tensor.width > 0 ? "[II]" : "[I]", tensor.rows, tensor.width);
+    json_t *entry = json_pack("{sssos[II]}", "dtype", tensor.type, "shape", shape, "data_offsets",
+                              begin, (json_int_t)header->data_bytes);
+    return json_object_set_new(whole, key, entry) == 0 ? TBE_OK : tbe_no_memory();
+}
+
+static tbe_status add_tensor(new_tensor tensor, int64_t t, const json_t *names, json_t *whole,
+                             tbe_header *header) {
+    const char *name = json_string_value(json_array_get(names, (size_t)t));
+    char *key = NULL;
+    if (asprintf(&key, "%s%s", name, tensor.suffix) < 0) {
+        return tbe_no_memory();
+    }
+    const tbe_status status =
+        json_object_get(whole, key)
+            ? TBE_INVALID("the name of table %" PRId64 ", \"%s\", is taken", t, tbe_show(name).text)
+            : place_tensor(tensor, key, whole, header);
+    free(key);
+    return status;
 }
 
 /* jansson keeps the order of keys, so the same tables give the same bytes. */
 static tbe_status write_text(const tbe_contents *contents, json_t *names, json_t *whole,
                              tbe_header *header) {
-    const tbe_layout *layout = contents->layout;
-    for (int64_t t = 0; t < layout->num_tables; t++) {
+    const int64_t count = contents->layout->num_tables;
+    for (int64_t t = 0; t < count; t++) {
         TBE_TRY(add_name(contents, t, names));
     }
-    if (json_object_set_new(whole, TBE_METADATA_KEY,
-                            tbe_write_metadata(layout, contents->dtypes, names)) != 0) {
+    if (json_object_set_new(whole, TBE_METADATA_KEY, tbe_write_metadata(contents, names)) != 0) {
         return tbe_no_memory();
     }
-    for (const int64_t *t = header->order; t < header->order + layout->num_tables; t++) {
-        const char *name = json_string_value(json_array_get(names, (size_t)*t));
-        TBE_TRY(add_tensor(contents, *t, name, whole, header));
+    for (const int64_t *t = header->order; t < header->order + count; t++) {
+        TBE_TRY(add_tensor(values_of(contents, *t), *t, names, whole, header));
+    }
+    for (const int64_t *t = header->order; contents->base && t < header->order + count; t++) {
+        TBE_TRY(add_tensor(gaps_of(contents, *t), *t, names, whole, header));
     }
     header->text = tbe_json_dump(whole, &header->text_bytes);
     return header->text ? TBE_OK : tbe_no_memory();

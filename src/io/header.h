@@ -2,18 +2,11 @@
 #ifndef TBE_IO_HEADER_H
 #define TBE_IO_HEADER_H
 
-#include "core/layout.h"
+#include "io/contents.h"
 #include "io/safetensors.h"
 
 /* The data starts on a page, so that mapped rows are as aligned as allocated ones. */
 enum { TBE_DATA_ALIGNMENT = 4096 };
-
-/* What a new file holds. */
-typedef struct tbe_contents {
-    const tbe_layout *layout; /* gives the shapes, the features and the padding ids */
-    const char *const *names; /* NULL: the tables' numbers */
-    const tbe_dtype *dtypes;
-} tbe_contents;
 
 typedef struct tbe_header {
     char *text;

@@ -10,6 +10,8 @@
 #include "io/spec.h"
 #include "io/stream.h"
 
+typedef enum way { MAP, MAP_WRITABLE, READ } way;
+
 /* The pages of a shard that hold its tables, and their place in the mapping of all shards. */
 typedef struct extent {
     int64_t begin;
@@ -41,12 +43,17 @@ static int64_t place_extents(const tbe_file *file, extent *extents) {
     return size;
 }
 
-static tbe_status map_shard(const tbe_shard *shard, const extent *e, char *mapping) {
+/* A private mapping shares the file's pages too, until one is written. Few are, so no memory is set
+ * aside for them all. */
+static tbe_status map_shard(const tbe_shard *shard, const extent *e, bool is_private,
+                            char *mapping) {
     struct stat about;
     if (fstat(shard->descriptor, &about) == 0 && about.st_size < e->end) {
         return TBE_DAMAGED("it was truncated after it was opened");
     }
-    return mmap(mapping + e->place, (size_t)(e->end - e->begin), PROT_READ, MAP_SHARED | MAP_FIXED,
+    const int protection = is_private ? PROT_READ | PROT_WRITE : PROT_READ;
+    const int sharing = is_private ? MAP_PRIVATE | MAP_NORESERVE : MAP_SHARED;
+    return mmap(mapping + e->place, (size_t)(e->end - e->begin), protection, sharing | MAP_FIXED,
                 shard->descriptor, e->begin) == MAP_FAILED
                ? tbe_system_failure("map it")
                : TBE_OK;
@@ -76,30 +83,49 @@ static void place_tables(const tbe_file *file, extent *extents, tbe_layout *layo
     }
 }
 
-/* Shards go side by side into one reserved range, which makes them one buffer. */
-static tbe_status map_extents(const tbe_file *file, extent *extents, tbe_layout *layout,
-                              tbe_buffer *weights) {
-    const int64_t size = place_extents(file, extents);
-    if (size != 0) {
-        void *mapping = mmap(NULL, (size_t)size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (mapping == MAP_FAILED) {
-            return tbe_no_memory();
-        }
-        if (!tbe_adopt_read_only_mapping(mapping, (size_t)size, weights)) {
-            (void)munmap(mapping, (size_t)size);
-            return tbe_no_memory();
+static tbe_status apply_changes(const tbe_file *file, const tbe_layout *layout, char *weights) {
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        const tbe_tensor *tensor = tbe_file_tensor(file, t);
+        tbe_patcher patcher;
+        TBE_TRY(tbe_begin_patching(tensor, file->chosen.records[t].changes, &patcher));
+        if (tensor->rows > 0) {
+            TBE_TRY(tbe_patch(&patcher, weights + layout->tables[t].byte_offset,
+                              tbe_tensor_bytes(tensor)));
         }
     }
-    for (int64_t s = 0; s < file->checkpoint.num_shards; s++) {
-        if (extents[s].end > 0) {
-            TBE_TRY(map_shard(&file->checkpoint.shards[s], &extents[s], weights->data));
-        }
-    }
-    place_tables(file, extents, layout, weights);
     return TBE_OK;
 }
 
-static tbe_status map_tables(const tbe_file *file, tbe_layout *layout, tbe_buffer *weights) {
+/* Shards go side by side into one reserved range, which makes them one buffer. */
+static tbe_status map_extents(way how, const tbe_file *file, extent *extents, tbe_layout *layout,
+                              tbe_buffer *weights) {
+    const size_t size = (size_t)place_extents(file, extents);
+    char *mapping = NULL;
+    if (size != 0) {
+        mapping = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (mapping == MAP_FAILED) {
+            return tbe_no_memory();
+        }
+        if (!tbe_adopt_mapping(mapping, size, how == MAP ? TBE_READ : TBE_WRITE, weights)) {
+            (void)munmap(mapping, size);
+            return tbe_no_memory();
+        }
+    }
+    const bool is_private = how == MAP_WRITABLE || file->base_path;
+    for (int64_t s = 0; s < file->checkpoint.num_shards; s++) {
+        if (extents[s].end > 0) {
+            TBE_TRY(map_shard(&file->checkpoint.shards[s], &extents[s], is_private, mapping));
+        }
+    }
+    place_tables(file, extents, layout, weights);
+    TBE_TRY(file->base_path ? apply_changes(file, layout, weights->data) : TBE_OK);
+    return how == MAP && is_private && mapping && mprotect(mapping, size, PROT_READ) != 0
+               ? tbe_system_failure("map it")
+               : TBE_OK;
+}
+
+static tbe_status map_tables(way how, const tbe_file *file, tbe_layout *layout,
+                             tbe_buffer *weights) {
     for (int64_t t = 0; t < layout->num_tables; t++) {
         const tbe_dtype own = file->spec.tables[t].dtype;
         if (tbe_needs_repacking(file, t)) {
@@ -116,7 +142,7 @@ static tbe_status map_tables(const tbe_file *file, tbe_layout *layout, tbe_buffe
     }
     extent *extents = calloc((size_t)file->checkpoint.num_shards, sizeof *extents);
     const tbe_status status =
-        extents ? map_extents(file, extents, layout, weights) : tbe_no_memory();
+        extents ? map_extents(how, file, extents, layout, weights) : tbe_no_memory();
     free(extents);
     return status;
 }
@@ -130,18 +156,16 @@ static tbe_status read_tables(const tbe_file *file, const tbe_layout *layout, tb
     return tbe_stream_tables(&stream, &(tbe_progress){.options = &stream.options});
 }
 
-typedef enum way { MAP, READ } way;
-
 static tbe_status make_both(way how, const tbe_file *file, const tbe_layout_spec *spec,
                             tbe_layout **layout, tbe_buffer *weights, const tbe_context *context) {
     tbe_layout_spec checked;
     TBE_TRY(tbe_read_file_spec(file, spec, &checked));
-    if (how == MAP && checked.device != TBE_DEVICE_CPU) {
+    if (how != READ && checked.device != TBE_DEVICE_CPU) {
         return TBE_INVALID("a mapping is for TBE_DEVICE_CPU; load the tables for another device");
     }
     TBE_TRY(tbe_make_file_layout(file, checked, layout));
-    return how == MAP ? map_tables(file, *layout, weights)
-                      : read_tables(file, *layout, weights, context);
+    return how != READ ? map_tables(how, file, *layout, weights)
+                       : read_tables(file, *layout, weights, context);
 }
 
 static tbe_status load(way how, const tbe_file *file, const tbe_layout_spec *spec,
@@ -163,6 +187,11 @@ static tbe_status load(way how, const tbe_file *file, const tbe_layout_spec *spe
 tbe_status tbe_file_map(const tbe_file *file, const tbe_layout_spec *spec, tbe_layout **layout,
                         tbe_buffer *weights) {
     return load(MAP, file, spec, layout, weights, NULL);
+}
+
+tbe_status tbe_file_map_writable(const tbe_file *file, const tbe_layout_spec *spec,
+                                 tbe_layout **layout, tbe_buffer *weights) {
+    return load(MAP_WRITABLE, file, spec, layout, weights, NULL);
 }
 
 tbe_status tbe_file_load(const tbe_file *file, const tbe_layout_spec *spec, tbe_layout **layout,

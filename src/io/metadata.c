@@ -8,10 +8,17 @@
 #define VERSION_KEY "densetbe.version"
 #define TABLES_KEY "densetbe.tables"
 #define FEATURES_KEY "densetbe.features"
+#define BASE_KEY "densetbe.base"
 
 /* A file gets the lowest version that can describe it, so that older releases open all they can.
  * Every version has to stay readable: tests/saved has a file of each. */
-enum { FIRST_VERSION = 1, QUANTISED_VERSION = 2, MAX_POOLING_VERSION = 2, NEWEST_VERSION = 2 };
+enum {
+    FIRST_VERSION = 1,
+    QUANTISED_VERSION = 2,
+    MAX_POOLING_VERSION = 2,
+    DELTA_VERSION = 2,
+    NEWEST_VERSION = 2
+};
 
 static_assert(sizeof tbe_dtype_names / sizeof *tbe_dtype_names == TBE_NUM_FORMATS,
               "every format has a name in files");
@@ -36,29 +43,51 @@ static json_t *as_string(json_t *list) {
     return string;
 }
 
-/* A tensor of bytes does not tell a quantised table's format or width. */
-static json_t *describe_table(const tbe_table_desc *table, tbe_dtype dtype, json_t *name) {
-    json_t *padding_id = table->has_padding ? json_integer(table->padding_id) : json_null();
-    return tbe_is_quantised(dtype)
-               ? json_pack("{sOsosssI}", "name", name, "padding_id", padding_id, "dtype",
-                           tbe_dtype_names[dtype], "width", (json_int_t)table->width)
-               : json_pack("{sOso}", "name", name, "padding_id", padding_id);
+static json_t *with(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) != 0) {
+        json_decref(object);
+        return NULL;
+    }
+    return object;
 }
 
-static int version_needed(const tbe_layout *layout, const tbe_dtype *dtypes) {
-    for (int64_t t = 0; t < layout->num_tables; t++) {
-        if (tbe_is_quantised(dtypes[t])) {
+/* The checksum goes here and has no key of its own, which release 0.1 would take for a stranger's
+ * notes. */
+static json_t *describe_table(const tbe_contents *contents, int64_t t, json_t *name) {
+    const tbe_table_desc *table = &contents->layout->tables[t];
+    const tbe_dtype dtype = contents->dtypes[t];
+    const tbe_saved_table saved = tbe_saved_or_largest(contents, t);
+    json_t *padding_id = table->has_padding ? json_integer(table->padding_id) : json_null();
+    json_t *entry = json_pack("{sOso}", "name", name, "padding_id", padding_id);
+    if (tbe_is_quantised(dtype)) { /* a tensor of bytes tells neither */
+        entry = with(entry, "dtype", json_string(tbe_dtype_names[dtype]));
+        entry = with(entry, "width", json_integer(table->width));
+    }
+    entry = with(entry, "checksum", tbe_checksum_to_json(saved.checksum));
+    if (contents->base) {
+        entry = with(entry, "base_checksum", tbe_checksum_to_json(saved.base_checksum));
+        entry = with(entry, "rows", json_integer(table->rows));
+    }
+    return entry;
+}
+
+static int version_needed(const tbe_contents *contents) {
+    if (contents->base) {
+        return DELTA_VERSION;
+    }
+    for (int64_t t = 0; t < contents->layout->num_tables; t++) {
+        if (tbe_is_quantised(contents->dtypes[t])) {
             return QUANTISED_VERSION;
         }
     }
-    return layout->has_max ? MAX_POOLING_VERSION : FIRST_VERSION;
+    return contents->layout->has_max ? MAX_POOLING_VERSION : FIRST_VERSION;
 }
 
-json_t *tbe_write_metadata(const tbe_layout *layout, const tbe_dtype *dtypes, const json_t *names) {
+json_t *tbe_write_metadata(const tbe_contents *contents, const json_t *names) {
+    const tbe_layout *layout = contents->layout;
     json_t *tables = json_array();
     for (int64_t t = 0; t < layout->num_tables; t++) {
-        json_t *name = json_array_get(names, (size_t)t);
-        tables = append(tables, describe_table(&layout->tables[t], dtypes[t], name));
+        tables = append(tables, describe_table(contents, t, json_array_get(names, (size_t)t)));
     }
     json_t *features = json_array();
     for (int64_t f = 0; f < layout->num_features; f++) {
@@ -66,8 +95,10 @@ json_t *tbe_write_metadata(const tbe_layout *layout, const tbe_dtype *dtypes, co
         features = append(features, json_pack("{sIss}", "table", (json_int_t)feature->table,
                                               "pooling", tbe_pooling_names[feature->pooling]));
     }
-    return json_pack("{sososo}", VERSION_KEY, json_sprintf("%d", version_needed(layout, dtypes)),
-                     TABLES_KEY, as_string(tables), FEATURES_KEY, as_string(features));
+    json_t *metadata =
+        json_pack("{sososo}", VERSION_KEY, json_sprintf("%d", version_needed(contents)), TABLES_KEY,
+                  as_string(tables), FEATURES_KEY, as_string(features));
+    return contents->base ? with(metadata, BASE_KEY, json_string(contents->base)) : metadata;
 }
 
 /* ---- Reading */
@@ -138,22 +169,59 @@ static tbe_status read_format(const json_t *entry, const tbe_tensor *tensor, tbe
     return TBE_OK;
 }
 
-static tbe_status read_table(const tbe_checkpoint *checkpoint, long version, const json_t *entry,
-                             tbe_table_set *saved) {
+typedef struct list_reader {
+    const tbe_checkpoint *checkpoint;
+    const tbe_checkpoint *base;
+    long version;
+    tbe_table_set *saved;
+} list_reader;
+
+/* `tensor` is the base's of that name, or NULL. */
+static tbe_status read_changes(const list_reader *reader, const json_t *entry, const char *name,
+                               const tbe_tensor *tensor, tbe_table_record *record) {
+    tbe_changes *changes = &record->changes;
+    const int64_t rows = tbe_json_count(json_object_get(entry, "rows"));
+    TBE_TRY(tbe_read_checksum(entry, "base_checksum", &record->base_checksum));
+    if (!record->checksum.is_known || !record->base_checksum.is_known || rows < 0) {
+        return TBE_DAMAGED("in a delta it needs a checksum, a base_checksum and its rows");
+    }
+    TBE_TRY(tbe_find_suffixed(reader->checkpoint, name, TBE_VALUES_SUFFIX, &changes->values));
+    TBE_TRY(tbe_find_suffixed(reader->checkpoint, name, TBE_GAPS_SUFFIX, &changes->gaps));
+    if (!changes->values || changes->values->rank != 2 || changes->values->rows > rows ||
+        !changes->gaps || changes->gaps->rank != 1 || !tbe_holds_bytes(changes->gaps)) {
+        return TBE_DAMAGED("table \"%s\" needs a matrix *" TBE_VALUES_SUFFIX " of at most %" PRId64
+                           " rows, and a U8 vector *" TBE_GAPS_SUFFIX,
+                           tbe_show(name).text, rows);
+    }
+    if (!tensor || tensor->rows != rows || tensor->width != changes->values->width ||
+        strcmp(tensor->type, changes->values->type) != 0) {
+        return TBE_DAMAGED("its base has been replaced: \"%s\" has no table \"%s\" of the delta's "
+                           "shape and type",
+                           tbe_show(reader->base->shards[0].path).text, tbe_show(name).text);
+    }
+    return TBE_OK;
+}
+
+static tbe_status read_table(const list_reader *reader, const json_t *entry) {
     const char *name = tbe_json_text(json_object_get(entry, "name"));
     const json_t *padding_id = json_object_get(entry, "padding_id");
     if (!name || !(json_is_integer(padding_id) || json_is_null(padding_id))) {
         return TBE_DAMAGED("it needs a name, and a padding_id that is an integer or null");
     }
-    const int64_t tensor = tbe_find_tensor(checkpoint, name);
-    if (tensor < 0 || checkpoint->tensors[tensor].rank != 2) {
+    const tbe_checkpoint *home = reader->base ? reader->base : reader->checkpoint;
+    const int64_t index = tbe_find_tensor(home, name);
+    const tbe_tensor *tensor =
+        index >= 0 && home->tensors[index].rank == 2 ? &home->tensors[index] : NULL;
+    tbe_table_record *record = &reader->saved->records[reader->saved->num_tables];
+    TBE_TRY(tbe_read_checksum(entry, "checksum", &record->checksum));
+    TBE_TRY(reader->base ? read_changes(reader, entry, name, tensor, record) : TBE_OK);
+    if (!tensor) {
         return TBE_DAMAGED("the file has no matrix \"%s\"", tbe_show(name).text);
     }
-    tbe_table *table = tbe_add_table(saved, checkpoint, tensor);
+    tbe_table *table = tbe_add_table(reader->saved, home, index);
     table->flags |= json_is_integer(padding_id) ? TBE_HAS_PADDING_ID : 0;
     table->padding_id = json_integer_value(padding_id);
-    return version < QUANTISED_VERSION ? TBE_OK
-                                       : read_format(entry, &checkpoint->tensors[tensor], table);
+    return reader->version < QUANTISED_VERSION ? TBE_OK : read_format(entry, tensor, table);
 }
 
 /* -1 for any other name. */
@@ -183,18 +251,11 @@ static tbe_status read_feature(long version, const json_t *entry, tbe_table_set 
     return TBE_OK;
 }
 
-typedef struct list_reader {
-    const tbe_checkpoint *checkpoint;
-    long version;
-    tbe_table_set *saved;
-} list_reader;
-
 static tbe_status visit_table(void *user, json_t *key, json_t *entry) {
     (void)key;
     const list_reader *reader = user;
     const int64_t index = reader->saved->num_tables;
-    TBE_TRY_IN(read_table(reader->checkpoint, reader->version, entry, reader->saved),
-               TABLES_KEY "[%" PRId64 "]", index);
+    TBE_TRY_IN(read_table(reader, entry), TABLES_KEY "[%" PRId64 "]", index);
     return TBE_OK;
 }
 
@@ -213,13 +274,31 @@ static tbe_status check_has_entries(int64_t count, const char *key) {
 /* The keys that an entry needs take more text than this, which bounds the length of a list. */
 enum { FEWEST_ENTRY_BYTES = sizeof "{\"name\":,\"padding_id\":}" - 1 };
 
-tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, tbe_table_set *saved) {
+tbe_status tbe_read_base_path(const tbe_checkpoint *checkpoint, const char **path) {
+    const json_t *metadata = NULL;
+    TBE_TRY(find_metadata(checkpoint, &metadata));
+    const json_t *base = json_object_get(metadata, BASE_KEY);
+    if (!base) {
+        *path = NULL;
+        return TBE_OK;
+    }
+    long version = 0;
+    TBE_TRY(read_version(tbe_json_text(json_object_get(metadata, VERSION_KEY)), &version));
+    if (version < DELTA_VERSION) {
+        return TBE_DAMAGED("it names a base, which format version %ld does not have", version);
+    }
+    *path = tbe_json_text(base);
+    return *path ? TBE_OK : TBE_DAMAGED("the path of its base holds a NUL character");
+}
+
+tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, const tbe_checkpoint *base,
+                             tbe_table_set *saved) {
     const json_t *metadata = NULL;
     TBE_TRY(find_metadata(checkpoint, &metadata));
     if (!metadata) {
         return TBE_OK;
     }
-    list_reader reader = {checkpoint, .saved = saved};
+    list_reader reader = {checkpoint, base, .saved = saved};
     TBE_TRY(read_version(tbe_json_text(json_object_get(metadata, VERSION_KEY)), &reader.version));
     tbe_json_source tables;
     tbe_json_source features;
@@ -235,11 +314,11 @@ tbe_status tbe_read_metadata(const tbe_checkpoint *checkpoint, tbe_table_set *sa
 
 bool tbe_is_own_key(const char *key) {
     return strcmp(key, VERSION_KEY) == 0 || strcmp(key, TABLES_KEY) == 0 ||
-           strcmp(key, FEATURES_KEY) == 0;
+           strcmp(key, FEATURES_KEY) == 0 || strcmp(key, BASE_KEY) == 0;
 }
 
 bool tbe_has_other_metadata(const tbe_shard *shard) {
-    static const char *const known[] = {VERSION_KEY, TABLES_KEY, FEATURES_KEY, "format"};
+    static const char *const known[] = {VERSION_KEY, TABLES_KEY, FEATURES_KEY, BASE_KEY, "format"};
     const json_t *metadata = shard->metadata;
     size_t others = json_object_size(metadata);
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {

@@ -14,7 +14,9 @@ typedef struct tbe_packed_table {
 
 struct tbe_file {
     char *path;
-    tbe_checkpoint checkpoint;
+    tbe_checkpoint checkpoint; /* whose tensors are the tables: for a delta, its base */
+    tbe_checkpoint delta;      /* zero for a whole file */
+    char *base_path;           /* NULL for a whole file */
     tbe_table_set chosen;
     const char **names;       /* by table */
     tbe_packed_table *packed; /* likewise */

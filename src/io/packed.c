@@ -1,7 +1,6 @@
 #include "io/packed.h"
 
 #include <math.h>
-#include <stdio.h>
 
 #include "api/arguments.h"
 #include "api/elements.h"
@@ -66,16 +65,11 @@ static tbe_status apply_entry(tbe_file *file, const tbe_packed_tables *entry) {
 /* `*found` is NULL if the table has no such tensor beside it. */
 static tbe_status find_beside(const tbe_file *file, const tbe_tensor *codes, const char *suffix,
                               const tbe_tensor **found) {
-    char *name = NULL;
-    if (asprintf(&name, "%s%s", codes->tied_to ? codes->tied_to : codes->name, suffix) < 0) {
-        return tbe_no_memory();
-    }
-    const int64_t index = tbe_find_tensor(&file->checkpoint, name);
-    free(name);
-    const tbe_tensor *tensor = index < 0 ? NULL : &file->checkpoint.tensors[index];
-    *found = tensor;
+    TBE_TRY(tbe_find_suffixed(&file->checkpoint, codes->tied_to ? codes->tied_to : codes->name,
+                              suffix, found));
+    const tbe_tensor *tensor = *found;
     if (tensor && (tbe_tensor_dtype(tensor) != TBE_FP16 || tensor->rows != codes->rows ||
-                   tensor->end - tensor->begin != codes->rows * HALF_BYTES)) {
+                   tbe_tensor_bytes(tensor) != codes->rows * HALF_BYTES)) {
         return TBE_DAMAGED("\"%s\" does not hold one F16 for each of its %" PRId64 " rows",
                            tbe_show(tensor->name).text, codes->rows);
     }

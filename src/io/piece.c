@@ -20,7 +20,10 @@ tbe_status tbe_open_piece(const tbe_origin *source, tbe_piece *piece) {
     return tbe_cpu_backend(&piece->cpu);
 }
 
-void tbe_close_piece(tbe_piece *piece) { free(piece->original); }
+void tbe_close_piece(tbe_piece *piece) {
+    tbe_release_scan(&piece->scan);
+    free(piece->original);
+}
 
 /* The pages that a conversion never touches cost nothing. */
 static tbe_status make_room(tbe_piece *p, int64_t values) {
@@ -41,13 +44,13 @@ static tbe_status make_room(tbe_piece *p, int64_t values) {
     return TBE_OK;
 }
 
-tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool will_quantise) {
+tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool needs_whole_rows) {
     const tbe_origin *source = piece->source;
     const tbe_table_desc *desc = &source->layout->tables[table];
     piece->table = table;
     piece->first = first;
     piece->dtype = source->file ? source->file->spec.tables[table].dtype : desc->dtype;
-    if (will_quantise || tbe_is_quantised(piece->dtype)) {
+    if (needs_whole_rows || tbe_is_quantised(piece->dtype)) {
         const int64_t row_room = desc->width + MOST_EXTRA_VALUES;
         piece->rows =
             tbe_min(tbe_max(1, PIECE_VALUES / row_room), desc->rows - first / desc->width);
@@ -58,9 +61,9 @@ tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool w
         piece->width = tbe_min(PIECE_VALUES, desc->rows * desc->width - first);
         TBE_TRY(make_room(piece, piece->width));
     }
-    const int64_t start = tbe_values_bytes(first, desc->width, piece->dtype);
     const size_t bytes = (size_t)(piece->rows * tbe_row_size(piece->width, piece->dtype));
     if (!source->file) {
+        const int64_t start = tbe_values_bytes(first, desc->width, piece->dtype);
         return tbe_buffer_read(source->layout, source->weights, (size_t)(desc->byte_offset + start),
                                piece->original, bytes, source->context);
     }
@@ -69,7 +72,11 @@ tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool w
     if (tbe_needs_repacking(file, table)) {
         TBE_TRY(tbe_repack_rows(file, table, row, piece->rows, piece->converted, piece->original));
     } else {
-        TBE_TRY(tbe_read_tensor(tbe_file_tensor(file, table), start, piece->original, bytes));
+        if (first == 0) {
+            TBE_TRY(tbe_begin_scan(&piece->scan, tbe_file_tensor(file, table),
+                                   file->chosen.records[table]));
+        }
+        TBE_TRY(tbe_scan_next(&piece->scan, piece->original, (int64_t)bytes));
     }
     return tbe_check_packed_rows(file, table, row, piece->rows, piece->original);
 }

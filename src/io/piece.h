@@ -4,6 +4,7 @@
 
 #include "io/loss.h"
 #include "io/opened.h"
+#include "io/scan.h"
 
 typedef struct tbe_origin {
     const tbe_layout *layout; /* gives the shapes, and the places in `weights` */
@@ -13,7 +14,7 @@ typedef struct tbe_origin {
     tbe_threads threads;        /* which convert, whatever the weights' device */
 } tbe_origin;
 
-/* Whole rows or, where no format is quantised, any consecutive values as one row. */
+/* Whole rows or, where nothing needs those, any consecutive values as one row. */
 typedef struct tbe_piece {
     const tbe_origin *source;
     const tbe_backend *cpu;
@@ -26,14 +27,16 @@ typedef struct tbe_piece {
     char *converted;
     float *floats[2]; /* those two in FP32 */
     int64_t room;     /* in each of the four, in bytes */
+    tbe_scan scan;    /* of a file's table */
 } tbe_piece;
 
 /* Follow it with tbe_close_piece, whether it fails or not. */
 tbe_status tbe_open_piece(const tbe_origin *source, tbe_piece *piece);
 void tbe_close_piece(tbe_piece *piece);
 
-/* Reads a table's values from `first` on, as many as make a piece. */
-tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool will_quantise);
+/* Reads a table's values from `first` on, as many as make a piece. `first` is 0 or the end of the
+ * last piece. In a file, the table's last piece fails if its checksum differs. */
+tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool needs_whole_rows);
 
 static inline int64_t tbe_piece_end(const tbe_piece *piece) {
     return piece->first + piece->rows * piece->width;

@@ -9,25 +9,12 @@
 
 #include "io/permissions.h"
 
-enum { MOST_LINKS = 40, MOST_NAME_TRIES = 10000, FLUSH_BYTES = 16 << 20 };
+enum { MOST_NAME_TRIES = 10000, FLUSH_BYTES = 16 << 20 };
 
 static tbe_status beside(const char *path, const char *name, char target[PATH_MAX]) {
     if (!tbe_path_beside(path, name, target)) {
         errno = ENAMETOOLONG;
         return tbe_system_failure("create it");
-    }
-    return TBE_OK;
-}
-
-/* As a write to the path would, even where the last link's target does not exist yet. */
-static tbe_status follow_links(const char *path, char target[PATH_MAX]) {
-    TBE_TRY(beside("", path, target));
-    for (int links = 0; links < MOST_LINKS; links++) {
-        char next[PATH_MAX] = {0};
-        if (readlink(target, next, sizeof next - 1) < 0) {
-            break;
-        }
-        TBE_TRY(beside(target, next, target));
     }
     return TBE_OK;
 }
@@ -83,20 +70,28 @@ static tbe_status claim_temporary_name(tbe_replacement *r, mode_t mode) {
     return tbe_system_failure("create a file in its folder");
 }
 
-/* So that a full disk shows at once. Past its size limit, the process would get a fatal signal. */
-static tbe_status reserve(const tbe_replacement *r, int64_t bytes) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)bytes > limit.rlim_cur) {
-        errno = EFBIG;
-    } else if (fallocate(r->descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes) == 0 ||
-               (errno != ENOSPC && errno != EDQUOT && errno != EFBIG)) {
-        return TBE_OK; /* not every file system can reserve */
-    }
+static tbe_status refuse_size(int64_t bytes, int cause) {
     char action[48];
-    const int cause = errno;
     (void)snprintf(action, sizeof action, "write %" PRId64 " bytes", bytes);
     errno = cause;
     return tbe_system_failure(action);
+}
+
+/* Past its size limit, the process would get a fatal signal. */
+static tbe_status check_size_limit(int64_t bytes) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && (rlim_t)bytes > limit.rlim_cur
+               ? refuse_size(bytes, EFBIG)
+               : TBE_OK;
+}
+
+/* So that a full disk shows at once. Not every file system can reserve. */
+static tbe_status reserve(const tbe_replacement *r, int64_t bytes) {
+    TBE_TRY(check_size_limit(bytes));
+    return fallocate(r->descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes) == 0 ||
+                   (errno != ENOSPC && errno != EDQUOT && errno != EFBIG)
+               ? TBE_OK
+               : refuse_size(bytes, errno);
 }
 
 tbe_status tbe_begin_replacement(const char *path, int64_t bytes, tbe_replacement *replacement) {
@@ -110,7 +105,9 @@ tbe_status tbe_begin_replacement(const char *path, int64_t bytes, tbe_replacemen
         return TBE_INVALID("it is %s, and only a regular file can be replaced",
                            S_ISDIR(old.st_mode) ? "a folder" : "a pipe or a device");
     }
-    TBE_TRY(follow_links(path, replacement->path));
+    if (!tbe_follow_links(path, replacement->path)) {
+        return tbe_system_failure("create it");
+    }
     const mode_t mode = exists ? 0600 : 0666;
     create_nameless(replacement, mode);
     TBE_TRY(replacement->descriptor < 0 ? claim_temporary_name(replacement, mode) : TBE_OK);
@@ -135,7 +132,15 @@ static tbe_status keep_disk_busy(tbe_replacement *r) {
     return has_failed ? tbe_system_failure("write it") : TBE_OK;
 }
 
+tbe_status tbe_move_to(tbe_replacement *replacement, int64_t position) {
+    replacement->position = position;
+    return lseek(replacement->descriptor, position, SEEK_SET) < 0 ? tbe_system_failure("write it")
+                                                                  : TBE_OK;
+}
+
 tbe_status tbe_append(tbe_replacement *replacement, const void *data, size_t bytes) {
+    replacement->position += (int64_t)bytes;
+    TBE_TRY(check_size_limit(replacement->position));
     for (size_t done = 0; done < bytes;) {
         const ssize_t count =
             write(replacement->descriptor, (const char *)data + done, bytes - done);

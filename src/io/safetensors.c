@@ -77,7 +77,7 @@ static tbe_status read_tensor(const json_t *entry, int64_t data_start, tbe_tenso
     }
     /* A type from a later version of the format is no table, so its size need not be known. */
     const int type = find_type(tensor->type);
-    const int64_t bytes = tensor->end - tensor->begin;
+    const int64_t bytes = tbe_tensor_bytes(tensor);
     const int64_t bits = type < 0 ? 0 : tbe_checked_size(elements, types[type].bits, 0);
     if (bits < 0) {
         return TBE_DAMAGED("its shape is too large for any file");

@@ -25,6 +25,10 @@ typedef struct tbe_tensor {
 
 static inline bool tbe_is_absent(const tbe_tensor *tensor) { return !tensor->shard; }
 
+static inline int64_t tbe_tensor_bytes(const tbe_tensor *tensor) {
+    return tensor->end - tensor->begin;
+}
+
 struct tbe_shard {
     char *path;
     int descriptor;

@@ -1,38 +1,37 @@
 /* The API's calls that write a file. */
-#include <string.h>
-
 #include "api/arguments.h"
 #include "api/buffers.h"
 #include "api/context.h"
 #include "core/layout.h"
-#include "io/header.h"
 #include "io/metadata.h"
 #include "io/spec.h"
 #include "io/stream.h"
 
-static tbe_status write_contents(const char *path, const tbe_stream *stream, const tbe_header *h) {
-    TBE_TRY(tbe_begin_replacement(path, h->data_start + h->data_bytes, stream->target));
-    const uint64_t length = (uint64_t)h->data_start - TBE_LENGTH_BYTES;
-    char spaces[TBE_DATA_ALIGNMENT];
-    memset(spaces, ' ', sizeof spaces);
-    TBE_TRY(tbe_append(stream->target, &length, sizeof length));
-    TBE_TRY(tbe_append(stream->target, h->text, h->text_bytes));
-    TBE_TRY(tbe_append(stream->target, spaces, length - h->text_bytes));
-    tbe_progress progress = {&stream->options, .total = h->data_bytes};
+static tbe_status write_contents(const tbe_stream *stream) {
+    tbe_writer *writer = stream->target;
+    const tbe_layout *layout = stream->source.layout;
+    tbe_progress progress = {.options = &stream->options};
+    for (int64_t t = 0; t < layout->num_tables; t++) {
+        const tbe_table_desc *table = &layout->tables[t];
+        progress.total += table->rows * tbe_row_size(table->width, writer->contents.dtypes[t]);
+    }
     TBE_TRY(tbe_stream_tables(stream, &progress));
-    TBE_TRY(tbe_seal_replacement(stream->target));
+    TBE_TRY(tbe_seal_writer(writer));
+    for (int64_t t = 0; stream->options.changed_rows && t < layout->num_tables; t++) {
+        stream->options.changed_rows[t] =
+            stream->options.base ? writer->saved[t].changed_rows : layout->tables[t].rows;
+    }
     /* Only now, so that a cancellation during the wait for the disk still keeps the old file. */
     return tbe_report_progress(&progress);
 }
 
-static tbe_status write_file(const char *path, tbe_stream stream, tbe_header *header) {
-    const tbe_contents contents = {stream.source.layout,
-                                   tbe_saved_names(&stream.source, &stream.options), stream.dtypes};
-    TBE_TRY(tbe_make_header(&contents, header));
-    tbe_replacement replacement;
-    stream.target = &replacement;
-    stream.order = header->order;
-    return tbe_end_replacement(&replacement, write_contents(path, &stream, header));
+static tbe_status write_file(const char *path, tbe_stream stream, const tbe_dtype *dtypes) {
+    const tbe_contents contents = {
+        stream.source.layout, tbe_saved_names(&stream.source, &stream.options), .dtypes = dtypes};
+    tbe_writer writer;
+    stream.target = &writer;
+    const tbe_status status = tbe_open_writer(path, stream.options.base, contents, &writer);
+    return tbe_close_writer(&writer, status == TBE_OK ? write_contents(&stream) : status);
 }
 
 /* Here TBE_OWN_DTYPES stands for the formats of the source's layout. */
@@ -48,10 +47,7 @@ static tbe_status save(const char *path, tbe_origin source, tbe_dtype dtype,
                     : dtype == TBE_OWN_DTYPES ? layout->tables[t].dtype
                                               : dtype;
     }
-    stream.dtypes = dtypes;
-    tbe_header header = {0};
-    const tbe_status status = dtypes ? write_file(path, stream, &header) : tbe_no_memory();
-    tbe_release_header(&header);
+    const tbe_status status = dtypes ? write_file(path, stream, dtypes) : tbe_no_memory();
     free(dtypes);
     return tbe_about_file(status, path);
 }
@@ -66,10 +62,6 @@ tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe_buffer 
     return save(path, (tbe_origin){layout, weights, .context = context}, dtype, options);
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
 /* The chosen tables, and the scales and biases beside them. */
 static int64_t count_used_tensors(const tbe_file *file) {
     int64_t count = 0;
@@ -79,21 +71,28 @@ static int64_t count_used_tensors(const tbe_file *file) {
     return count;
 }
 
-/* A file may be converted in place, unless it holds more than the chosen tables. */
+static bool would_lose_part_of(const tbe_checkpoint *checkpoint, int64_t used_tensors,
+                               const struct stat *target) {
+    bool is_input = tbe_is_same_file(target, &checkpoint->about);
+    for (int64_t s = 0; s < checkpoint->num_shards; s++) {
+        is_input |= tbe_is_same_file(target, &checkpoint->shards[s].about);
+    }
+    const bool is_whole = tbe_is_same_file(&checkpoint->about, &checkpoint->shards[0].about) &&
+                          checkpoint->num_tensors == used_tensors &&
+                          !tbe_has_other_metadata(checkpoint->shards);
+    return is_input && !is_whole;
+}
+
+/* A file may be converted in place, and a delta onto its base too, unless what is replaced holds
+ * more than the chosen tables. */
 static tbe_status check_nothing_is_lost(const char *path, const tbe_file *file) {
-    const tbe_checkpoint *checkpoint = &file->checkpoint;
     struct stat target;
     if (stat(path, &target) != 0) {
         return TBE_OK;
     }
-    bool is_input = is_same_file(&target, &checkpoint->about);
-    for (int64_t s = 0; s < checkpoint->num_shards; s++) {
-        is_input |= is_same_file(&target, &checkpoint->shards[s].about);
-    }
-    const bool is_whole = is_same_file(&checkpoint->about, &checkpoint->shards[0].about) &&
-                          checkpoint->num_tensors == count_used_tensors(file) &&
-                          !tbe_has_other_metadata(checkpoint->shards);
-    return is_input && !is_whole
+    const int64_t changes = 2 * file->chosen.num_tables; /* values and gaps */
+    return would_lose_part_of(&file->checkpoint, count_used_tensors(file), &target) ||
+                   (file->base_path && would_lose_part_of(&file->delta, changes, &target))
                ? TBE_INVALID("it is the input, and holds more than these tables; write a new file")
                : TBE_OK;
 }

@@ -5,7 +5,6 @@
 
 #include "io/features.h"
 #include "io/known_names.h"
-#include "io/metadata.h"
 #include "io/numbering.h"
 #include "io/partial.h"
 
@@ -28,19 +27,8 @@ static bool holds_indices(const tbe_tensor *tensor) {
 
 static bool is_saved(const selection *s) { return s->candidates.features; }
 
-/* A shard of a saved file lacks some of the tables that its metadata lists. */
-static tbe_status read_saved_tables(selection *s) {
-    const tbe_status status = tbe_read_metadata(s->checkpoint, &s->candidates);
-    tbe_shown index;
-    if (status == TBE_BAD_FILE && tbe_is_lone_shard(s->checkpoint, &index)) {
-        tbe_extend_error(". It is one shard of a checkpoint; open the index, \"%s\"", index.text);
-    }
-    return status;
-}
-
 static tbe_status find_candidates(selection *s) {
     const tbe_checkpoint *checkpoint = s->checkpoint;
-    TBE_TRY(read_saved_tables(s));
     if (!is_saved(s)) {
         TBE_TRY(tbe_reserve_tables(&s->candidates, checkpoint->num_tensors));
         for (int64_t t = 0; t < checkpoint->num_tensors; t++) {
@@ -90,6 +78,7 @@ static tbe_status take(selection *s, int64_t candidate) {
     int64_t *table =
         &s->table_of_data[is_tied ? tbe_find_tensor(s->checkpoint, tensor->tied_to) : index];
     if (*table == 0) {
+        chosen->records[chosen->num_tables] = s->candidates.records[candidate];
         *tbe_add_table(chosen, s->checkpoint, index) = s->candidates.tables[candidate];
         *table = chosen->num_tables;
     }
@@ -239,9 +228,10 @@ static tbe_status choose(selection *s, const tbe_open_options *options) {
     return TBE_OK;
 }
 
-tbe_status tbe_choose_tables(const tbe_checkpoint *checkpoint, const tbe_open_options *options,
-                             tbe_table_set *chosen) {
-    selection s = {.checkpoint = checkpoint, .chosen = chosen};
+tbe_status tbe_choose_tables(const tbe_checkpoint *checkpoint, tbe_table_set *saved,
+                             const tbe_open_options *options, tbe_table_set *chosen) {
+    selection s = {checkpoint, *saved, .chosen = chosen};
+    *saved = (tbe_table_set){0};
     const tbe_status status = choose(&s, options);
     tbe_release_table_set(&s.candidates);
     free(s.candidate_of);

@@ -102,7 +102,8 @@ static tbe_status check_arrays(const tbe_save_options *options, int64_t count) {
                   {options->rounding_errors, sizeof(float), "options.rounding_errors"},
                   {options->non_finite_counts, sizeof(int64_t), "options.non_finite_counts"},
                   {options->dtypes, sizeof(tbe_dtype), "options.dtypes"},
-                  {options->relative_errors, sizeof(float), "options.relative_errors"}};
+                  {options->relative_errors, sizeof(float), "options.relative_errors"},
+                  {options->changed_rows, sizeof(int64_t), "options.changed_rows"}};
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++) {
         if (arrays[i].data && options->num_tables != count) {
             return TBE_INVALID("options.num_tables is %" PRId64 ", and there are %" PRId64

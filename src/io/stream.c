@@ -6,7 +6,7 @@
 static tbe_status write_piece(const tbe_stream *stream, const tbe_piece *p, const char *data,
                               size_t bytes) {
     if (stream->target) {
-        return tbe_append(stream->target, data, bytes);
+        return tbe_write_values(stream->target, data, (int64_t)bytes);
     }
     const tbe_origin *source = &stream->source;
     const tbe_table_desc *table = &source->layout->tables[p->table];
@@ -15,19 +15,29 @@ static tbe_status write_piece(const tbe_stream *stream, const tbe_piece *p, cons
                             data, bytes, source->context);
 }
 
+/* Otherwise the message would seem to be about the file that is being written. */
+static tbe_status about_input(const tbe_stream *stream, int64_t t, tbe_status status) {
+    const tbe_file *input = stream->target ? stream->source.file : NULL;
+    if (!input) {
+        return status;
+    }
+    return tbe_about_file(status,
+                          input->base_path ? input->path : tbe_file_tensor(input, t)->shard->path);
+}
+
 static tbe_status move_table(const tbe_stream *stream, int64_t t, tbe_piece *p, tbe_loss *loss,
                              tbe_progress *progress) {
     const tbe_layout *layout = stream->source.layout;
     const tbe_table_desc *table = &layout->tables[t];
-    const tbe_dtype dtype = stream->dtypes ? stream->dtypes[t] : table->dtype;
+    const tbe_dtype dtype = stream->target ? stream->target->contents.dtypes[t] : table->dtype;
+    const bool needs_whole_rows = tbe_is_quantised(dtype) || stream->options.base;
     for (int64_t first = 0; first < table->rows * table->width; first = tbe_piece_end(p)) {
-        const tbe_status status = tbe_read_piece(p, t, first, tbe_is_quantised(dtype));
-        /* Otherwise the message would seem to be about the file that is being written. */
-        const tbe_file *input = stream->target ? stream->source.file : NULL;
-        TBE_TRY(input ? tbe_about_file(status, tbe_file_tensor(input, t)->shard->path) : status);
+        TBE_TRY(about_input(stream, t, tbe_read_piece(p, t, first, needs_whole_rows)));
         tbe_misfit misfit;
         const char *data = tbe_convert_piece(p, dtype, loss, &misfit);
         if (!data) {
+            /* A flipped bit may be why the value does not fit. */
+            TBE_TRY(about_input(stream, t, tbe_finish_scan(&p->scan)));
             const char *const *names = stream->options.names;
             return tbe_refuse_misfit(names ? names : layout->table_names, t, misfit, dtype);
         }
@@ -40,12 +50,17 @@ static tbe_status move_table(const tbe_stream *stream, int64_t t, tbe_piece *p, 
 
 static tbe_status move_tables(const tbe_stream *stream, tbe_piece *p, tbe_progress *progress) {
     const tbe_save_options *options = &stream->options;
+    tbe_writer *target = stream->target;
     const bool measures =
         options->rounding_errors || options->relative_errors || options->non_finite_counts;
     for (int64_t i = 0; i < stream->source.layout->num_tables; i++) {
-        const int64_t t = stream->order ? stream->order[i] : i;
+        const int64_t t = target ? target->plan.order[i] : i;
         tbe_loss loss = {0};
+        TBE_TRY(target ? tbe_begin_table(target, t) : TBE_OK);
         TBE_TRY(move_table(stream, t, p, measures ? &loss : NULL, progress));
+        if (target) {
+            tbe_end_table(target, t);
+        }
         if (options->rounding_errors) {
             options->rounding_errors[t] = loss.largest_error;
         }

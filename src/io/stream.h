@@ -4,13 +4,11 @@
 
 #include "io/piece.h"
 #include "io/progress.h"
-#include "io/replacement.h"
+#include "io/writer.h"
 
 typedef struct tbe_stream {
     tbe_origin source;
-    tbe_replacement *target; /* NULL: the source's weights */
-    const tbe_dtype *dtypes; /* of the target; NULL: the layout's */
-    const int64_t *order;    /* of the tables; NULL: their own */
+    tbe_writer *target; /* NULL: the source's weights */
     tbe_save_options options;
 } tbe_stream;
 

@@ -34,6 +34,20 @@ bool tbe_path_beside(const char *path, const char *name, char target[PATH_MAX]) 
     return true;
 }
 
+bool tbe_follow_links(const char *path, char target[PATH_MAX]) {
+    enum { MOST_LINKS = 40 };
+    bool fits = tbe_path_beside("", path, target);
+    for (int links = 0; fits && links < MOST_LINKS; links++) {
+        char next[PATH_MAX] = {0};
+        if (readlink(target, next, sizeof next - 1) < 0) {
+            break;
+        }
+        fits = tbe_path_beside(target, next, target);
+    }
+    errno = fits ? errno : ENAMETOOLONG;
+    return fits;
+}
+
 tbe_status tbe_open_to_read(const char *path, int *descriptor, struct stat *about) {
     /* Without O_NONBLOCK, a pipe would wait for a writer. */
     *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);

@@ -35,6 +35,14 @@ static inline const char *tbe_base_name(const char *path) {
  * if that is too long. */
 bool tbe_path_beside(const char *path, const char *name, char target[PATH_MAX]);
 
+/* The file that a write to `path` would reach, even if it does not exist yet. Returns false, and
+ * sets errno, if that is too long. */
+bool tbe_follow_links(const char *path, char target[PATH_MAX]);
+
+static inline bool tbe_is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 /* Opens a regular file. `*descriptor` is -1, or the caller's to close even after a failure. */
 tbe_status tbe_open_to_read(const char *path, int *descriptor, struct stat *about);
 

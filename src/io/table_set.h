@@ -4,11 +4,21 @@
 
 #include <stdlib.h>
 
+#include "io/changes.h"
 #include "io/checkpoint.h"
+#include "io/checksum.h"
+
+/* What a saved file records about a table's values. All is zero for another program's. */
+typedef struct tbe_table_record {
+    tbe_checksum checksum; /* in a delta, of the table with its changes */
+    tbe_checksum base_checksum;
+    tbe_changes changes;
+} tbe_table_record;
 
 typedef struct tbe_table_set {
     int64_t *tensors;  /* each table's index in the checkpoint */
     tbe_table *tables; /* with TBE_HAS_DTYPE once the format is known */
+    tbe_table_record *records;
     int64_t num_tables;
     tbe_feature *features; /* NULL unless this library saved the file */
     int64_t num_features;
@@ -23,7 +33,8 @@ static inline const tbe_tensor *tbe_tensor_of(const tbe_checkpoint *checkpoint,
 static inline tbe_status tbe_reserve_tables(tbe_table_set *set, int64_t count) {
     set->tensors = calloc((size_t)count + 1, sizeof *set->tensors);
     set->tables = calloc((size_t)count + 1, sizeof *set->tables);
-    return set->tensors && set->tables ? TBE_OK : tbe_no_memory();
+    set->records = calloc((size_t)count + 1, sizeof *set->records);
+    return set->tensors && set->tables && set->records ? TBE_OK : tbe_no_memory();
 }
 
 static inline tbe_status tbe_reserve_features(tbe_table_set *set, int64_t count) {
@@ -53,6 +64,7 @@ static inline tbe_table *tbe_add_table(tbe_table_set *set, const tbe_checkpoint 
 static inline void tbe_release_table_set(tbe_table_set *set) {
     free(set->tensors);
     free(set->tables);
+    free(set->records);
     free(set->features);
 }
 

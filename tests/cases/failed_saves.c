@@ -12,7 +12,7 @@
 #include "support/failing_system.h"
 #include "support/saved.h"
 
-/* Create, reserve, three writes of header and five of data, sync, close, rename; then the folder.
+/* Create, reserve, five writes of data and three of header, sync, close, rename; then the folder.
  * A file with no name is also linked, and synced again. */
 static const char named_steps[] = "oawwwwwwwwscrosc";
 static const char nameless_steps[] = "oawwwwwwwwslscrosc";
@@ -85,22 +85,86 @@ static void a_failure_at_any_step_leaves_the_old_file(void) {
     free_model(s.m);
 }
 
+/* Saves "file" in a child, which dies at that step. `base` may be NULL. */
+static void kill_at(int64_t step, model m, const char *base) {
+    const pid_t child = fork();
+    if (child == 0) {
+        plant_disk_fault(DISK_KILLS, step);
+        _exit(save_delta("file", m, TBE_FP16, base));
+    }
+    int status = 0;
+    EXPECT(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
+    EXPECT_EQUAL(WTERMSIG(status), SIGKILL);
+}
+
 static void a_kill_at_any_step_leaves_a_whole_file(void) {
     const setting s = prepare();
     for (int64_t step = 0; s.steps[step]; step++) {
         test_note("step %" PRId64, step);
-        const pid_t child = fork();
-        if (child == 0) {
-            plant_disk_fault(DISK_KILLS, step);
-            _exit(save_model("file", s.m, TBE_FP16));
-        }
-        int status = 0;
-        EXPECT(waitpid(child, &status, 0) == child && WIFSIGNALED(status));
-        EXPECT_EQUAL(WTERMSIG(status), SIGKILL);
+        kill_at(step, s.m, NULL);
         expect_contents("file", step <= last_step(&s, 'r') ? s.old : s.fresh);
         EXPECT(step > last_step(&s, 'l') || files_in_folder() == 1);
     }
     EXPECT_OK(save_model("file", s.m, TBE_FP32)); /* past what the dead left behind */
+    free_model(s.m);
+}
+
+/* "file" is the last delta on "base", and the model has changed since. */
+static setting prepare_delta(void) {
+    static char steps[256];
+    enter_scratch_folder();
+    setting s = {make_model(TBE_FP32, 1), .steps = steps};
+    EXPECT_OK(save_model("base", s.m, TBE_FP16));
+    change_rows(s.m, 1, 0, 100);
+    EXPECT_OK(save_delta("file", s.m, TBE_FP16, "base"));
+    s.old = read_whole("file");
+    change_rows(s.m, 1, 7, 30);
+    plant_disk_fault(DISK_FAILS, -1);
+    EXPECT_OK(save_delta("file", s.m, TBE_FP16, "base"));
+    memcpy(steps, disk_log(), sizeof steps);
+    plant_disk_fault(DISK_WORKS, 0);
+    EXPECT_THAT(strstr(steps, "pw") && strstr(steps, "crosc"), "the steps are %s", steps);
+    s.fresh = read_whole("file");
+    write_whole("file", s.old.data, s.old.bytes);
+    return s;
+}
+
+static void a_kill_at_any_step_leaves_the_base_and_a_whole_delta(void) {
+    const setting s = prepare_delta();
+    const contents base = read_whole("base");
+    for (int64_t step = 0; s.steps[step]; step++) {
+        test_note("step %" PRId64 " of %s", step, s.steps);
+        kill_at(step, s.m, "base");
+        expect_contents("base", base);
+        expect_contents("file", step <= last_step(&s, 'r') ? s.old : s.fresh);
+        EXPECT_OK(verify_file("file", TBE_ALL_TABLES));
+    }
+    free_model(s.m);
+}
+
+static void a_failed_read_or_write_leaves_the_last_delta(void) {
+    const setting s = prepare_delta();
+    const int descriptor = lowest_free_descriptor();
+    for (int64_t step = 0; s.steps[step]; step++) {
+        test_note("step %" PRId64 " of %s", step, s.steps);
+        if (strchr("pw", s.steps[step])) {
+            plant_disk_fault(DISK_FAILS, step);
+            const tbe_status status = save_delta("file", s.m, TBE_FP16, "base");
+            plant_disk_fault(DISK_WORKS, 0);
+            EXPECT_ERROR(status, TBE_IO_ERROR, "No space left on device");
+            expect_contents("file", s.old);
+        }
+    }
+    /* A delta's size is not known at first, so it meets the limit while it is written. */
+    struct rlimit limit;
+    EXPECT(getrlimit(RLIMIT_FSIZE, &limit) == 0);
+    EXPECT(setrlimit(RLIMIT_FSIZE, &(struct rlimit){s.fresh.bytes - 1, limit.rlim_max}) == 0);
+    const tbe_status status = save_delta("file", s.m, TBE_FP16, "base");
+    EXPECT(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+    EXPECT_ERROR(status, TBE_IO_ERROR, "bytes: File too large");
+    expect_contents("file", s.old);
+    EXPECT_EQUAL(files_in_folder(), 2);
+    EXPECT_EQUAL(lowest_free_descriptor(), descriptor);
     free_model(s.m);
 }
 
@@ -167,6 +231,7 @@ static void a_file_system_without_nameless_files_is_as_safe(void) {
     refuse_nameless_files(true);
     a_failure_at_any_step_leaves_the_old_file();
     a_kill_at_any_step_leaves_a_whole_file();
+    a_kill_at_any_step_leaves_the_base_and_a_whole_delta();
     a_cancelled_save_leaves_nothing();
     a_save_can_be_cancelled_after_the_wait_for_the_disk();
     refuse_nameless_files(false);
@@ -242,6 +307,19 @@ static tbe_status fit_budget(void) {
     return status;
 }
 
+static tbe_status use_a_delta(void) {
+    tbe_file *file = NULL;
+    model mapped = {0};
+    const tbe_save_options options = {sizeof options, .base = DELTA_FILE};
+    tbe_status status = tbe_file_open(DELTA_FILE, NULL, &file);
+    status = status ? status : tbe_file_verify(file, TBE_ALL_TABLES);
+    status = status ? status : tbe_file_map(file, NULL, &mapped.layout, &mapped.weights);
+    status = status ? status : tbe_file_convert("out", file, TBE_OWN_DTYPES, &options);
+    free_model(mapped);
+    tbe_file_close(file);
+    return status;
+}
+
 static tbe_status open_load_and_convert(void) {
     tbe_file *file = NULL;
     model mapped = {0};
@@ -253,7 +331,8 @@ static tbe_status open_load_and_convert(void) {
     free_model(mapped);
     free_model(loaded);
     tbe_file_close(file);
-    return status ? status : fit_budget();
+    status = status ? status : fit_budget();
+    return status ? status : use_a_delta();
 }
 
 /* Under AddressSanitizer, this also shows that no failure leaks. */
@@ -291,6 +370,8 @@ static void each_failed_allocation_and_read_is_reported(void) {
 const test_case failed_saves_cases[] = {
     CASE(a_failure_at_any_step_leaves_the_old_file),
     CASE(a_kill_at_any_step_leaves_a_whole_file),
+    CASE(a_kill_at_any_step_leaves_the_base_and_a_whole_delta),
+    CASE(a_failed_read_or_write_leaves_the_last_delta),
     CASE(interrupted_and_short_calls_are_resumed),
     CASE(a_size_limit_is_an_error_and_no_signal),
     CASE(a_cancelled_save_leaves_nothing),

@@ -84,7 +84,7 @@ static void same_tables_give_the_same_bytes_wherever_they_lie(void) {
     EXPECT_OK(tbe_file_load(file, &spec, &m.layout, &m.weights, NULL));
     const tbe_save_options options = {sizeof options, .names = version_1_names, .num_tables = 4};
     EXPECT_OK(tbe_file_save("again", m.layout, m.weights, TBE_FP16, &options, NULL));
-    expect_contents("again", read_whole(VERSION_1_FILE));
+    expect_sample_with_checksums("again", VERSION_1_FILE);
     free_model(m);
     tbe_file_close(file);
 }
@@ -110,7 +110,7 @@ static void max_pooling_takes_version_2(void) {
     EXPECT_OK(tbe_file_load(file, &spec, &m.layout, &m.weights, NULL));
     const tbe_save_options options = {sizeof options, .names = version_1_names, .num_tables = 4};
     EXPECT_OK(tbe_file_save("max", m.layout, m.weights, TBE_FP16, &options, NULL));
-    expect_contents("max", read_whole(MAX_POOLING_FILE));
+    expect_sample_with_checksums("max", MAX_POOLING_FILE);
     EXPECT(strstr(read_whole("max").data + 8, "\"densetbe.version\":\"2\""));
     free_model(m);
     tbe_file_close(file);
@@ -134,6 +134,24 @@ static void mapping_is_the_files_own_pages_and_read_only(void) {
     EXPECT_THAT(*(volatile char *)data == changed, "the mapping is a copy");
     free_model(mapped);
     EXPECT_THAT(msync(data, 1, MS_ASYNC) != 0, "the file is still mapped");
+    free_model(m);
+}
+
+static void a_writable_mapping_never_writes_to_the_file(void) {
+    enter_scratch_folder();
+    const model m = make_model(TBE_FP32, 1);
+    EXPECT_OK(save_model("file", m, TBE_FP32));
+    const contents before = read_whole("file");
+    tbe_file *file = NULL;
+    model mapped = {0};
+    EXPECT_OK(tbe_file_open("file", NULL, &file));
+    EXPECT_OK(tbe_file_map_writable(file, NULL, &mapped.layout, &mapped.weights));
+    tbe_file_close(file);
+    change_rows(m, 1, 3, 50);
+    change_rows(mapped, 1, 3, 50);
+    expect_same_tables(m, mapped, TBE_FP32);
+    free_model(mapped);
+    expect_contents("file", before);
     free_model(m);
 }
 
@@ -272,6 +290,7 @@ const test_case files_cases[] = {
     CASE(same_tables_give_the_same_bytes_wherever_they_lie),
     CASE(max_pooling_takes_version_2),
     CPU_CASE(mapping_is_the_files_own_pages_and_read_only),
+    CPU_CASE(a_writable_mapping_never_writes_to_the_file),
     CPU_CASE(loaded_weights_are_on_huge_pages),
     CPU_CASE(saving_over_a_mapped_file_leaves_the_mapping_alone),
     CASE(rounding_errors_are_each_tables_largest),

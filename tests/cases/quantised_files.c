@@ -170,7 +170,7 @@ static void version_2_opens_whole_and_saves_as_it_was(void) {
     }
     const tbe_save_options options = {sizeof options, .names = names, .num_tables = 4};
     EXPECT_OK(tbe_file_save("again", m.layout, m.weights, TBE_OWN_DTYPES, &options, NULL));
-    expect_contents("again", read_whole(VERSION_2_FILE));
+    expect_sample_with_checksums("again", VERSION_2_FILE);
     free_model(m);
     tbe_file_close(files[0]), tbe_file_close(files[1]);
 }

@@ -31,6 +31,62 @@ tbe_status save_model(const char *path, model m, tbe_dtype dtype) {
     return tbe_file_save(path, m.layout, m.weights, dtype, NULL, NULL);
 }
 
+tbe_status save_delta(const char *path, model m, tbe_dtype dtype, const char *base) {
+    const tbe_save_options options = {sizeof options, .base = base};
+    return tbe_file_save(path, m.layout, m.weights, dtype, &options, NULL);
+}
+
+void change_rows(model m, int64_t table, int64_t first, int64_t step) {
+    tbe_table shape = {.struct_size = sizeof shape};
+    EXPECT_OK(tbe_describe_table(m.layout, table, &shape));
+    const contents all = export_table(m, table, shape.rows * shape.width, TBE_FP32);
+    float *values = (void *)all.data;
+    for (int64_t row = first; row < shape.rows; row += step) {
+        values[row * shape.width + row % shape.width] += 10; /* which shows in any format */
+    }
+    const tbe_const_matrix source = {sizeof source, TBE_FP32, all.data, all.bytes, 0};
+    EXPECT_OK(tbe_import_table(m.layout, m.weights, table, &source, NULL));
+}
+
+static size_t data_start(contents file) {
+    uint64_t length = 0;
+    memcpy(&length, file.data, sizeof length);
+    return sizeof length + length;
+}
+
+contents without_checksums(const char *path) {
+    static const char key[] = ",\\\"checksum\\\":";
+    const size_t entry = strlen(key) + strlen("\\\"0123456789abcdef\\\"");
+    const contents file = read_whole(path);
+    char *end = file.data + data_start(file);
+    for (char *at = file.data; (at = memmem(at, (size_t)(end - at), key, strlen(key)));) {
+        memmove(at, at + entry, (size_t)(end - at) - entry);
+        memset(end - entry, ' ', entry);
+    }
+    return file;
+}
+
+void expect_sample_with_checksums(const char *path, const char *sample) {
+    EXPECT_OK(verify_file(path, TBE_ALL_TABLES));
+    expect_contents(sample, without_checksums(path));
+}
+
+void edit_file(const char *path, const char *old, const char *fresh) {
+    const contents file = read_whole(path);
+    const size_t bytes = strlen(old);
+    char *at = memmem(file.data, file.bytes, old, bytes);
+    EXPECT_THAT(at && strlen(fresh) == bytes, "cannot replace %s", old);
+    memcpy(at, fresh, bytes);
+    write_whole(path, file.data, file.bytes);
+}
+
+void flip_bit(const char *path, int64_t place, int bit) {
+    const contents file = read_whole(path);
+    unsigned char *from = (unsigned char *)file.data + (place < 0 ? file.bytes : data_start(file));
+    from[place] ^= (unsigned char)(1U << bit);
+    write_whole(path, file.data, file.bytes);
+}
+
 tbe_status open_tables(const char *path, const char *const *tables, tbe_file **file) {
     tbe_open_options options = {sizeof options, .tables = tables};
     while (tables && tables[options.num_tables]) {
@@ -43,6 +99,26 @@ tbe_status try_to_open(const char *path, const char *const *tables) {
     tbe_file *file = NULL;
     const tbe_status status = open_tables(path, tables, &file);
     EXPECT((status == TBE_OK) == (file != NULL));
+    tbe_file_close(file);
+    return status;
+}
+
+tbe_status verify_file(const char *path, int64_t table) {
+    tbe_file *file = NULL;
+    EXPECT_OK(tbe_file_open(path, NULL, &file));
+    const tbe_status status = tbe_file_verify(file, table);
+    tbe_file_close(file);
+    return status;
+}
+
+tbe_status try_to_load(const char *path, tbe_dtype dtype) {
+    tbe_file *file = NULL;
+    EXPECT_OK(tbe_file_open(path, NULL, &file));
+    const tbe_layout_spec spec = {sizeof spec, dtype, .device = device_under_test()};
+    model m = {0};
+    const tbe_status status = tbe_file_load(file, &spec, &m.layout, &m.weights, NULL);
+    EXPECT((status == TBE_OK) == (m.layout != NULL));
+    free_model(m);
     tbe_file_close(file);
     return status;
 }

@@ -1,4 +1,5 @@
 /* A libFuzzer target: any file either fails with a printable message, or maps and loads alike.
+ * A load fails for a damaged table exactly if verifying does. A delta's base lies beside the input.
  * An input that starts with # is a header and then, after a second #, its data. This target gives
  * it its length, so that a mutation can change the header's. Any other input is the whole file. */
 #include <stdbool.h>
@@ -40,22 +41,46 @@ static void check_message(void) {
     }
 }
 
+static bool says(const char *text) { return strstr(tbe_last_error(), text) != NULL; }
+
+static bool has_damaged_table(void) { return says("\" is damaged"); }
+
+/* Whether none is damaged. A load reads nothing of a table with no rows. */
+static bool verify_tables_with_rows(const tbe_file *file, int64_t num_tables) {
+    bool is_sound = true;
+    for (int64_t t = 0; t < num_tables; t++) {
+        tbe_table table = {.struct_size = sizeof table};
+        insist(tbe_file_table(file, t, &table, NULL, NULL) == TBE_OK);
+        const tbe_status status = tbe_file_verify(file, t);
+        if (status != TBE_OK) {
+            insist(status == TBE_BAD_FILE ? has_damaged_table() : says("has no checksum"));
+            check_message();
+        }
+        is_sound &= status != TBE_BAD_FILE || table.rows == 0;
+    }
+    return is_sound;
+}
+
 static void compare_map_and_load(const tbe_file *file, bool is_packed) {
     int64_t num_tables = 0;
     insist(tbe_file_summary(file, &num_tables, NULL, NULL) == TBE_OK);
     tbe_layout *layouts[2] = {0};
     tbe_buffer weights[2] = {0};
-    if (tbe_file_load(file, NULL, &layouts[0], &weights[0], NULL) != TBE_OK) {
-        /* Opening reads no rows, so it cannot see a bad scale in another program's. */
-        insist(is_packed && strstr(tbe_last_error(), "values that are not finite") != NULL);
+    const tbe_status loaded = tbe_file_load(file, NULL, &layouts[0], &weights[0], NULL);
+    if (loaded != TBE_OK) {
+        /* Opening reads no rows, so it cannot see a bad scale in another program's, or damage. */
+        insist(has_damaged_table() || (is_packed && says("values that are not finite")));
         check_message();
-        return;
     }
     if (tbe_file_map(file, NULL, &layouts[1], &weights[1]) != TBE_OK) {
-        insist(strstr(tbe_last_error(), "cannot be mapped as FP32") != NULL ||
-               strstr(tbe_last_error(), "has TorchRec's rows") != NULL);
+        insist(says("cannot be mapped as FP32") || says("has TorchRec's rows") ||
+               says("the gaps between its changed rows"));
+        check_message();
     }
-    for (int64_t t = 0; layouts[1] && t < num_tables; t++) {
+    if (!is_packed) {
+        insist(verify_tables_with_rows(file, num_tables) == (loaded == TBE_OK));
+    }
+    for (int64_t t = 0; layouts[0] && layouts[1] && t < num_tables; t++) {
         tbe_table table = {.struct_size = sizeof table};
         tbe_dtype dtype = 0;
         size_t bytes = 0;

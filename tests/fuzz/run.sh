@@ -16,9 +16,20 @@ echo -n "#{$(tensor a.embeddings.x.weight F32 1,1 0,4),$(tensor b BF16 0,3 4,4),
 echo -n '#{"__metadata__":{"densetbe.version":"1","densetbe.tables":"[{\"name\":\"b\",\"padding_id\":0},{\"name\":\"a\",\"padding_id\":null}]",' \
     '"densetbe.features":"[{\"table\":1,\"pooling\":\"mean\"},{\"table\":0,\"pooling\":\"sum\"}]"},' \
     "$(tensor a F16 1,1 0,2),$(tensor b F16 1,1 2,4)}#1234" >corpus/own
-# The version 2 sample without its padding, so that it fits the fuzzer's longest input.
-sample=$tests/saved/tables_v2.safetensors
-{ echo -n "#$(head -c 4096 "$sample" | tail -c +9 | tr -s ' ')#"; tail -c +4097 "$sample"; } >corpus/version_2
+# A sample without its padding, so that it fits the fuzzer's longest input.
+unpadded() {
+    echo -n "#$(head -c 4096 "$tests/saved/$1.safetensors" | tail -c +9 | tr -s ' ')#"
+    tail -c +4097 "$tests/saved/$1.safetensors"
+}
+unpadded tables_v2 >corpus/version_2
+unpadded delta_base_v2 >corpus/checksums
+# Deltas: on a base with checksums, on one without, on a sharded one, and on another delta.
+cp "$tests"/saved/delta{,_base}_v2.safetensors .
+LC_ALL=C sed 's/checksum/old_note/g' delta_base_v2.safetensors >3
+echo '{"weight_map":{"user":"3","item":"3","same":"3"}}' >4
+for base in delta_base_v2.safetensors 3 4 delta_v2.safetensors; do
+    unpadded delta_v2 | LC_ALL=C sed "s/delta_base_v2.safetensors/$base/" >"corpus/delta_on_$base"
+done
 sed 's/version":"1/version":"2/; s/mean/max/' corpus/own >corpus/max
 # An input's size picks its packing and its width.
 for spaces in $(seq 12); do
@@ -32,7 +43,8 @@ echo '{"weight_map":{"user":"1","item \"é\"":"2","empty":"1","a.10":"2"}}' >cor
 
 # jansson is not instrumented, so these words are the fuzzer's only guide to the syntax.
 printf '"%s"\n' F32 F16 BF16 F4 I8 U8 int8 int4 _qscale _qbias I64 BOOL null none max '[]' '{}' ',0' -1 4294967296 9223372036854775807 \
-    '\\u0000' '\\u001b' '\xc2\x9b' '../' './' 'PK\x03\x04' 'version ' __metadata__ emb_l. .weight >words
-"$build/tests/fuzz_loader" -dict=words -max_len=1024 -timeout=20 -verbosity=0 -print_final_stats=1 \
+    '\\u0000' '\\u001b' '\xc2\x9b' '../' './' 'PK\x03\x04' 'version ' __metadata__ emb_l. .weight \
+    densetbe.base checksum base_checksum rows .changed_values .changed_gaps '\xff\xff\xff\x7f' >words
+"$build/tests/fuzz_loader" -dict=words -max_len=2048 -timeout=20 -verbosity=0 -print_final_stats=1 \
     -artifact_prefix="$build/" "$@" corpus 2>log || { tail -n 60 log >&2; fail "the loader"; }
 sed -n 's/^stat::number_of_executed_units: */fuzz: no failure in this many inputs: /p' log | grep .

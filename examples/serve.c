@@ -1,8 +1,7 @@
 /* Several threads answer requests from a mapped file, while new versions of it are swapped in.
  *
  *   serve                 makes a model of its own, and replaces it 20 times while serving it
- *   serve FILE [SECONDS]  serves your file, and picks up each `tbe convert` or save that replaces
- * it
+ *   serve FILE [SECONDS]  serves your file, and picks up each whole file or delta that replaces it
  *
  * A request holds on to one version from start to end, so no answer mixes two. The last holder of
  * an old version unmaps it.

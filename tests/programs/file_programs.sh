@@ -31,6 +31,15 @@ head -c 100 model >damaged && mv damaged model
 await log.txt 'model: it is truncated'
 "$tbe" convert "$saved" model --dtype bf16 --tables a.10 >/dev/null
 await log.txt 'version 2 answers 8'
+# Then with a delta, and with one whose base has gone.
+for base in base lost; do
+    "$tbe" convert "$saved" $base --dtype fp16 >/dev/null
+    "$tbe" convert "$saved" "on_$base" --base $base --tables user >/dev/null
+done
+mv on_base model
+await log.txt 'version 3 answers -7.75'
+rm lost && mv on_lost model
+await log.txt 'model: its base is missing: lost'
 
 expect_refusal 1 'gone: cannot open it' "$serve" gone
 "$tbe" info "$saved" --json >info.json
@@ -40,4 +49,5 @@ expect_json info.json 'tables 1' rows 3
 mkdir bench
 "$files" "$tbe" bench 0.002 >files.txt
 [ "$(grep -cE '^ *32(0|00)? ' files.txt)" = 4 ] || fail "in $(cat files.txt)"
+[ "$(grep -cE '^ *(fp32|fp16|int8|int4) ' files.txt)" = 6 ] || fail "no deltas in $(cat files.txt)"
 rmdir bench

@@ -26,11 +26,18 @@ def _strings(names: Iterable[str]) -> list[bytes]:
     return [_whole(name.encode(), "the name") for name in names]
 
 
-def save_arguments(path: Path, formats: Sequence[str], names: Sequence[str]) -> dict[str, Any]:
+def save_arguments(
+    path: Path, formats: Sequence[str], names: Sequence[str], base: Path | None
+) -> dict[str, Any]:
     dtypes = np.array([FORMATS[name] for name in formats], np.int32)
     return {
         "path": _whole(os.fsencode(path), "the path"),
-        "save": {"names": _strings(names), "dtypes": dtypes, "num_tables": len(names)},
+        "save": {
+            "names": _strings(names),
+            "dtypes": dtypes,
+            "num_tables": len(names),
+            "base": None if base is None else _whole(os.fsencode(base), "the base"),
+        },
         "is_main_thread": threading.current_thread() is threading.main_thread(),
     }
 
@@ -64,6 +71,11 @@ class File:
 
     def __exit__(self, *_: object) -> None:
         c.close_file(file=self.handle)
+
+    def verify(self) -> None:
+        """Table by table, so that Ctrl-C need not wait for the whole file."""
+        for index in range(len(self._tables)):
+            c.verify_table(file=self.handle, index=index)
 
     def take_names(self, options: dict[str, Any]) -> Iterable[str]:
         """The tables' names, or the option for them, which it removes."""

@@ -1,6 +1,6 @@
 """The library's layouts and memory, owned by Python objects."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,8 @@ from . import _native as c
 from ._formats import FORMATS
 from ._out_of_memory import retry_without_idle_memory
 from ._spec import Spec
+
+_LOADERS = {None: c.load_file, "read-only": c.map_file, "writable": c.map_file_writable}
 
 
 class Memory:
@@ -46,7 +48,7 @@ class Layout:
         dtype: int,
         gpu: int | None = None,
         file: Any = None,
-        mmap: bool = False,
+        mapping: Literal["read-only", "writable"] | None = None,
         context: dict[str, Any] | None = None,
     ) -> None:
         described = {
@@ -59,11 +61,25 @@ class Layout:
             "device": None if gpu is None else c.DEVICE_CUDA,
             "device_index": gpu,
         }
-        create = c.create_layout if file is None else c.map_file if mmap else c.load_file
+        create = c.create_layout if file is None else _LOADERS[mapping]
         self.handle, (handle, address, size) = create(
             spec=described, file=file, context=context or {}
         )
-        self.spec, self.loaded = spec, Memory(handle, address, size, read_only=mmap)
+        self.spec, self.loaded = (
+            spec,
+            Memory(handle, address, size, read_only=mapping == "read-only"),
+        )
+
+    def first_bytes(self) -> list[int]:
+        """Where each table starts. In a mapping they lie as in the file, whatever the spec says."""
+        tables = range(len(self.spec.tables))
+        return [c.locate_table(layout=self.handle, index=table) for table in tables]
+
+    def is_packed(self, element_bytes: int) -> bool:
+        """Whether the tables lie where the spec puts them, in a buffer of such elements."""
+        return self.first_bytes() == [
+            start * element_bytes for start in self.spec.table_starts[:-1]
+        ]
 
     @retry_without_idle_memory
     def allocate(self, size: int) -> NDArray[Any]:

@@ -143,17 +143,20 @@ class Tables:
         *,
         tables: str | Iterable[str] | None = None,
         mmap: bool = False,
+        verify: bool = False,
         on_bad_index: Literal["error", "skip"] = "error",
         num_threads: int = 0,
         **options: Any,
     ) -> "Tables":
-        """From a safetensors file, or the .index.json of a sharded checkpoint.
+        """From a safetensors file, a delta, or the .index.json of a sharded checkpoint.
 
         Args:
             dtype: By default each table's own, or FP32 for another program's mix of float types.
             tables: A name or a shell pattern, or several in order. By default, the tables that
                 densetbe saved, or those named as in TorchRec or DLRM.
             mmap: Maps the file read-only, with no copy and no conversion.
+            verify: First checks the tables against their checksums, and refuses a file that has
+                none. A load that copies checks those that there are in any case.
             options: The constructor's others, which replace what the file says.
         """
         loaded = cls.__new__(cls)
@@ -165,14 +168,21 @@ class Tables:
             loaded._configure(spec, dtype, on_bad_index, num_threads)
             spec, code = loaded._spec, FORMATS[loaded._formats[0]]
             context = loaded._context() if spec.formats and not mmap else None  # for quantising
-            layout = Layout(spec, code, file=file.handle, mmap=mmap, context=context)
+            if verify:
+                file.verify()
+            layout = Layout(
+                spec, code, file=file.handle, mapping="read-only" if mmap else None, context=context
+            )
         loaded._hold(layout, np.asarray(layout.loaded))
         return loaded
 
-    def save(self, path: Path, dtype: DTypes | None = None) -> None:
-        """As safetensors, by default in their own formats. After an error, `path` is as it was."""
+    def save(self, path: Path, dtype: DTypes | None = None, *, base: Path | None = None) -> None:
+        """As safetensors, by default in their own formats. After an error, `path` is as it was.
+
+        With `base`, it writes a delta: only the rows that differ from that file's.
+        """
         formats = self._formats if dtype is None else _read_formats(dtype, len(self._formats))
-        arguments = save_arguments(path, formats, self.table_names)
+        arguments = save_arguments(path, formats, self.table_names, base)
         if formats != self._formats:  # converting is worth the threads
             arguments["context"] = self._context()
         c.save(layout=self._layout.handle, tables=self._buffer, **arguments)
@@ -333,13 +343,11 @@ class Tables:
 
     @functools.cached_property
     def _first_bytes(self) -> list[int]:
-        tables = range(len(self._spec.tables))
-        return [c.locate_table(layout=self._layout.handle, index=table) for table in tables]
+        return self._layout.first_bytes()
 
     @functools.cached_property
     def _is_packed(self) -> bool:
-        size = self._storage.itemsize
-        return self._first_bytes == [start * size for start in self._spec.table_starts[:-1]]
+        return self._layout.is_packed(self._storage.itemsize)
 
     def _packed_weights(self) -> NDArray[Any]:
         if self._is_packed:

@@ -29,8 +29,9 @@ static const struct field { const char *name; size_t offset; kind kind; } fields
     F(spec.table_names), F(table.flags), F(table.rows), F(table.width), F(table.padding_id),
     F(table.byte_offset), F(table.dtype), F(rows), F(num_rows),
     F(feature.pooling), F(feature.table), F(file), F(open.tables), F(open.num_tables),
-    F(save.names), F(save.dtypes), F(save.num_tables), F(dtype), F(path), F(index), F(num_threads), F(num_ids),
-    F(num_bags), F(is_main_thread), F(bytes), F(seed), F(first), F(second), {NULL, 0, POINTER}};
+    F(save.names), F(save.dtypes), F(save.num_tables), F(save.base), F(dtype), F(path), F(index),
+    F(num_threads), F(num_ids), F(num_bags), F(is_main_thread), F(bytes), F(seed), F(first),
+    F(second), {NULL, 0, POINTER}};
 /* clang-format on */
 
 /* Takes over `number`, which may be NULL after an exception. */

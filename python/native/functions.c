@@ -144,7 +144,9 @@ BIND(file_table, QUICK, tbe_file_table(c.file, c.index, &c.table, &c.name, &c.dt
      c.name, c.table.rows, c.table.width, c.table.flags, c.table.padding_id, c.dtype)
 BIND(file_feature, QUICK, tbe_file_feature(c.file, c.index, &c.feature), "Li", c.feature.table,
      c.feature.pooling)
+BIND(verify_table, LONG, tbe_file_verify(c.file, c.index), "")
 BIND(map_file, LONG, tbe_file_map(c.file, &c.spec, &c.layout, &c.tables), LAYOUT)
+BIND(map_file_writable, LONG, tbe_file_map_writable(c.file, &c.spec, &c.layout, &c.tables), LAYOUT)
 BIND(load_file, LONG, tbe_file_load(c.file, &c.spec, &c.layout, &c.tables, &c.context), LAYOUT)
 BIND(save, LONG, save_file(&c), "")
 
@@ -158,5 +160,5 @@ PyMethodDef functions[] = {
     F(size_sparse_gradient), F(open_file), F(file_summary), F(file_table), F(file_feature),
     F(close_file), F(map_file), F(load_file), F(save), F(pack_micro_batch), F(fused_step),
     F(gradient_norms), F(fused_workspace_bytes), F(row_bytes), F(import_rows), F(export_rows),
-    AS(shortcut, METH_FASTCALL), AS(join, METH_FASTCALL), {0}};
+    F(verify_table), F(map_file_writable), AS(shortcut, METH_FASTCALL), AS(join, METH_FASTCALL), {0}};
 /* clang-format on */

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from damage import without_checksums
 from problems import DTYPES, assert_same_bits, counting, draw, ints
 
 from densetbe import Tables
@@ -92,7 +93,7 @@ def test_a_loaded_module_is_the_saved_one(path, device, seed):
 def test_a_file_from_c_passes_through_python_unchanged(path):
     for tables in (Tables.load(VERSION_1), DenseTBE.load(VERSION_1, device="cpu")):
         pickle.loads(pickle.dumps(tables)).save(path)
-        assert path.read_bytes() == VERSION_1.read_bytes()
+        assert without_checksums(path) == VERSION_1.read_bytes()
     padded_with_minus_one = Tables.load(VERSION_1, tables="a.10")
     assert padded_with_minus_one.lookup([-1, 0], [0, 2]).tolist() == [[1, 1.25, 1.5]]
 
@@ -108,7 +109,7 @@ def test_the_official_library_may_reorder_and_shard_our_file(path):
     index = path.with_name("model.safetensors.index.json")
     index.write_text(json.dumps({"weight_map": homes}, indent=2))
     Tables.load(index, mmap=True).save(path)
-    assert path.read_bytes() == VERSION_1.read_bytes()
+    assert without_checksums(path) == VERSION_1.read_bytes()
 
 
 def test_options_replace_what_the_file_says(path, device):

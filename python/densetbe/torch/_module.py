@@ -143,21 +143,38 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
 
     @classmethod
     def load(
-        cls: type[Self], path: Path, *, tables: str | Iterable[str] | None = None, **options: Any
+        cls: type[Self],
+        path: Path,
+        *,
+        tables: str | Iterable[str] | None = None,
+        mmap: bool = False,
+        verify: bool = False,
+        **options: Any,
     ) -> Self:
-        """From a safetensors file, or the .index.json of a sharded checkpoint.
+        """From a safetensors file, a delta, or the .index.json of a sharded checkpoint.
 
         `tables` is a name or a shell pattern, or several in order. By default it takes those that
         densetbe saved, or those named as in TorchRec or DLRM. `options` go to the constructor,
         and replace what the file says: weights_precision converts the tables as they are read.
+        `mmap` serves frozen tables from the file's own pages, on the CPU, and never writes to it.
+        `verify` first checks their checksums, as a load that copies does in any case.
         """
-        module: Self = files.load(cls, path, tables, options)
+        module: Self = files.load(cls, path, tables, mmap, verify, options)
         return module
 
     @retry_without_idle_memory
-    def save(self, path: Path, dtype: Precision | Iterable[Precision] | None = None) -> None:
-        """As safetensors, by default in their own formats. After an error, `path` is as it was."""
-        files.save(self, path, dtype)
+    def save(
+        self,
+        path: Path,
+        dtype: Precision | Iterable[Precision] | None = None,
+        *,
+        base: Path | None = None,
+    ) -> None:
+        """As safetensors, by default in their own formats. After an error, `path` is as it was.
+
+        With `base`, it writes a delta: only the rows that differ from that file's.
+        """
+        files.save(self, path, dtype, base)
 
     def quantized(self: Self, dtype: Precision | Iterable[Precision]) -> Self:
         """A copy for inference, in one format such as "int8" or "int4", or in one for each table.

@@ -8,14 +8,40 @@ import torch
 from ... import _native as c
 from ..._files import File, Path, save_arguments
 from ..._layout import Layout
-from ..._spec import read_table_names
+from ..._spec import Spec, read_table_names
 from .._enums import read_formats
 from .._passes.devices import WEIGHTS_DTYPES, choose_device, cpu, runner_for
 from .loading import as_parameter
 
 
-def load(kind: Any, path: Path, tables: Any, options: dict[str, Any]) -> Any:
-    device = choose_device(options.pop("device", None), options.pop("use_cpu", False))
+def _choose_device(mmap: bool, options: dict[str, Any]) -> torch.device:
+    given, use_cpu = options.pop("device", None), options.pop("use_cpu", False)
+    if mmap and given is not None and torch.device(given).type != "cpu":
+        raise ValueError(
+            f"mmap=True serves on the CPU, and device is {given}; leave one of them out"
+        )
+    return choose_device(given, use_cpu or mmap)
+
+
+def _map_weights(file: File, spec: Spec, dtype: torch.dtype) -> torch.nn.Parameter:
+    """Writable, as PyTorch has no read-only tensors: any write in place would kill the process."""
+    layout = Layout(spec, WEIGHTS_DTYPES[dtype], file=file.handle, mapping="writable")
+    memory = np.asarray(layout.loaded)
+    is_aligned = memory.ctypes.data % dtype.itemsize == 0
+    if not is_aligned or not layout.is_packed(dtype.itemsize):
+        raise ValueError(
+            "mmap=True needs the tables aligned, back to back and in order, as the module's one "
+            "flat parameter has them, and this file has them otherwise. Write just these tables "
+            "in one type with save() or tbe convert, or load without mmap, or map the file with "
+            "densetbe.Tables"
+        )
+    return torch.nn.Parameter(torch.frombuffer(memory, dtype=dtype), requires_grad=False)
+
+
+def load(
+    kind: Any, path: Path, tables: Any, mmap: bool, verify: bool, options: dict[str, Any]
+) -> Any:
+    device = _choose_device(mmap, options)
     with File(path, tables) as file:
         spec = file.take_spec(options, "pooling_mode")
         module = kind(
@@ -30,8 +56,12 @@ def load(kind: Any, path: Path, tables: Any, options: dict[str, Any]) -> Any:
         spec = spec.named(module.table_names).in_formats(module._spec.formats)
         module._set_spec(spec)  # for its padding ids
         dtype = module.weights.dtype
+        if verify:
+            file.verify()
         if device.type == "meta" or module.weights.numel() == 0:
             module._allocate(dtype, device)
+        elif mmap:
+            module.weights = _map_weights(file, spec, dtype)
         else:
             context = cpu.threads() if spec.formats else None  # quantising is worth them
             layout = Layout(spec, WEIGHTS_DTYPES[dtype], file=file.handle, context=context)
@@ -40,7 +70,7 @@ def load(kind: Any, path: Path, tables: Any, options: dict[str, Any]) -> Any:
     return module
 
 
-def save(module: Any, path: Path, dtype: Any) -> None:
+def save(module: Any, path: Path, dtype: Any, base: Path | None) -> None:
     weights = module._whole_weights().contiguous()
     if weights.is_meta:
         raise ValueError("the tables are on the meta device, which holds no values")
@@ -49,4 +79,4 @@ def save(module: Any, path: Path, dtype: Any) -> None:
     runner = runner_for(weights.device)
     layout = runner.layout(module._spec_text, weights.dtype)
     names = read_table_names(module.table_names, len(module.embedding_specs))
-    runner.run(c.save, layout, {}, tables=weights, **save_arguments(path, formats, names))
+    runner.run(c.save, layout, {}, tables=weights, **save_arguments(path, formats, names, base))

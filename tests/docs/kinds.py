@@ -48,7 +48,7 @@ def run_c(place, code, emulated=False):
 
 
 def compile_cpp(place, code):
-    """Against PyTorch's headers. What it shows runs in examples/libtorch, which has its own test."""
+    """Against PyTorch's headers. What it shows runs in examples/libtorch, which is tested."""
     (place.folder / "snippet.cpp").write_text(code)
     torch = Path(importlib.util.find_spec("torch").origin).parent
     folders = f"-isystem{torch}/include", f"-I{SOURCE}/src/torch/include"

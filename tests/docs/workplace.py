@@ -55,6 +55,7 @@ def write_checkpoint(path, tables):
         span = [end, end := end + table.nbytes]
         header[name] = {"dtype": "F32", "shape": table.shape, "data_offsets": span}
     text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)  # as safetensors does, so that the tables can be mapped
     data = b"".join(table.tobytes() for table in tables.values())
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
 

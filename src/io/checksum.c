@@ -43,7 +43,7 @@ static tbe_status hash_blocks(const tbe_tensor *tensor, tbe_hasher *hasher, char
 tbe_status tbe_hash_tensor(const tbe_tensor *tensor, uint64_t *value) {
     tbe_hasher *hasher = NULL;
     TBE_TRY(tbe_start_hash(&hasher));
-    char *block = malloc(BLOCK_BYTES);
+    char *block = malloc((size_t)tbe_min(BLOCK_BYTES, tbe_tensor_bytes(tensor) + 1));
     const tbe_status status = block ? hash_blocks(tensor, hasher, block) : tbe_no_memory();
     *value = tbe_hash_so_far(hasher);
     free(block);

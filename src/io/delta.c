@@ -44,7 +44,8 @@ static tbe_status join_base(tbe_file *file, const char *relative_base, tbe_base 
     TBE_TRY(tbe_locate_base(file->path, relative_base, base->path));
     file->base_path = strdup(base->path);
     TBE_TRY(file->base_path ? open_whole_base(base) : tbe_no_memory());
-    TBE_TRY(tbe_read_metadata(&file->checkpoint, &base->checkpoint, saved));
+    TBE_TRY_IN(tbe_read_metadata(&file->checkpoint, &base->checkpoint, saved),
+               "as a delta on \"%s\"", tbe_show(base->path).text);
     TBE_TRY(check_is_same_base(base, saved));
     file->delta = file->checkpoint;
     file->checkpoint = base->checkpoint;

@@ -195,9 +195,9 @@ static tbe_status read_changes(const list_reader *reader, const json_t *entry, c
     }
     if (!tensor || tensor->rows != rows || tensor->width != changes->values->width ||
         strcmp(tensor->type, changes->values->type) != 0) {
-        return TBE_DAMAGED("its base has been replaced: \"%s\" has no table \"%s\" of the delta's "
+        return TBE_DAMAGED("its base has been replaced, and has no table \"%s\" of the delta's "
                            "shape and type",
-                           tbe_show(reader->base->shards[0].path).text, tbe_show(name).text);
+                           tbe_show(name).text);
     }
     return TBE_OK;
 }

@@ -46,7 +46,7 @@ tbe_status tbe_finish_scan(tbe_scan *scan) {
     if (!scan->record.checksum.is_known) {
         return TBE_OK;
     }
-    char *block = malloc(BLOCK_BYTES);
+    char *block = malloc((size_t)tbe_min(BLOCK_BYTES, bytes_left(scan) + 1));
     if (!block) {
         return tbe_no_memory();
     }

@@ -25,9 +25,9 @@ unpadded tables_v2 >corpus/version_2
 unpadded delta_base_v2 >corpus/checksums
 # Deltas: on a base with checksums, on one without, on a sharded one, and on another delta.
 cp "$tests"/saved/delta{,_base}_v2.safetensors .
-LC_ALL=C sed 's/checksum/old_note/g' delta_base_v2.safetensors >3
-echo '{"weight_map":{"user":"3","item":"3","same":"3"}}' >4
-for base in delta_base_v2.safetensors 3 4 delta_v2.safetensors; do
+LC_ALL=C sed 's/checksum/old_note/g' delta_base_v2.safetensors >bare
+echo '{"weight_map":{"user":"bare","item":"bare","same":"bare"}}' >index
+for base in delta_base_v2.safetensors bare index delta_v2.safetensors; do
     unpadded delta_v2 | LC_ALL=C sed "s/delta_base_v2.safetensors/$base/" >"corpus/delta_on_$base"
 done
 sed 's/version":"1/version":"2/; s/mean/max/' corpus/own >corpus/max

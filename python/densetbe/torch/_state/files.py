@@ -35,7 +35,7 @@ def _map_weights(file: File, spec: Spec, dtype: torch.dtype) -> torch.nn.Paramet
             "in one type with save() or tbe convert, or load without mmap, or map the file with "
             "densetbe.Tables"
         )
-    return torch.nn.Parameter(torch.frombuffer(memory, dtype=dtype), requires_grad=False)
+    return as_parameter(torch.frombuffer(memory, dtype=dtype))
 
 
 def load(
@@ -67,7 +67,7 @@ def load(
             layout = Layout(spec, WEIGHTS_DTYPES[dtype], file=file.handle, context=context)
             memory = np.asarray(layout.loaded)
             module.weights = as_parameter(torch.frombuffer(memory, dtype=dtype).to(device))
-    return module
+    return module.requires_grad_(False) if mmap else module
 
 
 def save(module: Any, path: Path, dtype: Any, base: Path | None) -> None:

@@ -38,6 +38,7 @@ static int64_t table_bytes(const plan *p, int64_t t, tbe_dtype dtype) {
 
 typedef struct file_size {
     int64_t header;
+    int64_t tables; /* the rest is fillers */
     int64_t whole;
 } file_size;
 
@@ -46,7 +47,10 @@ static tbe_status size_of_choice(const plan *p, file_size *size) {
                                    .dtypes = p->dtypes};
     tbe_header header = {0};
     const tbe_status status = tbe_make_header(&contents, &header);
-    *size = (file_size){header.data_start, header.data_start + header.data_bytes};
+    *size = (file_size){header.data_start, 0, header.data_start + header.data_bytes};
+    for (int64_t t = 0; status == TBE_OK && t < table_count(p); t++) {
+        size->tables += table_bytes(p, t, p->dtypes[t]);
+    }
     tbe_release_header(&header);
     return status;
 }
@@ -165,14 +169,14 @@ static tbe_status measure_tables(const plan *p) {
     return status == TBE_OK ? tbe_report_progress(&progress) : status;
 }
 
-/* The header's size depends a little on the choice. So this starts from one page less than the
- * smallest file's, and tries again with each larger header that a choice turns out to need. */
+/* The size of the header and the fillers depends a little on the choice. So this starts from one
+ * page less than the smallest file's header, and tries again with each larger size that a choice
+ * turns out to need. */
 static tbe_status choose_best(const plan *p, file_size smallest) {
-    const int64_t fewest_bytes = smallest.whole - smallest.header;
-    file_size size = {.header = tbe_max(TBE_DATA_ALIGNMENT, smallest.header - TBE_DATA_ALIGNMENT)};
+    file_size size = {.whole = tbe_max(TBE_DATA_ALIGNMENT, smallest.header - TBE_DATA_ALIGNMENT)};
     do {
-        const int64_t room = p->budget - size.header;
-        if (room < fewest_bytes) {
+        const int64_t room = p->budget - (size.whole - size.tables);
+        if (room < smallest.tables) {
             return choose_smallest(p, "", &size);
         }
         const tbe_float_mode mode = tbe_float_mode_enter();

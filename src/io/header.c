@@ -5,10 +5,18 @@
 #include <string.h>
 
 #include "api/arguments.h"
+#include "io/filler.h"
 #include "io/metadata.h"
 
-/* Safetensors allows no gaps, so only their order can align the tables: larger elements first. */
-static void order_tables(const tbe_contents *contents, int64_t *order) {
+static void keep_table_order(const tbe_contents *contents, tbe_header *header) {
+    for (int64_t t = 0; t < contents->layout->num_tables; t++) {
+        header->order[t] = t;
+        header->has_fillers |= contents->dtypes[t] != contents->dtypes[0];
+    }
+}
+
+/* A delta's own rows are never mapped. Larger elements first keeps them aligned with no fillers. */
+static void order_by_element(const tbe_contents *contents, int64_t *order) {
     for (int64_t element = sizeof(float); element > 0; element /= 2) {
         for (int64_t t = 0; t < contents->layout->num_tables; t++) {
             if (tbe_dtype_bytes(contents->dtypes[t]) == element) {
@@ -49,6 +57,12 @@ static new_tensor gaps_of(const tbe_contents *contents, int64_t t) {
     return (new_tensor){TBE_GAPS_SUFFIX, "U8", tbe_saved_or_largest(contents, t).gap_bytes, 0, 1};
 }
 
+static new_tensor filler_of(const tbe_contents *contents, int64_t t, const tbe_header *header) {
+    const int64_t bytes =
+        header->has_fillers ? tbe_filler_bytes(header->data_bytes, contents->dtypes[t]) : 0;
+    return (new_tensor){TBE_FILLER_SUFFIX, "U8", bytes, 0, 1};
+}
+
 static tbe_status place_tensor(new_tensor tensor, const char *key, json_t *whole,
                                tbe_header *header) {
     const json_int_t begin = header->data_bytes;
@@ -63,6 +77,14 @@ static tbe_status place_tensor(new_tensor tensor, const char *key, json_t *whole
     return json_object_set_new(whole, key, entry) == 0 ? TBE_OK : tbe_no_memory();
 }
 
+static tbe_status refuse_name(int64_t t, const char *name, const char *key) {
+    tbe_set_error("the name of table %" PRId64 ", \"%s\", is taken", t, tbe_show(name).text);
+    if (strcmp(name, key) != 0) {
+        tbe_extend_error(": the file needs a tensor \"%s\" for it", tbe_show(key).text);
+    }
+    return TBE_INVALID_ARGUMENT;
+}
+
 static tbe_status add_tensor(new_tensor tensor, int64_t t, const json_t *names, json_t *whole,
                              tbe_header *header) {
     const char *name = json_string_value(json_array_get(names, (size_t)t));
@@ -70,10 +92,9 @@ static tbe_status add_tensor(new_tensor tensor, int64_t t, const json_t *names, 
     if (asprintf(&key, "%s%s", name, tensor.suffix) < 0) {
         return tbe_no_memory();
     }
-    const tbe_status status =
-        json_object_get(whole, key)
-            ? TBE_INVALID("the name of table %" PRId64 ", \"%s\", is taken", t, tbe_show(name).text)
-            : place_tensor(tensor, key, whole, header);
+    const tbe_status status = json_object_get(whole, key)
+                                  ? refuse_name(t, name, key)
+                                  : place_tensor(tensor, key, whole, header);
     free(key);
     return status;
 }
@@ -89,6 +110,8 @@ static tbe_status write_text(const tbe_contents *contents, json_t *names, json_t
         return tbe_no_memory();
     }
     for (const int64_t *t = header->order; t < header->order + count; t++) {
+        const new_tensor filler = filler_of(contents, *t, header);
+        TBE_TRY(filler.rows > 0 ? add_tensor(filler, *t, names, whole, header) : TBE_OK);
         TBE_TRY(add_tensor(values_of(contents, *t), *t, names, whole, header));
     }
     for (const int64_t *t = header->order; contents->base && t < header->order + count; t++) {
@@ -103,7 +126,11 @@ tbe_status tbe_make_header(const tbe_contents *contents, tbe_header *header) {
     if (!header->order) {
         return tbe_no_memory();
     }
-    order_tables(contents, header->order);
+    if (contents->base) {
+        order_by_element(contents, header->order);
+    } else {
+        keep_table_order(contents, header);
+    }
     json_t *names = json_array();
     json_t *whole = json_object();
     const tbe_status status = write_text(contents, names, whole, header);

@@ -11,7 +11,8 @@ enum { TBE_DATA_ALIGNMENT = 4096 };
 typedef struct tbe_header {
     char *text;
     size_t text_bytes;
-    int64_t *order; /* the tables, as their data follows */
+    int64_t *order;   /* the tables, as their data follows */
+    bool has_fillers; /* wherever tbe_filler_bytes asks for one */
     int64_t data_start;
     int64_t data_bytes;
 } tbe_header;

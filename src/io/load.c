@@ -6,6 +6,7 @@
 #include "api/buffers.h"
 #include "api/context.h"
 #include "core/layout.h"
+#include "io/filler.h"
 #include "io/packed.h"
 #include "io/spec.h"
 #include "io/stream.h"
@@ -60,20 +61,24 @@ static tbe_status map_shard(const tbe_shard *shard, const extent *e, bool is_pri
 }
 
 /* The weights start at the lowest table, so tables that lie packed in the file get the very
- * layout that their spec gives. */
+ * layout that their spec gives. A table of no rows follows the one before it. In a mix it may
+ * follow a filler too, which never leaves that table's last page. */
 static void place_tables(const tbe_file *file, extent *extents, tbe_layout *layout,
                          tbe_buffer *weights) {
     int64_t lowest = INT64_MAX;
+    bool is_mixed = false;
     for (int64_t t = 0; t < layout->num_tables; t++) {
         const tbe_tensor *tensor = tbe_file_tensor(file, t);
         const extent *e = extent_of(file, extents, tensor);
         layout->tables[t].byte_offset = e->place + tensor->begin - e->begin;
         lowest = tensor->rows > 0 ? tbe_min(lowest, layout->tables[t].byte_offset) : lowest;
+        is_mixed |= layout->tables[t].dtype != layout->tables[0].dtype;
     }
     layout->weights_bytes = 0;
     int64_t end = 0;
     for (tbe_table_desc *t = layout->tables; t < layout->tables + layout->num_tables; t++) {
-        t->byte_offset = t->rows > 0 ? t->byte_offset - lowest : end;
+        const int64_t filler = is_mixed && end > 0 ? tbe_filler_bytes(lowest + end, t->dtype) : 0;
+        t->byte_offset = t->rows > 0 ? t->byte_offset - lowest : end + filler;
         end = tbe_row_byte(t, t->rows);
         layout->weights_bytes = tbe_max(layout->weights_bytes, end);
     }

@@ -3,6 +3,7 @@
 #include "api/buffers.h"
 #include "api/context.h"
 #include "core/layout.h"
+#include "io/filler.h"
 #include "io/metadata.h"
 #include "io/spec.h"
 #include "io/stream.h"
@@ -62,13 +63,16 @@ tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe_buffer 
     return save(path, (tbe_origin){layout, weights, .context = context}, dtype, options);
 }
 
-/* The chosen tables, and the scales and biases beside them. */
-static int64_t count_used_tensors(const tbe_file *file) {
-    int64_t count = 0;
+/* The chosen tables, and the fillers, scales and biases beside them. */
+static tbe_status count_used_tensors(const tbe_file *file, int64_t *count) {
     for (int64_t t = 0; t < file->chosen.num_tables; t++) {
-        count += file->packed[t].scales ? 3 : 1;
+        const tbe_tensor *filler = NULL;
+        TBE_TRY(tbe_find_suffixed(&file->checkpoint, file->names[t], TBE_FILLER_SUFFIX, &filler));
+        *count += file->packed[t].scales ? 3 : 1;
+        *count += file->chosen.is_from_saved_file && filler && filler->rank == 1 &&
+                  tbe_holds_bytes(filler) && tbe_tensor_bytes(filler) < TBE_FLOAT_ALIGNMENT;
     }
-    return count;
+    return TBE_OK;
 }
 
 static bool would_lose_part_of(const tbe_checkpoint *checkpoint, int64_t used_tensors,
@@ -90,8 +94,10 @@ static tbe_status check_nothing_is_lost(const char *path, const tbe_file *file) 
     if (stat(path, &target) != 0) {
         return TBE_OK;
     }
+    int64_t used = 0;
+    TBE_TRY(count_used_tensors(file, &used));
     const int64_t changes = 2 * file->chosen.num_tables; /* values and gaps */
-    return would_lose_part_of(&file->checkpoint, count_used_tensors(file), &target) ||
+    return would_lose_part_of(&file->checkpoint, used, &target) ||
                    (file->base_path && would_lose_part_of(&file->delta, changes, &target))
                ? TBE_INVALID("it is the input, and holds more than these tables; write a new file")
                : TBE_OK;

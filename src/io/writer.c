@@ -1,5 +1,7 @@
 #include "io/writer.h"
 
+#include "io/filler.h"
+
 tbe_status tbe_open_writer(const char *path, const char *base, tbe_contents contents,
                            tbe_writer *writer) {
     *writer = (tbe_writer){contents, .file.descriptor = -1};
@@ -19,6 +21,12 @@ tbe_status tbe_open_writer(const char *path, const char *base, tbe_contents cont
 }
 
 tbe_status tbe_begin_table(tbe_writer *writer, int64_t table) {
+    if (writer->plan.has_fillers) {
+        static const char zeros[TBE_FLOAT_ALIGNMENT];
+        const int64_t bytes =
+            tbe_filler_bytes(writer->file.position, writer->contents.dtypes[table]);
+        TBE_TRY(tbe_append(&writer->file, zeros, (size_t)bytes));
+    }
     TBE_TRY(tbe_start_hash(&writer->hasher));
     return writer->comparison
                ? tbe_begin_comparing(writer->comparison, table, &writer->saved[table])

@@ -83,9 +83,8 @@ static void mixed_tables_keep_their_formats_and_floats_stay_aligned(void) {
     for (int64_t t = 0; t < MODEL_TABLES; t++) {
         int64_t start = 0;
         EXPECT_OK(tbe_locate_table(mapped.layout, t, &start, NULL));
-        EXPECT_EQUAL(((uintptr_t)mapped.weights.data + (uintptr_t)start) %
-                         (uintptr_t)element_bytes(odd_first[t]),
-                     0);
+        EXPECT(is_quantised(odd_first[t]) ||
+               ((uintptr_t)mapped.weights.data + (uintptr_t)start) % 64 == 0);
     }
     EXPECT_OK(save_model("again", mapped, TBE_OWN_DTYPES));
     expect_contents("again", read_whole("file"));
@@ -140,24 +139,22 @@ static void a_specs_table_overrides_its_own_format(void) {
     free_model(m), free_model(saved);
 }
 
-/* Never rewrite the file. It is the version 1 sample with three tables quantised. */
-static void version_2_opens_whole_and_saves_as_it_was(void) {
+static void expect_version_2_sample(const char *path) {
     static const tbe_dtype dtypes[] = {TBE_INT8, TBE_FP16, TBE_INT4, TBE_INT4};
     static const double values[][6] = {
         {-1, -0.75},
         {-0.5, -0.25, 0, 0.25, 0.5, 0.75},
         {0},
         {0x1.018p0, 0x1.018p0 + 7 * 0x1.10cp-5, 0x1.018p0 + 15 * 0x1.10cp-5}};
-    enter_scratch_folder();
     tbe_file *files[2] = {0};
     EXPECT_OK(tbe_file_open(VERSION_1_FILE, NULL, &files[0]));
-    EXPECT_OK(tbe_file_open(VERSION_2_FILE, NULL, &files[1]));
+    EXPECT_OK(tbe_file_open(path, NULL, &files[1]));
     const tbe_layout_spec *old = spec_of_file(files[0]);
     const tbe_layout_spec *spec = spec_of_file(files[1]);
     EXPECT(spec->num_tables == 4 && spec->num_features == 4);
     EXPECT(memcmp(spec->tables, old->tables, 4 * sizeof(tbe_table)) == 0);
     EXPECT(memcmp(spec->features, old->features, 4 * sizeof(tbe_feature)) == 0);
-    const model m = load_model(VERSION_2_FILE, NULL, TBE_OWN_DTYPES);
+    const model m = load_model(path, NULL, TBE_OWN_DTYPES);
     const char *names[4];
     for (int64_t t = 0; t < 4; t++) {
         tbe_dtype dtype = 0;
@@ -170,9 +167,17 @@ static void version_2_opens_whole_and_saves_as_it_was(void) {
     }
     const tbe_save_options options = {sizeof options, .names = names, .num_tables = 4};
     EXPECT_OK(tbe_file_save("again", m.layout, m.weights, TBE_OWN_DTYPES, &options, NULL));
-    expect_sample_with_checksums("again", VERSION_2_FILE);
+    expect_contents("again", read_whole(FILLER_FILE));
     free_model(m);
     tbe_file_close(files[0]), tbe_file_close(files[1]);
+}
+
+/* Never rewrite the files. Both are the version 1 sample with three tables quantised. The first has
+ * its float table in front and no checksums, and the second is as a save lays them out. */
+static void version_2_opens_whole_and_saves_as_it_was(void) {
+    enter_scratch_folder();
+    expect_version_2_sample(VERSION_2_FILE);
+    expect_version_2_sample(FILLER_FILE);
 }
 
 typedef struct heard {
@@ -206,7 +211,9 @@ static void errors_and_progress_are_those_of_the_written_file(void) {
                                       .relative_errors = relative};
     EXPECT_OK(tbe_file_save("file", m.layout, m.weights, TBE_OWN_DTYPES, &options, &context));
     EXPECT(loops.widest >= 4);
-    EXPECT(h.calls > 2 && h.done == h.total && h.total == (int64_t)read_whole("file").bytes - 4096);
+    const int64_t filler = 50; /* before the last two tables */
+    EXPECT(h.calls > 2 && h.done == h.total);
+    EXPECT_EQUAL(h.total, (int64_t)read_whole("file").bytes - 4096 - filler);
     const model saved = map_model("file", NULL);
     for (int64_t t = 0; t < MODEL_TABLES; t++) {
         const contents before = rows_of(m, t, TBE_FP32);
@@ -282,7 +289,8 @@ static void a_budget_counts_the_header_and_heeds_the_spec(void) {
     EXPECT_OK(save_model("file", m, TBE_FP32));
     tbe_file *file = NULL;
     EXPECT_OK(tbe_file_open("file", NULL, &file));
-    const int64_t int8_size = 4096 + 7 * 3 * 2 + 4100 * (129 + 8) + 2;
+    const int64_t filler = 50; /* before the last two tables */
+    const int64_t int8_size = 4096 + 7 * 3 * 2 + 4100 * (129 + 8) + filler + 2;
     tbe_dtype dtypes[MODEL_TABLES];
     heard h = {0};
     const tbe_save_options options = {sizeof options, .progress = listen, .progress_user = &h};
@@ -298,8 +306,8 @@ static void a_budget_counts_the_header_and_heeds_the_spec(void) {
     EXPECT_OK(tbe_file_choose_dtypes(file, spec, int8_size, NULL, dtypes, MODEL_TABLES));
     EXPECT(dtypes[1] == TBE_INT4 && dtypes[3] == TBE_FP32);
     h.calls = 0;
-    EXPECT_ERROR(tbe_file_choose_dtypes(file, NULL, 287039, &options, dtypes, MODEL_TABLES),
-                 TBE_INVALID_ARGUMENT, "the smallest possible file has 287040 bytes");
+    EXPECT_ERROR(tbe_file_choose_dtypes(file, NULL, 287041, &options, dtypes, MODEL_TABLES),
+                 TBE_INVALID_ARGUMENT, "the smallest possible file has 287042 bytes");
     EXPECT_THAT(h.calls == 0, "it read the tables first");
     tbe_file_close(file);
     free_model(m);

@@ -22,6 +22,7 @@ unpadded() {
     tail -c +4097 "$tests/saved/$1.safetensors"
 }
 unpadded tables_v2 >corpus/version_2
+unpadded filler_v2 >corpus/filler
 unpadded delta_base_v2 >corpus/checksums
 # Deltas: on a base with checksums, on one without, on a sharded one, and on another delta.
 cp "$tests"/saved/delta{,_base}_v2.safetensors .
@@ -44,7 +45,7 @@ echo '{"weight_map":{"user":"1","item \"é\"":"2","empty":"1","a.10":"2"}}' >cor
 # jansson is not instrumented, so these words are the fuzzer's only guide to the syntax.
 printf '"%s"\n' F32 F16 BF16 F4 I8 U8 int8 int4 _qscale _qbias I64 BOOL null none max '[]' '{}' ',0' -1 4294967296 9223372036854775807 \
     '\\u0000' '\\u001b' '\xc2\x9b' '../' './' 'PK\x03\x04' 'version ' __metadata__ emb_l. .weight \
-    densetbe.base checksum base_checksum rows .changed_values .changed_gaps '\xff\xff\xff\x7f' >words
+    densetbe.base checksum base_checksum rows .changed_values .changed_gaps .filler '\xff\xff\xff\x7f' >words
 "$build/tests/fuzz_loader" -dict=words -max_len=2048 -timeout=20 -verbosity=0 -print_final_stats=1 \
     -artifact_prefix="$build/" "$@" corpus 2>log || { tail -n 60 log >&2; fail "the loader"; }
 sed -n 's/^stat::number_of_executed_units: */fuzz: no failure in this many inputs: /p' log | grep .

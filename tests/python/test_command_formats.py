@@ -72,7 +72,9 @@ def test_a_mixed_file_is_ordinary_safetensors_and_the_report_is_true(tbe, save):
         vector = tbe("lookup", "out", "--table", name, "--ids", "2,4", "--json")["vector"]
         assert np.array_equal(np.float32(vector), values[2] + values[4])
     assert report["dtype"] == "mixed"
-    assert report["bytes"] == info["bytes"] == os.path.getsize("out") - HEADER
+    fillers = {name: stored[name].tolist() for name in stored.keys() - tables.keys()}
+    assert fillers == {"c.filler": [0] * 8, "d.filler": [0] * 28}
+    assert report["bytes"] == info["bytes"] == os.path.getsize("out") - HEADER - 8 - 28
     for dtype, row_bytes in ROW_BYTES.items():
         size = sum(len(table) * row_bytes(table.shape[1]) for table in tables.values())
         assert info["memory"][dtype]["serve_bytes"] == size
@@ -144,10 +146,34 @@ def test_a_budget_holds_where_the_choice_changes_the_headers_size(tbe, save):
             assert os.path.getsize("out") <= budget
 
 
+def test_a_budget_counts_the_fillers(tbe, save):
+    save(a=gaussian(601, 17), b=gaussian(3, 3), c=gaussian(603, 17), d=gaussian(5, 3))
+    assert convert(tbe, "--dtype", "fp16", "--dtype", "[ac]=int8") == ["int8", "fp16"] * 2
+    size = os.path.getsize("out")
+    assert size > HEADER + 1204 * 25 + 8 * 6
+    assert convert(tbe, "--budget", str(size)) == ["int8", "fp16"] * 2
+    assert "int4" in convert(tbe, "--budget", str(size - 1))
+    assert os.path.getsize("out") < size
+
+
+def test_a_file_with_fillers_converts_in_place_unless_one_is_somebodys_tensor(tbe, save):
+    save(a=gaussian(3, 3), b=gaussian(2, 2))
+    for dtype in ("int8", "int4"):
+        tbe("convert", "in", "in", "--dtype", f"a={dtype}")
+        assert "b.filler" in official.load_file("in")
+    official.save_file({"b": gaussian(2, 2), "b.filler": np.ones(3, np.uint8)}, "in")
+    words = "convert", "in", "in", "--table", "b", "--dtype", "fp16"
+    assert "holds more than these tables" in tbe(*words, status=1)
+    save(**{"a": gaussian(3, 3), "b": gaussian(2, 2), "b.filler": gaussian(2, 2)})
+    for names, words in ((["a", "b"], "is taken"), (["b.filler", "b"], 'a tensor "b.filler"')):
+        chosen = [f"--table={name}" for name in (*names, "*")]
+        assert words in tbe("convert", "in", "out", *chosen, f"--dtype={names[0]}=int8", status=1)
+
+
 def test_a_budget_keeps_small_and_narrow_tables_in_16_bits(tbe, save):
     small, huge = gaussian(255, 32), gaussian(4, 32, 1e6)
     save(a=gaussian(256, 32), b=small, c=gaussian(9000, 7), d=huge, e=gaussian(4, 32, 1e-9))
-    size = HEADER + 256 * 20 + (255 * 32 + 9000 * 7 + 8 * 32) * 2
+    size = HEADER + 256 * 20 + (255 * 32 + 9000 * 7 + 8 * 32) * 2 + 16  # a filler after c
     assert convert(tbe, "--budget", str(size)) == ["int4", "fp16", "fp16", "bf16", "bf16"]
     assert convert(tbe, "--budget", "300kB") == ["fp32", "fp16", "fp16", "fp32", "bf16"]
     assert convert(tbe, "--budget", "1MB") == ["fp32"] * 5
@@ -159,7 +185,7 @@ def test_a_budget_keeps_small_and_narrow_tables_in_16_bits(tbe, save):
 
 def test_an_impossible_budget_counts_the_tables_that_a_pin_would_shrink(tbe, save):
     save(a=gaussian(200, 32), b=gaussian(201, 32), c=gaussian(9, 1), d=gaussian(300, 32))
-    budget = "--budget", str(HEADER + 701 * 20 + 9 * 2)
+    budget = "--budget", str(HEADER + 701 * 20 + 9 * 2 + 44)  # a filler before c
     message = tbe("convert", "in", "out", *budget, status=1)
     assert "keeps 2 small or narrow tables in FP16" in message and "PATTERN=int4" in message
     assert "keeps 1 small" in tbe("convert", "in", "out", *budget, "--dtype", "a=int4", status=1)

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import pickle
 from pathlib import Path
 
@@ -40,6 +41,20 @@ def test_it_serves_the_files_own_pages(path, dtype):
         assert_same_bits([same(*BATCH)], [module(*BATCH)])
 
 
+@pytest.mark.parametrize("empty", [(), (0,), (1,), (2,), (1, 2), (0, 1)], ids=str)
+def test_it_maps_every_mix_of_formats_and_a_delta_on_it(path, empty):
+    shapes = [(0 if t in empty else 3 + 2 * t, 5) for t in range(3)]
+    delta = path.with_name("delta")
+    for formats in itertools.product(["fp32", "fp16", "int8", "int4"], repeat=3):
+        module = DenseTBE(shapes, None, formats, device="cpu")
+        for file, base in ((path, None), (delta, path)):
+            module.reset_parameters()
+            module.save(file, base=base)
+            mapped = DenseTBE.load(file, mmap=True, verify=True)
+            assert is_mapped(path, mapped.weights)
+            assert torch.equal(mapped.weights, module.weights), formats
+
+
 def test_the_mapping_lasts_as_long_as_any_view(path):
     module = saved(path)
     table = DenseTBE.load(path, mmap=True).split_embedding_weights()[1]
@@ -75,10 +90,9 @@ def test_what_would_need_a_copy_is_refused(path):
             DenseTBE.load(path, mmap=True, device=device)
     with pytest.raises(ValueError, match="back to back and in order"):
         DenseTBE.load(path, mmap=True, tables=["1", "0"])
-    saved(path, ["int8", "fp16"])
-    with pytest.raises(ValueError, match="back to back and in order"):
-        DenseTBE.load(path, mmap=True)
-    header = b'{"t":{"dtype":"F32","shape":[1,1],"data_offsets":[0,4]}} '
-    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(4))
-    with pytest.raises(ValueError, match="needs the tables aligned"):
-        DenseTBE.load(path, mmap=True)
+    for dtype in ("fp32", ["fp32", "int8"]):
+        saved(path, dtype)
+        data = path.read_bytes()
+        path.write_bytes((4087).to_bytes(8, "little") + data[8:4095] + data[4096:])
+        with pytest.raises(ValueError, match="needs the tables aligned"):
+            DenseTBE.load(path, mmap=True)

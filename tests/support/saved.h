@@ -8,6 +8,7 @@
 
 #define VERSION_1_FILE TESTS_FOLDER "/saved/tables_v1.safetensors"
 #define VERSION_2_FILE TESTS_FOLDER "/saved/tables_v2.safetensors"
+#define FILLER_FILE TESTS_FOLDER "/saved/filler_v2.safetensors"
 #define MAX_POOLING_FILE TESTS_FOLDER "/saved/max_pooling_v2.safetensors"
 #define DELTA_FILE TESTS_FOLDER "/saved/delta_v2.safetensors"
 #define DELTA_BASE_FILE TESTS_FOLDER "/saved/delta_base_v2.safetensors"

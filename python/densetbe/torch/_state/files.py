@@ -7,6 +7,7 @@ import torch
 
 from ... import _native as c
 from ..._files import File, Path, save_arguments
+from ..._formats import QUANTISED, row_bytes
 from ..._layout import Layout
 from ..._spec import Spec, read_table_names
 from .._enums import read_formats
@@ -27,13 +28,13 @@ def _map_weights(file: File, spec: Spec, dtype: torch.dtype) -> torch.nn.Paramet
     """Writable, as PyTorch has no read-only tensors: any write in place would kill the process."""
     layout = Layout(spec, WEIGHTS_DTYPES[dtype], file=file.handle, mapping="writable")
     memory = np.asarray(layout.loaded)
-    is_aligned = memory.ctypes.data % dtype.itemsize == 0
+    floats = [row_bytes(name, 1) for name in spec.formats if name not in QUANTISED]
+    is_aligned = memory.ctypes.data % max(floats, default=dtype.itemsize) == 0
     if not is_aligned or not layout.is_packed(dtype.itemsize):
         raise ValueError(
             "mmap=True needs the tables aligned, back to back and in order, as the module's one "
             "flat parameter has them, and this file has them otherwise. Write just these tables "
-            "in one type with save() or tbe convert, or load without mmap, or map the file with "
-            "densetbe.Tables"
+            "with save() or tbe convert, or load without mmap, or map the file with densetbe.Tables"
         )
     return as_parameter(torch.frombuffer(memory, dtype=dtype))
 

@@ -1,5 +1,6 @@
 #include "cli/report.h"
 
+#include "cli/exits.h"
 #include "cli/output.h"
 
 tbe_dtype shared_dtype(const tbe_save_options *options) {
@@ -33,6 +34,17 @@ static void print_findings(const input *in, const tbe_save_options *found, int64
     }
 }
 
+/* The new delta tells its base, which is not the given file if that is a delta itself. */
+static void print_new_delta(const arguments *given, const input *in, int64_t changed_rows) {
+    tbe_file *file = NULL;
+    const char *base = given->base;
+    if (tbe_file_open(given->paths[1], NULL, &file) == TBE_OK) {
+        require(tbe_file_delta(file, &base, NULL));
+    }
+    print_delta(in, base, changed_rows, given->json);
+    tbe_file_close(file);
+}
+
 void print_report(const arguments *given, const input *in, const tbe_save_options *found) {
     const int64_t count = in->spec.num_tables;
     int64_t bytes = 0;
@@ -50,7 +62,9 @@ void print_report(const arguments *given, const input *in, const tbe_save_option
         changed_rows += found->changed_rows[t];
         written_bytes += found->changed_rows[t] * row_bytes(in, t, found->dtypes[t]);
     }
-    print_delta(in, found->base, changed_rows, given->json);
+    if (found->base) {
+        print_new_delta(given, in, changed_rows);
+    }
     const tbe_dtype dtype = shared_dtype(found);
     const char *name = dtype == TBE_OWN_DTYPES ? "mixed" : tbe_dtype_names[dtype];
     if (given->json) {

@@ -120,6 +120,8 @@ def test_the_command_writes_describes_and_folds_a_delta(tbe):
     for words in (("convert", "new", "delta", "--base=old"), ("info", "delta")):
         report = tbe(*words, "--json")
         assert (report["base"], report["changed_rows"]) == ("old", 2)
+    assert "come from old\n" in tbe("convert", "new", "delta", "--base", "delta")
+    assert tbe("convert", "new", "next", "--base", "delta", "--json")["base"] == "old"
     assert "base" not in tbe("info", "new", "--json")
     assert "It holds 2 of 540 rows" in tbe("info", "delta")
     assert tbe("lookup", "delta", "--table", "user", "--ids", "3,400").split() == ["18"] * 8

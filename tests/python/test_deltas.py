@@ -10,7 +10,7 @@ from command import command_in
 from damage import flip_bit, without_checksums
 
 from densetbe import Tables
-from densetbe.torch import DenseTBE
+from densetbe.torch import DenseTBE, pack
 
 safetensors = pytest.importorskip("safetensors")
 official = pytest.importorskip("safetensors.numpy")
@@ -66,6 +66,17 @@ def test_a_module_in_training_publishes_to_a_smaller_base(path, device):
     module.save(path, "int8", base=base)
     assert official.load_file(path)["0.changed_values"].shape == (2, 16 + 8)
     assert torch.equal(DenseTBE.load(path, device=device).weights, module.quantized("int8").weights)
+
+
+def test_packed_embeddings_publish_a_delta(path):
+    bags = torch.nn.ModuleDict({"a": torch.nn.EmbeddingBag(50, 8), "b": torch.nn.Embedding(9, 4)})
+    packed, base, whole = pack(bags), path.with_name("base"), path.with_name("whole")
+    packed.save(base, "int8")
+    packed.table_dict()["a"][7] += 1
+    packed.save(path, "int8", base=base)
+    packed.save(whole, "int8")
+    assert official.load_file(path)["a.changed_gaps"].tolist() == [7]
+    assert saved_bytes(Tables.load(path), path) == whole.read_bytes()
 
 
 def test_another_reader_can_apply_a_delta_as_the_docs_describe_it(path):

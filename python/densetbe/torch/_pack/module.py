@@ -209,12 +209,13 @@ class PackedEmbeddings(nn.Module):
         }
         return copy.deepcopy(self, copies).eval()
 
-    def save(self, path: Path, dtype: Any = None) -> None:
+    def save(self, path: Path, dtype: Any = None, *, base: Path | None = None) -> None:
         """As one file of tables for C, Tables.load() or DenseTBE.load(), with a feature a member.
 
-        An nn.Embedding becomes a feature that sums, to be given bags of one id.
+        An nn.Embedding becomes a feature that sums, to be given bags of one id. With `base`, it
+        writes a delta: only the rows that differ from that file's.
         """
-        state.save(self._parts, self._members, path, self._formats(dtype))
+        state.save(self._parts, self._members, path, self._formats(dtype), base)
 
     def extra_repr(self) -> str:
         return f"{self._form} of {len(self._members)}" + ", concat=True" * self._concat

@@ -51,7 +51,13 @@ def load_tables(parts: Sequence[Part], sources: Mapping[int, Tensor], assigns: b
     loading.copy_into([part._whole_weights() for part in parts], copies)
 
 
-def save(parts: Sequence[Part], members: Sequence[Member], path: Path, formats: list[str]) -> None:
+def save(
+    parts: Sequence[Part],
+    members: Sequence[Member],
+    path: Path,
+    formats: list[str],
+    base: Path | None,
+) -> None:
     """With a feature for each member, which pools as that member's forward does."""
     first: dict[int, Member] = {}
     for member in members:
@@ -76,7 +82,7 @@ def save(parts: Sequence[Part], members: Sequence[Member], path: Path, formats: 
         tables = in_plain_order(parts, (part.split_embedding_weights() for part in parts))
         whole._allocate(whole.weights.dtype, torch.device("cpu"))
         whole.load_table_dict(dict(zip(whole.table_names, tables, strict=True)))
-    whole.save(path, formats)
+    whole.save(path, formats, base=base)
 
 
 def plain_tables(part: Part, output_dtype: torch.dtype) -> list[Tensor]:

@@ -124,6 +124,20 @@ def test_damage_and_a_lost_base_raise(path, load):
         trained().save(path, base="a\0b")
 
 
+def test_a_base_that_was_edited_under_its_old_checksums_shows_only_when_it_is_read(path):
+    base = path.with_name("base")
+    trained().save(base)
+    trained(changed=[1]).save(path, base=base)
+    with safetensors.safe_open(base, "np") as file:
+        metadata = file.metadata()
+    edited = {name: 2 * table for name, table in official.load_file(base).items()}
+    official.save_file(edited, base, metadata)
+    Tables.load(path, mmap=True)
+    for options in ({}, {"mmap": True, "verify": True}):
+        with pytest.raises(ValueError, match='table "user" is damaged in the base'):
+            Tables.load(path, **options)
+
+
 def test_the_command_writes_describes_and_folds_a_delta(tbe):
     text = tbe("convert", "new", "delta", "--base", "old")
     assert "It holds 2 of 540 rows, and the rest come from old\n" in text

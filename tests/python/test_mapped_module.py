@@ -10,6 +10,7 @@ import pytest
 import torch
 from problems import assert_same_bits
 
+from densetbe import Tables
 from densetbe.torch import DenseTBE
 
 BATCH = torch.tensor([1, 299, 1, 0, 4]), torch.tensor([0, 2, 3, 3, 5])
@@ -53,6 +54,9 @@ def test_it_maps_every_mix_of_formats_and_a_delta_on_it(path, empty):
             mapped = DenseTBE.load(file, mmap=True, verify=True)
             assert is_mapped(path, mapped.weights)
             assert torch.equal(mapped.weights, module.weights), formats
+            assert Tables.load(file, mmap=True).weights.tobytes() == bytes(
+                module.weights.detach().view(torch.uint8).tolist()
+            )
 
 
 def test_the_mapping_lasts_as_long_as_any_view(path):

@@ -10,7 +10,7 @@ from command import command_in
 from damage import flip_bit, without_checksums
 
 from densetbe import Tables
-from densetbe.torch import DenseTBE
+from densetbe.torch import DenseTBE, pack
 
 safetensors = pytest.importorskip("safetensors")
 official = pytest.importorskip("safetensors.numpy")
@@ -68,6 +68,17 @@ def test_a_module_in_training_publishes_to_a_smaller_base(path, device):
     assert torch.equal(DenseTBE.load(path, device=device).weights, module.quantized("int8").weights)
 
 
+def test_packed_embeddings_publish_a_delta(path):
+    bags = torch.nn.ModuleDict({"a": torch.nn.EmbeddingBag(50, 8), "b": torch.nn.Embedding(9, 4)})
+    packed, base, whole = pack(bags), path.with_name("base"), path.with_name("whole")
+    packed.save(base, "int8")
+    packed.table_dict()["a"][7] += 1
+    packed.save(path, "int8", base=base)
+    packed.save(whole, "int8")
+    assert official.load_file(path)["a.changed_gaps"].tolist() == [7]
+    assert saved_bytes(Tables.load(path), path) == whole.read_bytes()
+
+
 def test_another_reader_can_apply_a_delta_as_the_docs_describe_it(path):
     rows = np.flatnonzero(np.random.default_rng(0).random(500) < 0.01)
     trained().save(path.with_name("base"))
@@ -113,6 +124,20 @@ def test_damage_and_a_lost_base_raise(path, load):
         trained().save(path, base="a\0b")
 
 
+def test_a_base_that_was_edited_under_its_old_checksums_shows_only_when_it_is_read(path):
+    base = path.with_name("base")
+    trained().save(base)
+    trained(changed=[1]).save(path, base=base)
+    with safetensors.safe_open(base, "np") as file:
+        metadata = file.metadata()
+    edited = {name: 2 * table for name, table in official.load_file(base).items()}
+    official.save_file(edited, base, metadata)
+    Tables.load(path, mmap=True)
+    for options in ({}, {"mmap": True, "verify": True}):
+        with pytest.raises(ValueError, match='table "user" is damaged in the base'):
+            Tables.load(path, **options)
+
+
 def test_the_command_writes_describes_and_folds_a_delta(tbe):
     text = tbe("convert", "new", "delta", "--base", "old")
     assert "It holds 2 of 540 rows, and the rest come from old\n" in text
@@ -120,6 +145,8 @@ def test_the_command_writes_describes_and_folds_a_delta(tbe):
     for words in (("convert", "new", "delta", "--base=old"), ("info", "delta")):
         report = tbe(*words, "--json")
         assert (report["base"], report["changed_rows"]) == ("old", 2)
+    assert "come from old\n" in tbe("convert", "new", "delta", "--base", "delta")
+    assert tbe("convert", "new", "next", "--base", "delta", "--json")["base"] == "old"
     assert "base" not in tbe("info", "new", "--json")
     assert "It holds 2 of 540 rows" in tbe("info", "delta")
     assert tbe("lookup", "delta", "--table", "user", "--ids", "3,400").split() == ["18"] * 8

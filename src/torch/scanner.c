@@ -21,15 +21,20 @@ bool skip(scanner *in, const char *token) {
 
 bool expect(scanner *in, const char *token) { return skip(in, token) || refuse(in); }
 
-bool read_count(scanner *in, int64_t *count) {
+bool read_integer(scanner *in, int64_t *integer) {
+    const char first_digit = in->next[*in->next == '-'];
     char *end = NULL;
     errno = 0;
-    *count = strtoll(in->next, &end, 10);
-    if (*in->next < '0' || *in->next > '9' || errno != 0) {
+    *integer = strtoll(in->next, &end, 10);
+    if (first_digit < '0' || first_digit > '9' || errno != 0) {
         return refuse(in);
     }
     in->next = end;
     return true;
+}
+
+bool read_count(scanner *in, int64_t *count) {
+    return *in->next == '-' ? refuse(in) : read_integer(in, count);
 }
 
 bool count_entries(const scanner *in, int64_t *count) {

@@ -19,6 +19,8 @@ bool refuse(const scanner *in);
 bool skip(scanner *in, const char *token);
 bool expect(scanner *in, const char *token);
 
+bool read_integer(scanner *in, int64_t *integer);
+
 /* An integer that is not negative. */
 bool read_count(scanner *in, int64_t *count);
 

@@ -27,7 +27,7 @@ static bool read_table(scanner *in, tbe_table *table) {
         return false;
     }
     table->flags = skip(in, "null") ? 0 : TBE_HAS_PADDING_ID;
-    return (!table->flags || read_count(in, &table->padding_id)) && expect(in, "]");
+    return (!table->flags || read_integer(in, &table->padding_id)) && expect(in, "]");
 }
 
 static bool read_tables(scanner *in, spec *s) {

@@ -4,6 +4,7 @@ import ctypes
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -95,6 +96,17 @@ def test_every_format_and_kind_of_batch_gives_the_modules_bits(device, replay):
     assert_outputs(replay("in_turn", calls + spread), outputs * 2)
 
 
+def test_a_padding_id_from_a_file_may_be_any_int64(device, replay, tmp_path):
+    path, paddings = tmp_path / "tables", [-1, -(2**63), 2**63 - 1]
+    saved = counting(device, [(4, 2)] * 3, pooling_mode="mean")
+    tables = [t._replace(padding_id=p) for t, p in zip(saved._spec.tables, paddings, strict=True)]
+    saved._set_spec(replace(saved._spec, tables=tuple(tables)))  # as C and tbe convert can
+    saved.save(path)
+    module = DenseTBE.load(path, device=device)
+    batch = ints(device, [each for padding in paddings for each in (padding, 2)], [0, 2, 4, 6])
+    assert_outputs(replay("in_turn", [call_of(module, *batch)]), [module(*batch).detach()])
+
+
 def test_threads_share_more_layouts_than_are_kept(device, replay):
     batch = ints(device, list(range(5)) * 2000, list(range(0, 10_001, 10)))
     with Recorder() as recorder, torch.no_grad():
@@ -171,6 +183,7 @@ def faults(device):
         ("does not know", {"spec": quantised._spec_text.replace("int8", "int2")}),
         ("too large", {"spec": spec.replace("[4,4,", f"[{2**62},4,")}),
         ("at byte 5", {"spec": spec.replace("[4,4,", f"[{2**63},4,")}),
+        ("at byte 5", {"spec": spec.replace("[4,4,", "[-4,4,")}),
         ("table is 7", {"spec": spec.replace("[1,0]", "[7,0]")}),
         (f"at byte {len(spec)}", {"spec": spec + "]"}),
     ]

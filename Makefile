@@ -69,7 +69,7 @@ SANITIZED = $(C_ONLY) -DCMAKE_BUILD_TYPE=RelWithDebInfo \
 # longest suites through the portable kernels too. The suites in UNTHREADED start no thread, or none
 # that AVX2's do not.
 REPEATED = $(if $(shell grep -swm1 avx2 /proc/cpuinfo),|^portable.(thresholds|random_shapes))
-UNTHREADED = |^arena|^avx512|^(avx2|portable).(records|files)|^io.(foreign_files|bad_files|failed_saves)
+UNTHREADED = |^arena|^avx512|^(avx2|portable).(records|files|checksums|deltas)|^io.(foreign_files|bad_files|failed_saves|delta_bases|bad_deltas)
 
 all:
 	@$(setup)

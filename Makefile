@@ -180,7 +180,7 @@ test-package:
 	@rm -rf build/test-package
 	@$(MAKE) wheel WHEELS=build/test-package
 	@bash tests/programs/portable_wheel.sh "$(CURDIR)"/build/test-package/*.whl
-	@bash tests/programs/python_package.sh "$(CURDIR)" "$(CURDIR)"/build/test-package/*.whl \
+	@TBE_CUDA=$(CUDA) bash tests/programs/python_package.sh "$(CURDIR)" "$(CURDIR)"/build/test-package/*.whl \
 	    "$(CURDIR)"/build/tools/python/bin/python "$(CURDIR)"/build/tools/oldest/bin/python
 
 .PHONY: test-abi record-abi

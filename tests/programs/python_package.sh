@@ -36,7 +36,7 @@ CUDAARCHS=90 try_install from_sdist "$(echo "$PWD"/dist/*.tar.gz)"
 TBE_CUDA=OFF try_install from_git "git+file://$source"
 
 has_kernels() { readelf -S "$1"/lib/python*/site-packages/densetbe/libtbe.so | grep nv_fatbin >/dev/null; }
-if nvcc --version >/dev/null 2>&1; then
+if [ "${TBE_CUDA-}" != OFF ] && nvcc --version >/dev/null 2>&1; then
     { has_kernels from_wheel && has_kernels from_sdist; } || fail "nvcc is here, and was not used"
 fi
 ! has_kernels from_git || fail "TBE_CUDA=OFF was ignored"

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from . import _native
+
 
 def main() -> NoReturn:
-    program = Path(__file__).with_name("tbe")
+    program = Path(_native.__file__).with_name("tbe")  # an editable install has two folders
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores them, and so would the program
         signal.signal(number, signal.SIG_DFL)
     try:

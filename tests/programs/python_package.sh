@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: python_package.sh SOURCE WHEEL PYTHON...   Each Python has pytest and its own version of PyTorch.
-# The package installs in three ways and runs the README's examples, and one wheel passes the tests
+# The package installs in four ways and runs the README's examples, and one wheel passes the tests
 # under every Python.
 # shellcheck source=tests/programs/common.sh
 . "$(dirname "$0")/common.sh"
@@ -34,6 +34,7 @@ try_install() {
 try_install from_wheel "$wheel"
 CUDAARCHS=90 try_install from_sdist "$(echo "$PWD"/dist/*.tar.gz)"
 TBE_CUDA=OFF try_install from_git "git+file://$source"
+TBE_CUDA=OFF try_install editable "--editable=$source"
 
 has_kernels() { readelf -S "$1"/lib/python*/site-packages/densetbe/libtbe.so | grep nv_fatbin >/dev/null; }
 if [ "${TBE_CUDA-}" != OFF ] && nvcc --version >/dev/null 2>&1; then

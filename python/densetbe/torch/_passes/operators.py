@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
+from ... import _native
 from ..._batch import output_shape
 from .. import _compat
 from . import kernels
@@ -33,7 +34,8 @@ def operator_library() -> str:
 
     It needs the libtbe.so beside it, and its header is include/tbe/torch.h in the same folder.
     """
-    return str(Path(__file__).parents[2] / "libtbe_torch.so")
+    extension = Path(_native.__file__)  # an editable install keeps it apart from this file
+    return str(extension.with_name("libtbe_torch.so"))
 
 
 def _declare(name: str, signature: str) -> bool:

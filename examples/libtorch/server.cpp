@@ -32,7 +32,8 @@ struct Request {
     std::string error;
 };
 
-// A package runs as many calls at once as it has runners. They share one copy of the tables.
+// A package runs as many calls at once as it has runners. They share one copy of the tables. With
+// fewer than there are threads, a failed request could leave a thread waiting for ever.
 Model load_package(const std::string &path, size_t threads, c10::Device device) {
     const auto package = std::make_shared<torch::inductor::AOTIModelPackageLoader>(
         path, "model", /*run_single_threaded=*/false, /*num_runners=*/threads, device.index());

@@ -30,7 +30,7 @@ TBE_TORCH_API const char *tbe_torch_take_error(void);
 
 #include <stdexcept>
 
-/* Returns run(), or throws a std::runtime_error that says why one of its lookups failed. An
+/* Returns run(), or throws a std::runtime_error that says why one of its lookups failed. An older
  * AOTInductor package replaces an operator's exception with one of its own, or even ignores it. */
 template <typename Run> auto tbe_torch_checked(Run run) -> decltype(run()) {
     (void)tbe_torch_take_error();

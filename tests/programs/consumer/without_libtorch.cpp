@@ -2,4 +2,10 @@
 #include <cstdio>
 #include <tbe/torch.h>
 
-int main() { return std::puts(tbe_torch_checked(tbe_torch_register)) < 0; }
+int main() {
+    int kept = 0;
+    if (&tbe_torch_checked([&]() -> int & { return kept; }) != &kept) {
+        return 1;
+    }
+    return std::puts(tbe_torch_checked(tbe_torch_register)) < 0;
+}

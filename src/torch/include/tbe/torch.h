@@ -36,7 +36,7 @@ template <typename Run> auto tbe_torch_checked(Run run) -> decltype(run()) {
     (void)tbe_torch_take_error();
     const char *message = nullptr;
     try {
-        auto result = run();
+        decltype(run()) result = run();
         message = tbe_torch_take_error();
         if (!message) {
             return result;

@@ -30,7 +30,9 @@ set(cause "jansson ${oldest_jansson} or later was not found (libjansson-dev on D
 if(CMAKE_C_BYTE_ORDER STREQUAL BIG_ENDIAN)
   set(cause "safetensors is little-endian, and this processor is not")
 elseif(jansson_version VERSION_GREATER_EQUAL oldest_jansson AND xxhash_version VERSION_LESS oldest_xxhash)
-  set(cause "xxHash ${oldest_xxhash} or later was not found (libxxhash-dev on Debian)")
+  # Also with AUTO. Release 0.1 had files on such a machine, and an upgrade must not drop them unnoticed.
+  message(FATAL_ERROR "Files need xxHash ${oldest_xxhash} or later beside jansson, and it was not found. "
+                      "Install it (libxxhash-dev on Debian), or build without files: TBE_FILES=OFF")
 elseif(jansson_version VERSION_GREATER_EQUAL oldest_jansson)
   set(TBE_HAS_FILES ON)
   set(TBE_FILE_LIBRARIES ${TBE_JANSSON_LIBRARY})

@@ -8,8 +8,8 @@ source=$1
 
 no_jansson=(-S "$source" -DTBE_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug -DTBE_JANSSON_INCLUDE_DIR=/nowhere)
 expect_refusal 1 'TBE_FILES is ON, and jansson' cmake "${no_jansson[@]}" -B refused -DTBE_FILES=ON
-expect_refusal 1 'TBE_FILES is ON, and xxHash' cmake -S "$source" -DTBE_CUDA=OFF -B no_xxhash \
-    -DTBE_XXHASH_INCLUDE_DIR=/nowhere -DTBE_FILES=ON
+expect_refusal 1 'Files need xxHash' cmake -S "$source" -DTBE_CUDA=OFF -B no_xxhash \
+    -DTBE_XXHASH_INCLUDE_DIR=/nowhere
 # As for the sanitizers, one copy of each vector loop. The copies for each tile shape take over a
 # minute to compile, and nothing here is about them.
 cmake "${no_jansson[@]}" -DTBE_CSV_INCLUDE_DIR=/nowhere -DCMAKE_C_FLAGS_DEBUG=-DTBE_SANITIZED -B out >/dev/null

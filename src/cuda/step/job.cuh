@@ -66,18 +66,16 @@ template <class Gradient> struct gradient_job {
 constexpr int64_t step_waves = 16;
 
 template <class Gradient>
-gradient_job<Gradient> make_step_job(const tbe_call &call, tbe_update update, step_gate *gate,
-                                     const Gradient &gradient) {
+gradient_job<Gradient> make_step_job(const tbe_call &call, const tbe_update &update,
+                                     step_gate *gate, const Gradient &gradient) {
     const tbe_resident &resident = *call.layout->resident;
-    update.tables = resident.tables;
+    step_job step = {update, gate, call.record};
+    step.update.tables = resident.tables;
     /* A small batch gets smaller tiles, down to a row for each group, so that it fills the GPU. */
     constexpr int64_t groups = block_threads / most_step_lanes;
     const int64_t blocks = resident.filling_threads / filling_threads * Gradient::blocks;
     const int64_t rounds = tbe_max(tbe_ceil_div(gradient.most_slots, blocks * groups), 1);
-    return {{update, gate, call.record},
-            gradient,
-            static_cast<int>(tbe_min(rounds * groups, block_threads)),
-            blocks};
+    return {step, gradient, static_cast<int>(tbe_min(rounds * groups, block_threads)), blocks};
 }
 
 TBE_DEVICE int table_holding(const tbe_update &update, int64_t item) {

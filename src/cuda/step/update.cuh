@@ -35,11 +35,6 @@ TBE_DEVICE void describe_row(const step_job &job, int table_index, int64_t item,
     row.shrink = rule.shrink;
     row.width = static_cast<int>(table.width);
     row.dtype = table.dtype;
-#if defined(TBE_PREFETCH) && defined(__CUDA_ARCH__)
-    for (int byte = 0; byte < min(bytes_of(row.width, row.dtype), 512); byte += TBE_PREFETCH) {
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(row.weights + byte));
-    }
-#endif
     row.square = tbe_has_row_squares(Algorithm) ? update.squares[row.number] : 0.0F;
     row.is_aligned =
         is_aligned(row.weights, row.dtype) &&

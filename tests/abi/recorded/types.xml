@@ -15,13 +15,16 @@
     <elf-symbol name='tbe_file_close' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_convert' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_convert_as' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_file_delta' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_feature' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_load' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_map' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_file_map_writable' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_open' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_summary' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_table' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_file_verify' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_forward' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_fused_step' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_fused_workspace_bytes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -414,7 +417,7 @@
         <var-decl name='valid_max' type-id='9da381c4' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='tbe_save_options' size-in-bits='640' is-struct='yes' visibility='default' id='cd9036eb'>
+    <class-decl name='tbe_save_options' size-in-bits='768' is-struct='yes' visibility='default' id='cd9036eb'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -447,6 +450,12 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='576'>
         <var-decl name='context' type-id='4afb4d4d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='base' type-id='80f4b756' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='changed_rows' type-id='cb785ebf' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='tbe_sparse_gradient' size-in-bits='640' is-struct='yes' visibility='default' id='3bdedd1c'>
@@ -681,7 +690,25 @@
       <parameter type-id='8e9464c3'/>
       <return type-id='68267a24'/>
     </function-decl>
+    <function-decl name='tbe_file_delta' mangled-name='tbe_file_delta' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_file_delta'>
+      <parameter type-id='db2ffe12'/>
+      <parameter type-id='7d3cd834'/>
+      <parameter type-id='cb785ebf'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_file_verify' mangled-name='tbe_file_verify' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_file_verify'>
+      <parameter type-id='db2ffe12'/>
+      <parameter type-id='9da381c4'/>
+      <return type-id='68267a24'/>
+    </function-decl>
     <function-decl name='tbe_file_map' mangled-name='tbe_file_map' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_file_map'>
+      <parameter type-id='db2ffe12'/>
+      <parameter type-id='f0ac72e8'/>
+      <parameter type-id='daffa8cd'/>
+      <parameter type-id='6280e055'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_file_map_writable' mangled-name='tbe_file_map_writable' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_file_map_writable'>
       <parameter type-id='db2ffe12'/>
       <parameter type-id='f0ac72e8'/>
       <parameter type-id='daffa8cd'/>

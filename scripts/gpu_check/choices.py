@@ -72,6 +72,7 @@ SWEEP_CASES = [
     "gpu_backward tables_against_the_sorts_tiles",
     "gpu_forward loads_in_flight",
     "gpu_backward rows_against_tiles_and_slots",
+    "gpu_step runs_past_the_end_of_a_tile",
 ]
 
 # The flags of the shapes that the benchmarks have no name for.

@@ -60,6 +60,20 @@ static void one_misfit_makes_lanes_take_single_vectors(void) {
     }
 }
 
+/* The table of odd width comes last, in padded rows, and so leaves the other aligned. */
+static void an_odd_table_after_an_aligned_one(void) {
+    FOR_EACH_DTYPE (dtype) {
+        problem p = {.output_dtype = dtype, .starts_at_page = true, .stride_slack = 3};
+        add_table(&p, 90, 64, TBE_POOL_SUM);
+        add_table(&p, 30, 37, TBE_POOL_SUM);
+        fill_batch(&p, 20, 3);
+        micro_batches m = {0};
+        add_micro_batch(&m, &p);
+        verify_both_gradients(&m, TBE_ROWWISE_ADAGRAD);
+        release_fixtures();
+    }
+}
+
 /* A tile stages 32 entries past its end. Rows of 32 terms start at every place in a tile, and with
  * three micro-batches they go on past those entries. */
 static void runs_past_the_end_of_a_tile(void) {
@@ -106,9 +120,7 @@ static void tiles_grow_and_blocks_stride(void) {
 }
 
 const test_case gpu_step_cases[] = {
-    CASE(vectors_that_a_lane_holds),
-    CASE(one_misfit_makes_lanes_take_single_vectors),
-    CASE(runs_past_the_end_of_a_tile),
-    CASE(tiles_grow_and_blocks_stride),
-    {0},
+    CASE(vectors_that_a_lane_holds),         CASE(one_misfit_makes_lanes_take_single_vectors),
+    CASE(an_odd_table_after_an_aligned_one), CASE(runs_past_the_end_of_a_tile),
+    CASE(tiles_grow_and_blocks_stride),      {0},
 };

@@ -106,12 +106,6 @@ TBE_DEVICE void add_term(floats<lane_columns(Type)> &sum, float factor, uint4 ve
     add_values(sum, factor, values_of<lane_columns(Type)>({vector, {}}, Type));
 }
 
-/* For floats of a type that is not a constant. */
-template <int Count>
-TBE_DEVICE void add_term(floats<Count> &sum, float factor, uint4 vector, tbe_dtype dtype) {
-    add_values(sum, factor, unpack<Count>({vector, {}}, dtype));
-}
-
 } // namespace tbe_cuda
 
 #endif

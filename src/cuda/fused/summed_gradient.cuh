@@ -103,7 +103,7 @@ template <bool HasMax> struct summed_gradient : prepared_gradient {
         constexpr int at_once = step_loads / Count;
         typename lane_share<Count>::values sum = {};
         TBE_KEEP_LOOP
-        for (; first < end; first += at_once) {
+        while (first < end) {
             const int count = at_once == 1 ? 1 : min(end - first, at_once);
             resolved_term terms[at_once];
             TBE_UNROLL
@@ -134,6 +134,7 @@ template <bool HasMax> struct summed_gradient : prepared_gradient {
                     }
                 }
             });
+            first += count;
         }
         return sum;
     }

@@ -27,6 +27,7 @@ struct measures {
     row_list<upstream_row> list;
     unsigned largest_upstream;
     unsigned largest_factor;
+    unsigned has_misfit;
 };
 
 TBE_DEVICE void resolve_term(const resolving_job &job, int64_t position, measures &block) {
@@ -43,8 +44,12 @@ TBE_DEVICE void resolve_term(const resolving_job &job, int64_t position, measure
     /* A bag's ids share an upstream row, so one that follows another leaves the row to it. */
     const id_use before = position > 0 ? job.part.uses[position - 1] : ignored_use();
     if (before.feature < 0 || before.upstream != use.upstream) {
-        block.list.append({term.upstream, static_cast<int>(table_of(use, job.lookup).width)},
-                          is_aligned(term.upstream, job.dtype));
+        const auto width = static_cast<int>(table_of(use, job.lookup).width);
+        const bool fits = is_aligned(term.upstream, job.dtype);
+        block.list.append({term.upstream, width}, fits);
+        if (!fits && width % step_columns == 0) {
+            atomicOr(&block.has_misfit, 1U);
+        }
     }
 }
 
@@ -70,7 +75,7 @@ __global__ void __launch_bounds__(block_threads)
     }
     if (threadIdx.x == 0) {
         block.list.clear();
-        block.largest_upstream = block.largest_factor = 0;
+        block.largest_upstream = block.largest_factor = block.has_misfit = 0;
     }
     __syncthreads();
     if (thread_index() < job.lookup.num_ids) {
@@ -82,7 +87,7 @@ __global__ void __launch_bounds__(block_threads)
     if (threadIdx.x == 0) {
         atomicMax(&job.header->largest_upstream, block.largest_upstream);
         atomicMax(&job.header->largest_factor, block.largest_factor);
-        if (block.list.has_misfit) {
+        if (block.has_misfit) {
             atomicOr(&job.header->has_misfit, 1U);
         }
     }

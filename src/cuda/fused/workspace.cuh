@@ -10,7 +10,7 @@ namespace tbe_cuda {
 struct fused_header {
     unsigned largest_upstream; /* the bits of a magnitude, or of a NaN */
     unsigned largest_factor;
-    unsigned has_misfit; /* some term's upstream row is not aligned */
+    unsigned has_misfit; /* some upstream row is whole vectors, and is not aligned */
     step_gate gate;
     tbe_norm_tally tally;
 };

@@ -52,12 +52,20 @@ struct step_job {
 template <class Gradient> struct gradient_job {
     step_job step;
     Gradient gradient;
-    int tile_slots;
-    int64_t resident_blocks; /* of the whole GPU */
+    int resident_blocks; /* of the whole GPU */
+
+    /* Few slots get smaller tiles, down to a row for each group, so that they fill the GPU. */
+    __host__ TBE_DEVICE int tile_slots(int64_t slots) const {
+        constexpr int groups = block_threads / most_step_lanes;
+        const auto one_wave =
+            static_cast<int>(tbe_min(slots, int64_t{resident_blocks} * block_threads));
+        return (one_wave - 1) / (resident_blocks * groups) * groups + groups;
+    }
 
     /* For a launch of at most so many times the blocks that run at once. */
     int64_t threads(int64_t waves) const {
-        return tbe_min(tbe_ceil_div(gradient.most_slots, tile_slots), waves * resident_blocks) *
+        const int64_t slots = gradient.most_slots;
+        return tbe_min(tbe_ceil_div(slots, tile_slots(slots)), waves * resident_blocks) *
                block_threads;
     }
 };
@@ -71,11 +79,8 @@ gradient_job<Gradient> make_step_job(const tbe_call &call, const tbe_update &upd
     const tbe_resident &resident = *call.layout->resident;
     step_job step = {update, gate, call.record};
     step.update.tables = resident.tables;
-    /* A small batch gets smaller tiles, down to a row for each group, so that it fills the GPU. */
-    constexpr int64_t groups = block_threads / most_step_lanes;
-    const int64_t blocks = resident.filling_threads / filling_threads * Gradient::blocks;
-    const int64_t rounds = tbe_max(tbe_ceil_div(gradient.most_slots, blocks * groups), 1);
-    return {step, gradient, static_cast<int>(tbe_min(rounds * groups, block_threads)), blocks};
+    const auto multiprocessors = static_cast<int>(resident.filling_threads / filling_threads);
+    return {step, gradient, multiprocessors * Gradient::blocks};
 }
 
 TBE_DEVICE int table_holding(const tbe_update &update, int64_t item) {
@@ -100,16 +105,16 @@ TBE_DEVICE void for_each_row(const gradient_job<Gradient> &whole, Describe descr
     __shared__ typename Gradient::staged staged;
     const Gradient &gradient = whole.gradient;
     const int64_t slots = gradient.count_slots(whole.step);
+    const int tile_slots = whole.tile_slots(slots);
     TBE_KEEP_LOOP
-    for (int64_t first = int64_t{blockIdx.x} * whole.tile_slots; first < slots;
-         first += int64_t{gridDim.x} * whole.tile_slots) {
+    for (int64_t first = int64_t{blockIdx.x} * tile_slots; first < slots;
+         first += int64_t{gridDim.x} * tile_slots) {
         if (threadIdx.x == 0) {
             list.clear();
         }
         __syncthreads();
-        gradient.stage(whole.step,
-                       {first, static_cast<int>(tbe_min(slots - first, whole.tile_slots))}, staged,
-                       [&](int table, int64_t item, auto source, bool source_is_aligned) {
+        gradient.stage(whole.step, {first, static_cast<int>(tbe_min(slots - first, tile_slots))},
+                       staged, [&](int table, int64_t item, auto source, bool source_is_aligned) {
                            listed_row row;
                            row.source = source;
                            if (describe(table, item, row)) {

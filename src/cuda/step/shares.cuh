@@ -1,8 +1,6 @@
 /* How a step's lanes share a row. A group has up to 8 lanes, with 4 columns each in every stretch
- * of
- * 32. So each of a row's partial sums of squares stays in one lane, and a warp takes 4 rows at
- * once.
- */
+ * of 32 columns. So each of a row's partial sums of squares stays in one lane, and a warp takes 4
+ * rows at once. */
 #ifndef TBE_CUDA_STEP_SHARES_CUH
 #define TBE_CUDA_STEP_SHARES_CUH
 

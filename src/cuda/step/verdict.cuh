@@ -16,7 +16,9 @@ __global__ void __launch_bounds__(block_threads, Gradient::blocks)
     check_items(const __grid_constant__ gradient_job<Gradient> whole) {
     const step_job &job = whole.step;
     const tbe_update &update = job.update;
-    if (is_ruled_out(job) || job.gate->bad_start.is_set() || !whole.gradient.needs_check(job)) {
+    /* The block returns as one, though another stream may claim the record while it looks. */
+    if (__syncthreads_or(is_ruled_out(job)) || job.gate->bad_start.is_set() ||
+        !whole.gradient.needs_check(job)) {
         return;
     }
     const float scale = tbe_gradient_scale(&update);

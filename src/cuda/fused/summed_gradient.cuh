@@ -128,9 +128,9 @@ template <bool HasMax> struct summed_gradient : prepared_gradient {
                 TBE_UNROLL
                 for (int i = 0; i < at_once; i++) {
                     if (i < count) {
-                        add_values(
-                            sum, terms[i].factor,
-                            share.template widen<decltype(type)::value>(vectors + i * Count));
+                        add_values(sum, terms[i].factor,
+                                   share.template widen<decltype(type)::value>(vectors +
+                                                                               int64_t{i} * Count));
                     }
                 }
             });

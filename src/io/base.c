@@ -45,6 +45,17 @@ tbe_status tbe_refuse_missing_base(const tbe_base *base, tbe_status status) {
     return status;
 }
 
+tbe_status tbe_base_checksum(tbe_base *base, int64_t tensor, tbe_checksum *checksum) {
+    tbe_checksum *own = &base->checksums[tensor];
+    if (!own->is_known) {
+        TBE_TRY_IN(tbe_hash_tensor(&base->checkpoint.tensors[tensor], &own->value),
+                   "its base \"%s\"", tbe_show(base->path).text);
+        own->is_known = true;
+    }
+    *checksum = *own;
+    return TBE_OK;
+}
+
 void tbe_release_base(tbe_base *base) {
     tbe_release_checkpoint(&base->checkpoint);
     free(base->checksums);

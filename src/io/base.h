@@ -19,6 +19,9 @@ tbe_status tbe_open_base(tbe_base *base);
 /* Turns the failure to open a base that is not there into a TBE_BAD_FILE. */
 tbe_status tbe_refuse_missing_base(const tbe_base *base, tbe_status status);
 
+/* The recorded checksum of a tensor. Where there is none, it reads the tensor. */
+tbe_status tbe_base_checksum(tbe_base *base, int64_t tensor, tbe_checksum *checksum);
+
 /* It leaves the path. */
 void tbe_release_base(tbe_base *base);
 

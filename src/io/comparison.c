@@ -109,15 +109,10 @@ static tbe_status make_room(tbe_bytes *bytes, int64_t more) {
     return TBE_OK;
 }
 
-#define TRY_ON_BASE(c, call) TBE_TRY_IN(call, "its base \"%s\"", tbe_show((c)->base.path).text)
-
 tbe_status tbe_begin_comparing(tbe_comparison *comparison, int64_t table, tbe_saved_table *found) {
     const tbe_tensor *tensor = &comparison->base.checkpoint.tensors[comparison->tensors[table]];
-    tbe_checksum checksum = comparison->base.checksums[comparison->tensors[table]];
-    if (!checksum.is_known) {
-        TRY_ON_BASE(comparison, tbe_hash_tensor(tensor, &checksum.value));
-        checksum.is_known = true;
-    }
+    tbe_checksum checksum;
+    TBE_TRY(tbe_base_checksum(&comparison->base, comparison->tensors[table], &checksum));
     *found = (tbe_saved_table){.base_checksum = checksum.value};
     comparison->table = found;
     comparison->gap = 0;
@@ -140,7 +135,8 @@ tbe_status tbe_compare_rows(tbe_comparison *comparison, const char *data, int64_
     const int64_t row_bytes = comparison->scan.patcher.row_bytes;
     rows->size = 0;
     TBE_TRY(make_room(rows, bytes));
-    TRY_ON_BASE(comparison, tbe_scan_next(&comparison->scan, rows->data, bytes));
+    TBE_TRY_IN(tbe_scan_next(&comparison->scan, rows->data, bytes), "its base \"%s\"",
+               tbe_show(comparison->base.path).text);
     for (int64_t at = 0; at < bytes; at += row_bytes) {
         if (memcmp(data + at, rows->data + at, (size_t)row_bytes) == 0) {
             comparison->gap++;

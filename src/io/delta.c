@@ -19,17 +19,12 @@ static tbe_status open_whole_base(tbe_base *base) {
     return TBE_OK;
 }
 
-/* A base that records no checksums has to be read. */
 static tbe_status check_is_same_base(tbe_base *base, const tbe_table_set *saved) {
     for (int64_t t = 0; t < saved->num_tables; t++) {
         const tbe_tensor *tensor = tbe_tensor_of(&base->checkpoint, saved, t);
-        tbe_checksum *found = &base->checksums[saved->tensors[t]];
-        if (!found->is_known) {
-            TBE_TRY_IN(tbe_hash_tensor(tensor, &found->value), "its base \"%s\"",
-                       tbe_show(base->path).text);
-            found->is_known = true;
-        }
-        if (found->value != saved->records[t].base_checksum.value) {
+        tbe_checksum found;
+        TBE_TRY(tbe_base_checksum(base, saved->tensors[t], &found));
+        if (found.value != saved->records[t].base_checksum.value) {
             return TBE_DAMAGED(
                 "its base \"%s\" has been replaced: table \"%s\" there does not have "
                 "the checksum that it had when the delta was saved",

@@ -113,7 +113,7 @@ TBE_DEVICE void update_row(const tbe_update &update, tbe_rule rule, Group group,
     rule.penalty = row.penalty;
     rule.shrink = row.shrink;
     const auto read = [&](const share &own) { return read_share(rule, row, own, read_gradient); };
-    if constexpr (Algorithm == TBE_ROWWISE_ADAGRAD || Algorithm == TBE_ROWWISE_ADAM) {
+    if (tbe_has_row_squares(Algorithm)) {
         weight_share<share> held = {};
         const float sum = group.sum_squares(row.width, [&](const share &own) {
             held = read(own);

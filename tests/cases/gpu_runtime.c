@@ -90,7 +90,8 @@ static void fused_calls_take_two_stream_operations_for_each_micro_batch(void) {
     enum { MOST = 40 };
     static const struct {
         int64_t count, ids, operations;
-    } sizes[] = {{1, 256, 8}, {1, 1024, 9}, {1, 1025, 10}, {2, 1025, 12}, {MOST, 100, 88}};
+    } sizes[] = {{1, 32, 8},    {1, 256, 8},   {1, 1024, 9},
+                 {1, 1025, 10}, {2, 1025, 12}, {MOST, 100, 88}};
     for (int64_t i = 0; i < COUNT(sizes); i++) {
         const int64_t count = sizes[i].count;
         problem p = {.dtype = TBE_FP16};

@@ -36,7 +36,7 @@ MAKEFLAGS += --no-print-directory
 export PATH := $(CURDIR)/build/tools/cuda/toolkit/bin:$(PATH)
 # scripts/setup compiles no bytecode, so Python must be allowed to keep what it compiles on import.
 unexport PYTHONDONTWRITEBYTECODE
-# Where jansson or xxHash cannot be installed, AUTO says so and goes on without it.
+# Where jansson cannot be installed, AUTO says so and goes on without it.
 setup_files = $(if $(filter OFF,$(FILES)),true,scripts/setup files $(if $(filter ON,$(FILES)),,|| true))
 setup = scripts/setup build && { $(setup_files); } && scripts/setup $(if $(filter ON,$(CUDA)),cuda)
 

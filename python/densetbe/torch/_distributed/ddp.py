@@ -52,7 +52,8 @@ class _Averager:
 
 
 def _has_wider_gradient(parameter: Tensor) -> bool:
-    return parameter.dtype != torch.float32 and parameter.grad_dtype == torch.float32
+    is_narrow = parameter.is_leaf and parameter.dtype != torch.float32  # TorchRec has slices too
+    return is_narrow and parameter.grad_dtype == torch.float32
 
 
 def _keep_out_of_buckets(ddp: Any, name: str, model: nn.Module) -> None:

@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from torch import nn
 
+from .._distributed import torchrec_models
 from .._module import DenseTBE
 from .._pack.part import Part
+from . import under_torchrec
 
 _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
+_WRAPPED = ("_orig_mod", torchrec_models.WRAPPED_MODEL)  # by torch.compile, and by TorchRec
 
 
 class Found(NamedTuple):
@@ -20,10 +23,10 @@ class Found(NamedTuple):
 
 
 def names_by_table(module: DenseTBE) -> list[list[str]]:
-    """A tied table of a packed module has several."""
+    """A tied table of a packed module has several, and a table's shards all have its name."""
     if isinstance(module, Part):
         return module.member_names
-    return [[name] for name in module.table_names]
+    return [[name] for name in torchrec_models.whole_table_names(module)]
 
 
 def join(*names: str) -> str:
@@ -36,12 +39,15 @@ def _walk(model: nn.Module) -> Iterator[Found]:
     for full_path, module in modules.items():
         if full_path:
             above, _, name = full_path.rpartition(".")
-            is_wrapped = isinstance(modules[above], _PARALLEL) or name == "_orig_mod"  # if compiled
+            is_wrapped = isinstance(modules[above], _PARALLEL) or name in _WRAPPED
             paths[full_path] = paths[above] if is_wrapped else join(paths[above], name)
         if isinstance(module, DenseTBE):
             # A part lies two levels below its packed module.
             named = ".".join(full_path.split(".")[:-2]) if isinstance(module, Part) else full_path
             yield Found(module, named, paths[named])
+        elif torchrec_models.is_collection(module):
+            for each in under_torchrec.unfused_modules(module):
+                yield Found(each, full_path, paths[full_path])
 
 
 def _check_model(model: object, taker: str) -> nn.Module:
@@ -70,6 +76,10 @@ def find_trainable(model: object) -> list[list[Found]]:
     """For each distinct `weights` that has a gradient when unfrozen, the modules that hold it."""
     model = _check_model(model, "this optimizer")
     everything = list(_walk(model))
+    if collections := torchrec_models.collections_in(model):
+        if not everything:
+            return [[Found(under_torchrec.in_place_of_none(collections), "", "")]]
+        under_torchrec.warn_of_default_updates(collections)
     if not everything:
         raise TypeError(
             f"this {type(model).__name__} holds no DenseTBE and no packed module; use "
@@ -92,7 +102,14 @@ def other_parameters(model: nn.Module) -> list[nn.Parameter]:
     """The model's parameters, in their order, but for the weights of densetbe's modules.
 
     These are the ones to give to torch.optim, beside an optimizer of densetbe's on the model.
+    Under TorchRec, the tables that have a fused update are left out too.
     """
-    found = _walk(_check_model(model, "other_parameters"))
+    found = list(_walk(_check_model(model, "other_parameters")))  # which keeps their ids in use
     tables = {id(each.module._parameters.get("weights")) for each in found}
-    return [parameter for parameter in model.parameters() if id(parameter) not in tables]
+    for collection in torchrec_models.collections_in(model):
+        tables.update(map(id, torchrec_models.fused_parameters(collection)))
+    return [
+        parameter
+        for parameter in model.parameters()
+        if tables.isdisjoint([id(parameter), id(torchrec_models.whole_parameter(parameter))])
+    ]

@@ -46,9 +46,12 @@ class _Update:
             check_same_tables(batch.spec, batches[0].spec)
             if batch.upstream.device != device:
                 raise RuntimeError(f"the tables have moved to {device} since the forward")
+        apart = self._optimizer._steps_for_each_lookup
         with _update_lock:
-            history = History(batches[0].spec, device, batches)
-            self._optimizer._step_in_backward(self._weights, history)
+            for step in [[batch] for batch in batches] if apart else [batches]:
+                self._optimizer._step_in_backward(
+                    self._weights, History(step[0].spec, device, step)
+                )
 
 
 # By backward pass and weights. Only the pass holds its update, so one that fails leaves nothing.

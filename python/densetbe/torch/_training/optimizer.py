@@ -53,6 +53,7 @@ class TableOptimizer(torch.optim.Optimizer):
     _step_supports_amp_scaling = True
 
     _in_backward = False  # also for the pickles of release 0.1
+    _steps_for_each_lookup = False  # in the backward, and not once for them all
 
     def __init__(
         self, module: nn.Module, per_table: PerTable | None, in_backward: bool, **defaults: Any
@@ -327,7 +328,7 @@ class TableOptimizer(torch.optim.Optimizer):
         return groups, states
 
     def __getstate__(self) -> dict[str, Any]:
-        own = ("_tables", "_paths", "_own_defaults", "_in_backward")
+        own = ("_tables", "_paths", "_own_defaults", "_in_backward", "_steps_for_each_lookup")
         return super().__getstate__() | {name: getattr(self, name) for name in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

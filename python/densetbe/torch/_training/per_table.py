@@ -62,19 +62,18 @@ def _share_out(per_table: PerTable, holders: list[list[Found]]) -> list[dict[str
     shares: list[dict[str, Any]] = [{} for _ in holders]
     for name, settings in _checked(per_table, "lr").items():
         if name not in tables:
-            known = [each for found, *_ in holders for each in found.module._spec.table_names]
+            known = [each[0] for found, *_ in holders for each in names_by_table(found.module)]
             raise ValueError(
                 f"per_table: no table is named {name!r}; they are {_brief.repr(known)}"
             )
-        if len(tables[name]) > 1:
+        # The shards of one table share a group and a name.
+        if len({(group, qualified) for (group, _), qualified in tables[name].items()}) > 1:
             raise ValueError(
                 f"per_table: several tables are named {name!r}; choose one with its module's "
                 f"path, as in {_brief.repr(list(tables[name].values()))}"
             )
-        ((group, key),) = tables[name]
-        own = shares[group].setdefault(key, {})
-        for setting, value in settings.items():
-            if own.setdefault(setting, value) != value:
+        for (group, key), (setting, value) in product(tables[name], settings.items()):
+            if shares[group].setdefault(key, {}).setdefault(setting, value) != value:
                 raise ValueError(
                     f"per_table gives the table {key!r} another {setting} under the name {name!r}"
                 )

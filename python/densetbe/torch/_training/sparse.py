@@ -149,13 +149,6 @@ class _SparseLookup(torch.autograd.Function):
 @_compat.uncompiled
 def look_up_sparsely(module: Any, output: Tensor | None, weights: Tensor, *batch: Any) -> Tensor:
     """`output` is the short cut's, if that has run. A compiled graph breaks here."""
-    distributed = torch.distributed
-    if (
-        distributed.is_available()
-        and distributed.is_initialized()
-        and distributed.get_world_size() > 1
-    ):
-        raise RuntimeError("sparse=True trains in one process; with several, use a dense gradient")
     ids, offsets, scales, *options = batch
     rest = module, output, ids, offsets, *options
     result: Tensor = _SparseLookup.apply(weights, scales, rest)

@@ -138,6 +138,18 @@ TBE_API tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe
                                  tbe_dtype dtype, const tbe_save_options *options,
                                  const tbe_context *context);
 
+/* Fills `rows` with some rows of a table, back to back and in the format that the layout gives it.
+ * A result other than 0 cancels the save. */
+typedef int32_t (*tbe_rows_fn)(void *user, int64_t table, int64_t first_row, int64_t num_rows,
+                               void *rows, size_t bytes);
+
+/* Likewise for tables that need not fit in memory. It calls `read_rows` on the caller's thread, and
+ * asks for each row once: table by table in any order, and each table's rows in ascending order.
+ * `rows` is host memory, whatever the layout's device. */
+TBE_API tbe_status tbe_file_save_from(const char *path, const tbe_layout *layout,
+                                      tbe_rows_fn read_rows, void *user, tbe_dtype dtype,
+                                      const tbe_save_options *options, const tbe_context *context);
+
 /* Likewise for the tables of an open file, which keep their names by default. It holds up to
  * 4 MiB of them at a time, or 16 bytes a column for quantised rows too wide for that. */
 TBE_API tbe_status tbe_file_convert(const char *path, const tbe_file *file, tbe_dtype dtype,

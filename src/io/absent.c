@@ -70,6 +70,12 @@ tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe_buffer 
     return refuse();
 }
 
+tbe_status tbe_file_save_from(const char *path, const tbe_layout *layout, tbe_rows_fn read_rows,
+                              void *user, tbe_dtype dtype, const tbe_save_options *options,
+                              const tbe_context *context) {
+    return refuse();
+}
+
 tbe_status tbe_file_convert(const char *path, const tbe_file *file, tbe_dtype dtype,
                             const tbe_save_options *options) {
     return refuse();

@@ -50,7 +50,7 @@ tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool n
     piece->table = table;
     piece->first = first;
     piece->dtype = source->file ? source->file->spec.tables[table].dtype : desc->dtype;
-    if (needs_whole_rows || tbe_is_quantised(piece->dtype)) {
+    if (needs_whole_rows || source->read_rows || tbe_is_quantised(piece->dtype)) {
         const int64_t row_room = desc->width + MOST_EXTRA_VALUES;
         piece->rows =
             tbe_min(tbe_max(1, PIECE_VALUES / row_room), desc->rows - first / desc->width);
@@ -62,13 +62,18 @@ tbe_status tbe_read_piece(tbe_piece *piece, int64_t table, int64_t first, bool n
         TBE_TRY(make_room(piece, piece->width));
     }
     const size_t bytes = (size_t)(piece->rows * tbe_row_size(piece->width, piece->dtype));
+    const int64_t row = first / desc->width;
+    if (source->read_rows) {
+        return source->read_rows(source->user, table, row, piece->rows, piece->original, bytes)
+                   ? TBE_FAIL(TBE_CANCELLED, "read_rows cancelled the save")
+                   : TBE_OK;
+    }
     if (!source->file) {
         const int64_t start = tbe_values_bytes(first, desc->width, piece->dtype);
         return tbe_buffer_read(source->layout, source->weights, (size_t)(desc->byte_offset + start),
                                piece->original, bytes, source->context);
     }
     const tbe_file *file = source->file;
-    const int64_t row = first / desc->width;
     if (tbe_needs_repacking(file, table)) {
         TBE_TRY(tbe_repack_rows(file, table, row, piece->rows, piece->converted, piece->original));
     } else {

@@ -1,4 +1,4 @@
-/* A small part of a table in memory: read from a file or from weights, converted and measured. */
+/* A small part of a table in memory: read from its origin, converted and measured. */
 #ifndef TBE_IO_PIECE_H
 #define TBE_IO_PIECE_H
 
@@ -10,8 +10,10 @@ typedef struct tbe_origin {
     const tbe_layout *layout; /* gives the shapes, and the places in `weights` */
     tbe_buffer weights;
     const tbe_context *context; /* for `weights` */
-    const tbe_file *file;       /* NULL: the weights */
+    const tbe_file *file;       /* if set, stands in for the weights */
     tbe_threads threads;        /* which convert, whatever the weights' device */
+    tbe_rows_fn read_rows;      /* if set, stands in for the weights */
+    void *user;                 /* for `read_rows` */
 } tbe_origin;
 
 /* Whole rows or, where nothing needs those, any consecutive values as one row. */

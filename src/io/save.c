@@ -63,6 +63,18 @@ tbe_status tbe_file_save(const char *path, const tbe_layout *layout, tbe_buffer 
     return save(path, (tbe_origin){layout, weights, .context = context}, dtype, options);
 }
 
+tbe_status tbe_file_save_from(const char *path, const tbe_layout *layout, tbe_rows_fn read_rows,
+                              void *user, tbe_dtype dtype, const tbe_save_options *options,
+                              const tbe_context *context) {
+    TBE_TRY(tbe_check_pointer(path, "path"));
+    TBE_TRY(tbe_check_pointer(layout, "layout"));
+    if (!read_rows) {
+        return TBE_INVALID("read_rows is NULL");
+    }
+    const tbe_origin source = {layout, .context = context, .read_rows = read_rows, .user = user};
+    return save(path, source, dtype, options);
+}
+
 /* The chosen tables, and the fillers, scales and biases beside them. */
 static tbe_status count_used_tensors(const tbe_file *file, int64_t *count) {
     for (int64_t t = 0; t < file->chosen.num_tables; t++) {

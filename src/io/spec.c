@@ -127,8 +127,7 @@ tbe_status tbe_read_save_options(const tbe_save_options *given, tbe_origin *sour
     TBE_TRY(tbe_check_reserved(options->reserved, "options"));
     TBE_TRY(check_arrays(options, source->layout->num_tables));
     if (options->context && !source->file) {
-        return TBE_INVALID(
-            "options.context is set; tbe_file_save takes its context as an argument");
+        return TBE_INVALID("options.context is set; this call takes its context as an argument");
     }
     tbe_call call;
     TBE_TRY(

@@ -284,6 +284,68 @@ static void a_spec_has_to_fit_the_file(void) {
     tbe_file_close(NULL);
 }
 
+/* Gives a model's rows to tbe_file_save_from, and checks how they are asked for. */
+typedef struct row_source {
+    contents tables[MODEL_TABLES];
+    size_t value_bytes;
+    int64_t next_row[MODEL_TABLES];
+    int64_t calls_left;
+} row_source;
+
+static int32_t give_rows(void *user, int64_t table, int64_t first_row, int64_t num_rows, void *rows,
+                         size_t bytes) {
+    row_source *source = user;
+    const size_t row_bytes = (size_t)model_tables[table].width * source->value_bytes;
+    EXPECT_EQUAL(first_row, source->next_row[table]);
+    EXPECT(num_rows > 0 && bytes == (size_t)num_rows * row_bytes);
+    memcpy(rows, (const char *)source->tables[table].data + (size_t)first_row * row_bytes, bytes);
+    source->next_row[table] += num_rows;
+    return source->calls_left-- == 0;
+}
+
+static row_source source_of(model m, tbe_dtype dtype, int64_t calls) {
+    row_source source = {.value_bytes = dtype == TBE_FP32 ? 4 : 2, .calls_left = calls};
+    for (int64_t t = 0; t < MODEL_TABLES; t++) {
+        source.tables[t] = export_table(m, t, model_tables[t].rows * model_tables[t].width, dtype);
+    }
+    return source;
+}
+
+static void rows_from_a_callback_save_as_the_weights_do(void) {
+    enter_scratch_folder();
+    const tbe_dtype formats[] = {TBE_OWN_DTYPES, TBE_BF16, TBE_INT8};
+    FOR_EACH_DTYPE (own) {
+        const model m = make_model(own, 1);
+        for (int64_t i = 0; i < COUNT(formats); i++) {
+            test_note("from %d to %d", own, formats[i]);
+            row_source source = source_of(m, own, INT64_MAX);
+            EXPECT_OK(
+                tbe_file_save_from("given", m.layout, give_rows, &source, formats[i], NULL, NULL));
+            EXPECT_OK(tbe_file_save("held", m.layout, m.weights, formats[i], NULL, NULL));
+            expect_contents("given", read_whole("held"));
+        }
+        free_model(m);
+    }
+}
+
+static void a_callback_that_fails_keeps_the_old_file(void) {
+    enter_scratch_folder();
+    const model m = make_model(TBE_FP32, 1);
+    EXPECT_OK(save_model("file", m, TBE_FP16));
+    const contents old = read_whole("file");
+    row_source source = source_of(m, TBE_FP32, 2);
+    EXPECT_ERROR(tbe_file_save_from("file", m.layout, give_rows, &source, TBE_FP32, NULL, NULL),
+                 TBE_CANCELLED, "read_rows cancelled");
+    EXPECT_EQUAL(source.calls_left, -1);
+    EXPECT_ERROR(tbe_file_save_from("file", m.layout, NULL, NULL, TBE_FP32, NULL, NULL),
+                 TBE_INVALID_ARGUMENT, "read_rows is NULL");
+    EXPECT_ERROR(tbe_file_save_from("file", NULL, give_rows, &source, TBE_FP32, NULL, NULL),
+                 TBE_INVALID_ARGUMENT, "layout is NULL");
+    expect_contents("file", old);
+    EXPECT_EQUAL(files_in_folder(), 1);
+    free_model(m);
+}
+
 const test_case files_cases[] = {
     CASE(each_type_saves_and_loads_as_each_type),
     CASE(version_1_opens_whole),
@@ -297,5 +359,7 @@ const test_case files_cases[] = {
     CASE(overflow_names_table_row_and_column),
     CASE(tables_of_no_rows_round_trip),
     CPU_CASE(a_spec_has_to_fit_the_file),
+    CASE(rows_from_a_callback_save_as_the_weights_do),
+    CASE(a_callback_that_fails_keeps_the_old_file),
     {0},
 };

@@ -22,6 +22,7 @@
     <elf-symbol name='tbe_file_map_writable' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_open' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_save' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='tbe_file_save_from' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_summary' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_table' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='tbe_file_verify' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -84,6 +85,7 @@
     <elf-symbol name='type_tbe_progress_fn' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_report' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_rounding' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='type_tbe_rows_fn' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_save_options' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_sparse_gradient' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='type_tbe_sparse_start' size='8' type='object-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -551,6 +553,7 @@
     <typedef-decl name='tbe_progress_fn' type-id='ccb77b5b' id='0a06d5a2'/>
     <typedef-decl name='tbe_report' type-id='eacd0961' id='2cd22640'/>
     <typedef-decl name='tbe_rounding' type-id='3ff5601b' id='c0f4d496'/>
+    <typedef-decl name='tbe_rows_fn' type-id='aa814e86' id='14bf0504'/>
     <typedef-decl name='tbe_save_options' type-id='cd9036eb' id='749d1016'/>
     <typedef-decl name='tbe_sparse_gradient' type-id='3bdedd1c' id='578d853f'/>
     <typedef-decl name='tbe_sparse_start' type-id='4781aa58' id='66003c51'/>
@@ -643,6 +646,7 @@
     <pointer-type-def type-id='0a06d5a2' size-in-bits='64' id='6282dc2d'/>
     <pointer-type-def type-id='2cd22640' size-in-bits='64' id='915d8d49'/>
     <pointer-type-def type-id='c0f4d496' size-in-bits='64' id='14aea673'/>
+    <pointer-type-def type-id='14bf0504' size-in-bits='64' id='9b7a5d27'/>
     <pointer-type-def type-id='749d1016' size-in-bits='64' id='ef8bc58b'/>
     <pointer-type-def type-id='578d853f' size-in-bits='64' id='f67e172a'/>
     <pointer-type-def type-id='66003c51' size-in-bits='64' id='5e142e6e'/>
@@ -651,6 +655,7 @@
     <pointer-type-def type-id='1d29f90e' size-in-bits='64' id='ae672807'/>
     <pointer-type-def type-id='edf6b27c' size-in-bits='64' id='d91a57eb'/>
     <pointer-type-def type-id='0c319a47' size-in-bits='64' id='ccb77b5b'/>
+    <pointer-type-def type-id='a499075c' size-in-bits='64' id='aa814e86'/>
     <pointer-type-def type-id='2922fb19' size-in-bits='64' id='1ed1e4cd'/>
     <pointer-type-def type-id='2cbe96ed' size-in-bits='64' id='21094ba1'/>
     <pointer-type-def type-id='48b5725f' size-in-bits='64' id='eaa32e2f'/>
@@ -727,6 +732,16 @@
       <parameter type-id='80f4b756'/>
       <parameter type-id='e44a577a'/>
       <parameter type-id='33878e84'/>
+      <parameter type-id='d6550ffa'/>
+      <parameter type-id='45acb3a4'/>
+      <parameter type-id='4afb4d4d'/>
+      <return type-id='68267a24'/>
+    </function-decl>
+    <function-decl name='tbe_file_save_from' mangled-name='tbe_file_save_from' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='tbe_file_save_from'>
+      <parameter type-id='80f4b756'/>
+      <parameter type-id='e44a577a'/>
+      <parameter type-id='14bf0504'/>
+      <parameter type-id='eaa32e2f'/>
       <parameter type-id='d6550ffa'/>
       <parameter type-id='45acb3a4'/>
       <parameter type-id='4afb4d4d'/>
@@ -1027,6 +1042,7 @@
     <var-decl name='type_tbe_open_options' type-id='e73c6958' mangled-name='type_tbe_open_options' visibility='default' elf-symbol-id='type_tbe_open_options'/>
     <var-decl name='type_tbe_progress_fn' type-id='6282dc2d' mangled-name='type_tbe_progress_fn' visibility='default' elf-symbol-id='type_tbe_progress_fn'/>
     <var-decl name='type_tbe_save_options' type-id='ef8bc58b' mangled-name='type_tbe_save_options' visibility='default' elf-symbol-id='type_tbe_save_options'/>
+    <var-decl name='type_tbe_rows_fn' type-id='9b7a5d27' mangled-name='type_tbe_rows_fn' visibility='default' elf-symbol-id='type_tbe_rows_fn'/>
     <var-decl name='type_tbe_algorithm' type-id='68f972aa' mangled-name='type_tbe_algorithm' visibility='default' elf-symbol-id='type_tbe_algorithm'/>
     <var-decl name='type_tbe_rounding' type-id='14aea673' mangled-name='type_tbe_rounding' visibility='default' elf-symbol-id='type_tbe_rounding'/>
     <var-decl name='type_tbe_table_settings' type-id='ae672807' mangled-name='type_tbe_table_settings' visibility='default' elf-symbol-id='type_tbe_table_settings'/>
@@ -1059,6 +1075,15 @@
       <parameter type-id='eaa32e2f'/>
       <parameter type-id='9da381c4'/>
       <parameter type-id='9da381c4'/>
+      <return type-id='3ff5601b'/>
+    </function-type>
+    <function-type size-in-bits='64' id='a499075c'>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='9da381c4'/>
+      <parameter type-id='eaa32e2f'/>
+      <parameter type-id='b59d7dce'/>
       <return type-id='3ff5601b'/>
     </function-type>
     <function-type size-in-bits='64' id='2922fb19'>

@@ -1,9 +1,12 @@
 """Safetensors files, through the library. NumPy and PyTorch both come through here."""
 
 import dataclasses
+import json
+import math
 import os
+import tempfile
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,9 @@ from ._formats import FORMAT_OF_CODE, FORMATS
 from ._spec import Feature, Spec, Table, read_names
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+# A tensor's type as safetensors spells it, the bytes of an element, and its shape.
+Outline = tuple[str, int, Sequence[int]]
 
 
 def _whole(text: bytes, name: str) -> bytes:
@@ -65,6 +71,33 @@ class File:
             formats.append(FORMAT_OF_CODE[code])
         # The file's type is no format where each table keeps its own.
         self.dtype = FORMAT_OF_CODE.get(common, formats)
+
+    @classmethod
+    def outlining(
+        cls, tensors: Mapping[str, Outline], tables: str | Iterable[str] | None, source: str
+    ) -> "File":
+        """Chooses among tensors that lie elsewhere, by the rules for a file that holds them.
+
+        The library opens a header that is followed by a hole, so this file has no values to read.
+        """
+        header, end = {}, 0
+        for name, (dtype, element_bytes, shape) in tensors.items():
+            start, end = end, end + element_bytes * math.prod(shape)
+            header[name] = {"dtype": dtype, "shape": list(shape), "data_offsets": [start, end]}
+        text = json.dumps(header).encode()
+        with tempfile.TemporaryDirectory() as folder:
+            path = os.path.join(folder, "outline")
+            with open(path, "wb") as stream:
+                stream.write(len(text).to_bytes(8, "little") + text)
+                stream.truncate(stream.tell() + end)
+            try:
+                return cls(path, tables)
+            except (ValueError, RuntimeError) as error:
+                raise type(error)(str(error).replace(path, source, 1)) from None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._tables)
 
     def __enter__(self) -> "File":
         return self

@@ -1,12 +1,13 @@
 /* From Python's keywords to a call. The compiler works out each field's place and type. */
 #include "binding.h"
 
-typedef enum kind { INT32, INT64, REAL, BUFFER, STRINGS, POINTER } kind;
+typedef enum kind { INT32, INT64, REAL, BUFFER, STRINGS, OBJECT, POINTER } kind;
 
 /* clang-format off */
 #define KIND(value) _Generic((value), int32_t: INT32, uint32_t: INT32, int64_t: INT64, \
     uint64_t: INT64, double: REAL, tbe_buffer: BUFFER, const char *const *: STRINGS, \
-    float: (void)0, bool: (void)0, /* these two do not compile */ default: POINTER)
+    PyObject *: OBJECT, float: (void)0, bool: (void)0, /* these two do not compile */ \
+    default: POINTER)
 #define F(member) {#member, offsetof(call, member), KIND(((call *)NULL)->member)}
 
 static const struct field { const char *name; size_t offset; kind kind; } fields[] = {
@@ -31,7 +32,7 @@ static const struct field { const char *name; size_t offset; kind kind; } fields
     F(feature.pooling), F(feature.table), F(file), F(open.tables), F(open.num_tables),
     F(save.names), F(save.dtypes), F(save.num_tables), F(save.base), F(dtype), F(path), F(index),
     F(num_threads), F(num_ids), F(num_bags), F(is_main_thread), F(bytes), F(seed), F(first),
-    F(second), {NULL, 0, POINTER}};
+    F(second), F(read_rows), {NULL, 0, POINTER}};
 /* clang-format on */
 
 /* Takes over `number`, which may be NULL after an exception. */
@@ -67,6 +68,8 @@ static void store(call *c, const struct field *field, PyObject *value) {
         *(uint32_t *)place = (uint32_t)bits_of(Py_NewRef(value));
     } else if (field->kind == INT64) {
         *(uint64_t *)place = bits_of(Py_NewRef(value));
+    } else if (field->kind == OBJECT) {
+        *(PyObject **)place = value;
     } else if (field->kind == STRINGS) { /* a list of bytes */
         c->strings = PyMem_Calloc((size_t)PyList_Size(value), sizeof *c->strings);
         for (Py_ssize_t i = 0; c->strings && i < PyList_Size(value); i++) {

@@ -34,6 +34,7 @@ typedef struct call {
     tbe_file *file;
     tbe_open_options open;
     tbe_save_options save;
+    PyObject *read_rows; /* borrowed; takes a table, a first row and a count, and gives bytes */
     tbe_pool *pool;
     tbe_dtype dtype;
     const char *path, *name;

@@ -32,9 +32,30 @@ static int32_t run_signal_handlers(void *thread, int64_t Py_UNUSED(done), int64_
     return has_raised;
 }
 
+/* Python gives bytes of its own. A view of `rows` could outlive them, in a traceback. */
+static int32_t read_rows_in_python(void *user, int64_t table, int64_t first_row, int64_t num_rows,
+                                   void *rows, size_t bytes) {
+    const call *c = user;
+    PyEval_RestoreThread(c->thread);
+    PyObject *given = PyObject_CallFunction(c->read_rows, "LLL", table, first_row, num_rows);
+    const bool fits = given && PyBytes_Size(given) == (Py_ssize_t)bytes;
+    if (fits) {
+        memcpy(rows, PyBytes_AsString(given), bytes);
+    } else if (!PyErr_Occurred()) {
+        PyErr_Format(PyExc_ValueError, "read_rows must give %zu bytes", bytes);
+    }
+    Py_XDECREF(given);
+    PyEval_SaveThread();
+    return !fits;
+}
+
 static tbe_status save_file(call *c) {
     c->save.progress = c->is_main_thread ? run_signal_handlers : NULL; /* no other runs handlers */
     c->save.progress_user = c->thread;
+    if (c->read_rows) {
+        return tbe_file_save_from(c->path, c->layout, read_rows_in_python, c, c->dtype, &c->save,
+                                  &c->context);
+    }
     return tbe_file_save(c->path, c->layout, c->tables, c->dtype, &c->save, &c->context);
 }
 

@@ -54,6 +54,10 @@ tbe_status tbe_open_to_read(const char *path, int *descriptor, struct stat *abou
     if (*descriptor < 0 || fstat(*descriptor, about) != 0) {
         return tbe_system_failure("open it");
     }
+    if (S_ISDIR(about->st_mode) && faccessat(*descriptor, ".metadata", F_OK, 0) == 0) {
+        return TBE_DAMAGED("it is a folder that holds a PyTorch distributed checkpoint; write its "
+                           "tables to a file with densetbe.torch.convert_checkpoint");
+    }
     if (S_ISDIR(about->st_mode)) {
         return TBE_DAMAGED("it is a folder; name the .safetensors or .index.json file in it");
     }

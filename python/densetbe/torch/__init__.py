@@ -24,6 +24,7 @@ from ._pack.part import Part as _Part
 from ._passes.devices import check_faults
 from ._passes.operators import operator_library
 from ._passes.recycling import release_memory
+from ._state.converting import convert_checkpoint
 
 __all__ = [
     "DenseTBE",
@@ -32,6 +33,7 @@ __all__ = [
     "PoolingMode",
     "SparseType",
     "check_faults",
+    "convert_checkpoint",
     "operator_library",
     "optim",
     "pack",
@@ -42,7 +44,7 @@ __all__ = [
 # Pickles name these by their public path, so that their files may move.
 for _each in (
     *(DenseTBE, PackedEmbeddings, PoolingMode, SparseType, _Part),
-    *(check_faults, operator_library, pack, release_memory, use_in_torchrec),
+    *(check_faults, convert_checkpoint, operator_library, pack, release_memory, use_in_torchrec),
 ):
     _each.__module__ = __name__
 _Part.__qualname__ = "_Part"

@@ -1,0 +1,97 @@
+"""One shape's tables in a TorchRec collection, sharded over this job's ranks, and its step."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torchrec
+from batches import Bags, Table, join
+from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from torch import Tensor
+from torchrec.distributed import DistributedModelParallel
+from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
+from torchrec.optim.optimizers import in_backward_optimizer_filter
+
+import densetbe.torchrec
+
+RATE = 0.01
+FUSED_PARAMS = {"optimizer": EmbOptimType.EXACT_ROWWISE_ADAGRAD, "learning_rate": RATE}
+
+# What the planner may choose from.
+PLANS = {
+    "any": None,
+    "table_wise": ["table_wise"],
+    "row_wise": ["row_wise"],
+    "column_wise": ["column_wise"],
+}
+
+
+@dataclass(frozen=True)
+class Entrant:
+    kernels: str
+    dtype: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.kernels} {self.dtype}"
+
+
+def _collection(shape: list[Table], dtype: str) -> Any:
+    configs = [
+        torchrec.EmbeddingBagConfig(
+            table.rows, table.width, f"t{k}", torchrec.DataType[dtype], [f"f{k}"]
+        )
+        for k, table in enumerate(shape)
+    ]
+    return torchrec.EmbeddingBagCollection(configs, shape[0].weighted, torch.device("meta"))
+
+
+def _plan(shape: list[Table], kind: str) -> Any:
+    """One for all entrants. With FBGEMM's sharder, it would offer no row-wise shards on a CPU."""
+    constraints = {
+        f"t{k}": ParameterConstraints(PLANS[kind], pooling_factors=[float(table.length)])
+        for k, table in enumerate(shape)
+    }
+    ranks = dist.get_world_size()
+    topology = Topology(ranks, "cpu", local_world_size=ranks)
+    planner = EmbeddingShardingPlanner(topology, shape[0].batch, constraints=constraints)
+    sharders = densetbe.torchrec.sharders(FUSED_PARAMS)
+    return planner.collective_plan(_collection(shape, "FP16"), sharders, dist.group.WORLD)
+
+
+def as_jagged(parts: list[Bags]) -> Any:
+    bags = join(parts, [0] * len(parts))
+    weights = None if bags.weights is None else bags.weights.float()
+    keys = [f"f{k}" for k in range(len(parts))]
+    return torchrec.KeyedJaggedTensor(keys, bags.ids, weights, bags.offsets.diff().int())
+
+
+class Sharded:
+    """`shape` has the batch size of one rank."""
+
+    def __init__(self, entrant: Entrant, shape: list[Table], plan: str) -> None:
+        if entrant.kernels == "densetbe":
+            sharders = densetbe.torchrec.sharders(FUSED_PARAMS)
+        else:
+            sharders = [EmbeddingBagCollectionSharder(fused_params=FUSED_PARAMS)]
+        tables, planned = _collection(shape, entrant.dtype), _plan(shape, plan)
+        torch.manual_seed(dist.get_rank())
+        self.model = DistributedModelParallel(tables, plan=planned, sharders=sharders)
+        self.optimizers = [self.model.fused_optimizer]
+        # Data-parallel tables have a dense gradient, and get the cheapest update there is.
+        if replicas := dict(in_backward_optimizer_filter(self.model.named_parameters())):
+            self.optimizers.append(torch.optim.SGD(replicas.values(), RATE))
+
+    @property
+    def shard_bytes(self) -> int:
+        return sum(each.nbytes for each in self.model.parameters())
+
+    def step(self, features: Any, upstream: Tensor) -> Tensor:
+        output: Tensor = self.model(features).values()
+        output.backward(upstream)
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        return output.detach()

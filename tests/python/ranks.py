@@ -9,18 +9,22 @@ import torch.distributed as dist
 WORLD = 2
 
 
-def _main(rank, work, folder):
+def _main(rank, work, folder, world):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     timeout = datetime.timedelta(minutes=2)
     store = (folder / "store").as_uri()
-    dist.init_process_group("gloo", store, timeout, world_size=WORLD, rank=rank)
+    dist.init_process_group("gloo", store, timeout, world_size=world, rank=rank)
     torch.save(work(rank), folder / f"{rank}.pt")
     dist.barrier()
     dist.destroy_process_group()
 
 
-def on_two_ranks(work, folder):
+def on_ranks(work, folder, world):
     """What work(rank) returned on each."""
-    torch.multiprocessing.spawn(_main, (work, folder), WORLD)
-    return [torch.load(folder / f"{rank}.pt") for rank in range(WORLD)]
+    torch.multiprocessing.spawn(_main, (work, folder, world), world)
+    return [torch.load(folder / f"{rank}.pt") for rank in range(world)]
+
+
+def on_two_ranks(work, folder):
+    return on_ranks(work, folder, WORLD)

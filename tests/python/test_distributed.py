@@ -170,8 +170,8 @@ def trained_with_adamw(model, rank):
 def optimizers(rank):
     with pytest.raises(RuntimeError, match="sharded by FSDP"):
         optim.AdamW(shard(seeded(0)).tables)
-    with pytest.raises(RuntimeError, match="sparse=True trains in one process"):
-        DDP(seeded(0, sparse=True))(*batch(0, rank))
+    with pytest.raises(RuntimeError, match="sparse=True, the tables cannot be sharded by FSDP"):
+        shard(seeded(0, sparse=True))(*batch(0, rank))
     return {name: trained_with_adamw(DDP(seeded(rank, **TABLES[name])), rank) for name in TABLES}
 
 

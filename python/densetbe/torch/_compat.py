@@ -68,8 +68,10 @@ in_backward = _Feature(
     version="Tensor._version.__get__",
 )
 ddp = _Feature(
-    "an FP32 gradient for 16-bit tables under DDP",
+    "sparse=True, or an FP32 gradient for 16-bit tables, under DDP",
     queue_callback="autograd.Variable._execution_engine.queue_callback",
+    current_backward="_C._current_graph_task_id",
+    current_node="_C._current_autograd_node",
     build_buckets="nn.parallel.DistributedDataParallel._ddp_init_helper",
 )
 
@@ -112,6 +114,23 @@ def has_gradient_hooks(tensor: torch.Tensor) -> bool:
 
 def is_joining(wrapper: Any) -> bool:
     return bool(getattr(getattr(wrapper, "_join_config", None), "enable", False))
+
+
+def running_ddp() -> Any:
+    """The wrapper whose forward this is, or None."""
+    return getattr(torch.nn.parallel.DistributedDataParallel, "_active_ddp_module", None)
+
+
+def is_reduced_by(wrapper: Any, weights: torch.Tensor) -> bool:
+    return id(weights) in map(id, getattr(wrapper, "_module_parameters", ()))
+
+
+def is_delayed(wrapper: Any, weights: torch.Tensor) -> bool:
+    return id(weights) in map(id, getattr(wrapper, "_delay_all_reduce_params", ()))
+
+
+def is_managed_by_fsdp(module: torch.nn.Module) -> bool:
+    return "_is_fsdp_managed_module" in vars(module)
 
 
 def is_flattened_by_fsdp(weights: torch.Tensor) -> bool:

@@ -32,7 +32,7 @@ from ._passes.devices import (
 from ._passes.scripted import BatchSizes
 from ._state import files, loading, packed, state_dicts
 from ._state.embedding_bags import Bags, read_bags
-from ._training import with_fp32_gradient
+from ._training import replicated, with_fp32_gradient
 from ._training.sparse import look_up_sparsely, read_sparse_gradients
 
 Self = TypeVar("Self", bound="DenseTableBatchedEmbeddingBagsCodegen")
@@ -59,7 +59,7 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
             counted. See check_faults() for both, and for when a GPU raises.
         table_names: The keys of table_dict(), and the tables' names in files and messages. By
             default "0", "1" and so on.
-        sparse: Trains on the touched rows alone, in one process. It needs an optimizer of
+        sparse: Trains on the touched rows alone, also under DDP. It needs an optimizer of
             densetbe.torch.optim. weights.grad can then be cleared, scaled, measured and copied,
             and refuses most else; sparse_gradients() gives its values.
     """
@@ -245,9 +245,13 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                 weights = own["_parameters"].get("weights")
             weights = self.weights if weights is None else weights
             options = own["_spec_text"], self.output_dtype, own["_skips_bad_ids"]
-            output = shortcut.forward(
-                *options, weights, indices, offsets, per_sample_weights, None, None
-            )
+            try:
+                output = shortcut.forward(
+                    *options, weights, indices, offsets, per_sample_weights, None, None
+                )
+            except (IndexError, ValueError):
+                if replicated.deferring_owner(self) is None:  # or the lookup below defers it
+                    raise
         else:
             weights = self.weights
         if records and not torch.compiler.is_compiling() and self.training:
@@ -289,7 +293,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
         ids, offsets, scales, by_feature, sizes, lengths, (spec, gradient_spec) = batch
         # Not where a tracer or functional_call stands in for the weights: those get a dense one.
         is_own = type(weights) is nn.Parameter and not _compat.is_tracing()
-        if self._is_sparse and is_own and torch.is_grad_enabled() and weights.requires_grad:
+        is_sparse = self._is_sparse and is_own and torch.is_grad_enabled()
+        if is_sparse and (weights.requires_grad or replicated.is_frozen_in_training(self)):
             return look_up_sparsely(self, result, weights, *batch, is_split)
         carrier = None
         if self._has_fp32_gradient:

@@ -15,6 +15,7 @@ from ..._limits import check_count
 from ..._native import MAX_BAG_LENGTHS, MAX_IDS
 from .. import _compat
 from .._passes import kernels, shortcut
+from .._training import replicated
 from .members import Member
 
 # Ids, offsets, FP32 per-sample weights, each member's number of bags, and each one's bag length.
@@ -36,7 +37,7 @@ def kinds_of(members: Sequence[Member]) -> bytes:
     )
 
 
-def join(members: Sequence[Member], kinds: bytes, items: list[Any], device_of: Any) -> Batch:
+def join(members: Sequence[Member], kinds: bytes, items: list[Any], part: Any) -> Batch:
     """Some items may be None. It leaves an nn.Embedding's item as the bare ids."""
     if not is_dynamo_compiling() and (joined := shortcut.join(kinds, items)) is not None:
         ids, offsets, has_scales, sizes, lengths = joined
@@ -50,7 +51,7 @@ def join(members: Sequence[Member], kinds: bytes, items: list[Any], device_of: A
         raise NotImplementedError(
             "torch.jit.trace would fix a packed module's batch size; use torch.export, or unpack()"
         )
-    device = device_of.weights.device
+    device = part.weights.device
     checked = [
         None if item is None else _checked(member, item, device)
         for member, item in zip(members, items, strict=True)
@@ -58,7 +59,7 @@ def join(members: Sequence[Member], kinds: bytes, items: list[Any], device_of: A
     for index, arguments in enumerate(checked):
         if arguments is not None and members[index].mode is None:
             items[index] = arguments[0]
-    return _join_checked(members, checked)
+    return _join_checked(members, checked, part)
 
 
 def _padded(item: Any) -> Any:
@@ -135,7 +136,9 @@ def _count_bags(member: Member, ids: Tensor, offsets: Tensor | None) -> tuple[in
     return offsets.shape[0] - int(member.include_last_offset), 0
 
 
-def _join_checked(members: Sequence[Member], checked: Sequence[Arguments | None]) -> Batch:
+def _join_checked(
+    members: Sequence[Member], checked: Sequence[Arguments | None], part: Any
+) -> Batch:
     sizes, lengths, given, readers = [], [], [], []
     for member, arguments in zip(members, checked, strict=True):
         size, length = (0, 0) if arguments is None else _count_bags(member, *arguments[:2])
@@ -158,8 +161,13 @@ def _join_checked(members: Sequence[Member], checked: Sequence[Arguments | None]
         kernels.check_tensors(0, ids, ids, scales, None)
         return ids, None, scales, sizes, lengths
     if is_real and ids.is_cpu:
-        for (member, _, _), (own_ids, offsets, _) in zip(readers, given, strict=True):
-            _check_offsets(member, own_ids.numel(), offsets)
+        try:
+            for (member, _, _), (own_ids, offsets, _) in zip(readers, given, strict=True):
+                _check_offsets(member, own_ids.numel(), offsets)
+        except ValueError as error:
+            if (replicas := replicated.deferring_owner(part)) is None:
+                raise
+            replicas.defer(error)  # the lookup fails too, but could not name the member
     offsets = _join_offsets(readers, given)
     kernels.check_tensors(0, ids, offsets, scales, None)
     return ids, offsets, scales, sizes, None

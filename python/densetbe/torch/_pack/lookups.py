@@ -12,6 +12,7 @@ from ..._spec import Spec
 from .._passes import shortcut
 from .._passes.devices import runner_for
 from .._state.loading import holds_values
+from .._training import replicated
 from .joining import Batch, kinds_of
 from .members import Member
 from .part import Part
@@ -92,7 +93,11 @@ def run(lookup: Lookup, part: Part, batch: Batch, sizes: list[int] | None) -> Te
         weights = own["_parameters"].get("weights")
         weights = part.weights if weights is None else weights
         options = lookup.specs[0], own["output_dtype"], own["_skips_bad_ids"]
-        output = shortcut.forward(*options, weights, ids, offsets, scales, sizes, lengths)
+        try:
+            output = shortcut.forward(*options, weights, ids, offsets, scales, sizes, lengths)
+        except (IndexError, ValueError):
+            if replicated.deferring_owner(part) is None:  # or the lookup below defers it
+                raise
     if records and not torch.compiler.is_compiling() and part.training:
         part._warn_of_frozen_floats()
     if output is None or (records and (weights.requires_grad or scales is not None)):

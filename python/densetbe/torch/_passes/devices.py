@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -96,6 +97,12 @@ class Cpu:
         with self._lock:
             self._skipped_ids += skipped_ids
 
+    def hold_faults(self, holder: object) -> None:
+        """Here a call raises only its own error, so there is nothing to hold."""
+
+    def raise_held_faults(self, holder: object) -> None:
+        pass
+
     def check_faults(self) -> int:
         with self._lock:
             count, self._skipped_ids = self._skipped_ids, 0
@@ -125,6 +132,8 @@ class Gpu:
         self.forward_context, self._backward_context = self._contexts
         self._copy_bytes = self._copy.numpy()
         self._copy_seen = self._copy_bytes.tobytes()
+        self._holders: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._skipped_ids = 0  # that were read from the record, and not yet reported
 
     def layout(self, spec: str, dtype: torch.dtype) -> Layout:
         if (spec, dtype) not in self._layouts:
@@ -148,7 +157,7 @@ class Gpu:
         # With the device current, the library starts no context on another.
         with torch.cuda.device(self._device):
             may_wait = not torch.cuda.is_current_stream_capturing()
-            if may_wait and self._copy_shows_fault():
+            if may_wait and self._copy_shows_fault() and not self._holders:
                 try:
                     self.check_faults()
                 except (FloatingPointError, IndexError, ValueError) as error:
@@ -175,11 +184,21 @@ class Gpu:
     def _queue_copy(self, _skipped_ids: int = -1) -> None:
         self._copy.copy_(self._records, non_blocking=True)
 
+    def hold_faults(self, holder: object) -> None:
+        """No later call raises a fault, as the ranks of DDP have to raise it together."""
+        self._holders.add(holder)
+
+    def raise_held_faults(self, holder: object) -> None:
+        self._holders.discard(holder)
+        with self._lock:
+            self._skipped_ids = self.check_faults()
+
     def check_faults(self) -> int:
         layout = self.layout(_ANY_SPEC, torch.float32)
         with self._lock, torch.cuda.device(self._device):
             torch.cuda.synchronize(self._device)
             self._copy.zero_()
+            skipped_earlier, self._skipped_ids = self._skipped_ids, 0
             # Both are emptied first: a backward on the same batch holds the same fault.
             reports = [c.read_faults(layout=layout.handle, context=each) for each in self._contexts]
             specs = [known.spec for known in self._layouts.values() if known is not layout]
@@ -191,7 +210,7 @@ class Gpu:
                     error.args = (str(error).replace(f"table {table}", labels.pop(), 1),)
             if error:
                 raise error
-        return int(reports[0][1])
+        return skipped_earlier + int(reports[0][1])
 
     def _copy_shows_fault(self) -> bool:
         if (copy := self._copy_bytes.tobytes()) == self._copy_seen:

@@ -50,11 +50,21 @@ class MicroBatch(NamedTuple):
         layout = runner.layout(self.spec, self.weights_dtype)
         copies: list[Any] = [self.upstream]
         if not (owns_upstream and type(self.upstream) is Tensor and runner is cpu):
-            copies[0] = _room_for_upstream(runner, layout, self.upstream)
+            copies[0] = _room_for_upstream(runner, layout, self.upstream.shape, self.upstream.dtype)
             copies[0].copy_(self.upstream)
         for tensor in self[1:4]:
             copies.append(None if tensor is None else _copy(runner, layout, tensor, device))
         return MicroBatch._make((*copies, *self[4:]))
+
+    @retry_without_idle_memory
+    def divided(self, divisor: int, device: torch.device) -> "MicroBatch":
+        """A copy whose gradient is that much smaller. In 16 bits the quotient could underflow."""
+        runner = runner_for(device)
+        layout = runner.layout(self.spec, self.weights_dtype)
+        upstream = _room_for_upstream(runner, layout, self.upstream.shape, torch.float32)
+        upstream.copy_(self.upstream).div_(divisor)
+        rest = [None if each is None else _copy(runner, layout, each, device) for each in self[1:4]]
+        return MicroBatch._make((upstream, *rest, *self[4:]))
 
     @retry_without_idle_memory
     def readable(self) -> "MicroBatch":
@@ -88,16 +98,18 @@ def _copy(runner: Cpu | Gpu, layout: Layout, tensor: Tensor, device: torch.devic
     return copy
 
 
-def _room_for_upstream(runner: Cpu | Gpu, layout: Layout, upstream: Tensor) -> Tensor:
+def _room_for_upstream(
+    runner: Cpu | Gpu, layout: Layout, shape: torch.Size, dtype: torch.dtype
+) -> Tensor:
     """The CPU reads one table's columns of every row, and these collide in its cache if the rows
     are a power of two apart. So it gets rows that are an odd number of cache lines apart."""
-    shape, itemsize = upstream.shape, upstream.itemsize
+    itemsize = dtype.itemsize
     has_columns = len(shape) == 2 and layout.spec.is_pooled
     if runner is not cpu or not has_columns or shape[1] * itemsize < _LONG_ROW_BYTES:
-        return runner.empty(layout, upstream.dtype, shape)
+        return runner.empty(layout, dtype, shape)
     lines = -(-shape[1] * itemsize // _CACHE_LINE_BYTES) | 1
     stride = lines * _CACHE_LINE_BYTES // itemsize
-    return runner.empty(layout, upstream.dtype, (shape[0], stride)).as_strided(shape, (stride, 1))
+    return runner.empty(layout, dtype, (shape[0], stride)).as_strided(shape, (stride, 1))
 
 
 def fit_one_call(batches: Sequence[MicroBatch]) -> bool:

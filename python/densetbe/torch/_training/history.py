@@ -5,7 +5,7 @@ Backwards followed by factors go to the fused calls as they are. Any other histo
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -34,6 +34,13 @@ class Fused(NamedTuple):
     scale: Tensor | None
 
 
+class _Shared(NamedTuple):
+    """The first entries of a history, which an exchange gave to every rank of DDP."""
+
+    mark: str  # which names that exchange
+    length: int
+
+
 def check_same_tables(spec: str, other: str) -> None:
     if spec != other and read_spec(spec).shapes != read_spec(other).shapes:
         raise RuntimeError(
@@ -50,6 +57,8 @@ class History:
     _replayed_scale: Tensor | None = None
     _is_scaled = False
     _has_captured_step = False
+
+    _shared: _Shared | None = None
 
     def __init__(self, spec: str, device: torch.device, entries: Iterable[Entry] = ()) -> None:
         self.spec, self.device = spec, device
@@ -76,9 +85,14 @@ class History:
             is_first = len(self._entries) == 1
         if self._runner is cpu and not is_first:
             self._kept_bytes += batch.nbytes
-            dense_bytes = 4 * read_spec(self.spec).table_starts[-1]
-            if self._kept_bytes > max(_MOST_KEPT_BYTES, dense_bytes):
-                self.sums()
+            if self._keeps_too_much():
+                self._sum_own_entries()
+
+    def _dense_bytes(self) -> int:
+        return 4 * read_spec(self.spec).table_starts[-1]
+
+    def _keeps_too_much(self) -> bool:
+        return self._kept_bytes > max(_MOST_KEPT_BYTES, self._dense_bytes())
 
     def _add_sums_now(self, batch: MicroBatch) -> None:
         """Max pooling's gradient depends on the tables, which may change before the step."""
@@ -93,7 +107,7 @@ class History:
             self._entries.append(sums)
             is_first = len(self._entries) == 1
         if not is_first:
-            self.sums()
+            self._sum_own_entries()
 
     def add(self, other: "History") -> None:
         check_same_tables(self.spec, other.spec)
@@ -116,13 +130,54 @@ class History:
         if not (self._has_captured_step or self._runner.is_capturing()):
             self._refuse_if_replayed()
         with _lock:
-            self._entries, self._kept_bytes = [], 0
+            self._entries, self._kept_bytes, self._shared = [], 0, None
         self._replayed_scale, self._is_scaled, self._has_captured_step = None, False, False
 
     def assign(self, other: "History") -> None:
         check_same_tables(self.spec, other.spec)
         self._refuse_if_replayed()
-        self._entries = other.copy_to(self.device)._entries
+        self._entries, self._shared = other.copy_to(self.device)._entries, other._shared
+
+    # ---- The ranks of DDP
+
+    def _own_entries(self) -> tuple[_Shared | None, list[Entry]]:
+        """Those after the shared ones. A factor may differ by rank, and so makes all its own."""
+        own = self._entries[self._shared.length :] if self._shared else self._entries
+        if any(isinstance(entry, Factor) for entry in own):
+            return None, self._entries
+        return self._shared, own
+
+    def _sum_own_entries(self) -> None:
+        self._shared, own = self._own_entries()
+        if self._shared is None:
+            self.sums()
+        else:
+            self._entries[self._shared.length :] = [self._work_out(own)]
+            self._kept_bytes = 0
+
+    def part_to_send(self, whole: bool) -> tuple[str | None, list[MicroBatch | RowSums]]:
+        """The mark of what it leaves out, and terms that add up to the rest."""
+        shared, own = (None, self._entries) if whole else self._own_entries()
+        mark = shared.mark if shared else None
+        batches = [entry for entry in own if isinstance(entry, MicroBatch)]
+        # Micro-batches keep the step fused, but for small tables the sums are the less to send.
+        if len(batches) == len(own) and sum(b.nbytes for b in batches) <= self._dense_bytes():
+            return mark, [*batches]
+        return mark, [self._work_out(own)]
+
+    def take_average(
+        self, shares: Sequence[MicroBatch | RowSums], kept_mark: str | None, mark: str
+    ) -> None:
+        """Every rank's terms, each divided by the number of ranks, replace those that it sent."""
+        kept = self._entries[: self._shared.length] if self._shared and kept_mark else []
+        self._entries, self._shared = [*kept, *shares], None
+        batches = [entry for entry in self._entries if isinstance(entry, MicroBatch)]
+        for batch in batches:
+            check_same_tables(self.spec, batch.spec)
+        self._kept_bytes = sum(batch.nbytes for batch in batches) if kept else 0
+        if self._entries and (self.fused() is None or self._keeps_too_much()):
+            self.sums()
+        self._shared = _Shared(mark, len(self._entries))
 
     # ---- CUDA graphs
 
@@ -159,18 +214,27 @@ class History:
         entries = self._snapshot()
         if device != self.device or self._replayed_scale is not None:
             entries = [_copy_entry(entry, device) for entry in entries]
-        return History(self.spec, device, entries)
+        copy = History(self.spec, device, entries)
+        copy._shared = self._shared
+        return copy
+
+    def _work_out(self, entries: Sequence[Entry]) -> RowSums:
+        return work_out(entries, read_spec(self.spec), self.device)
 
     def sums(self) -> RowSums:
-        """They then stand in for the entries, so that nothing is worked out twice."""
+        """They then stand in for the entries, so that nothing is worked out twice.
+
+        Not for shared ones: a rank that read its gradient would then round a norm or a product of
+        factors otherwise than the ranks that did not.
+        """
         entries = self._snapshot()
-        sums = work_out(entries, read_spec(self.spec), self.device)
+        sums = self._work_out(entries)
         with _lock:
             count = len(entries)
             is_current = len(self._entries) >= count and all(
                 map(operator.is_, entries, self._entries)
             )
-            if is_current and self._replayed_scale is None:
+            if is_current and self._replayed_scale is None and self._shared is None:
                 self._entries[:count], self._kept_bytes = [sums], 0
         return sums
 

@@ -39,6 +39,11 @@ class RowSums(NamedTuple):
         bounds = starts.tolist()
         return RowSums(bounds, rows[: bounds[-1][0]], values[: bounds[-1][1]])
 
+    @retry_without_idle_memory
+    def divided(self, divisor: int, device: torch.device) -> "RowSums":
+        rows, values = self.rows.to(device, copy=True), self.values.to(device) / divisor
+        return RowSums(self.starts, rows, values, self.untouched / divisor)
+
     def split(self, spec: Spec) -> list[tuple[Tensor, Tensor]]:
         """Views of each table's rows, and of their values as a matrix."""
         return [

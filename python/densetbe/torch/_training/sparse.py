@@ -11,13 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._batch import describe_batch, output_shape
 from ..._locks import fork_safe_lock
 from .. import _compat
 from .._enums import DTYPE_OF_NUMBER
 from .._passes import operators
 from .._passes.devices import read_spec
+from .._passes.kernels import Inputs
 from .._passes.micro_batches import MicroBatch
-from . import in_backward
+from . import in_backward, replicated
 from .gradient import SparseGradient
 from .history import History, check_same_tables
 from .stand_in import StandIn
@@ -101,16 +103,36 @@ def _wants_tables(ctx: Any) -> bool:
     return bool(is_wanted)
 
 
+def _shape_if_well_formed(spec_text: str, inputs: Inputs) -> tuple[int, ...] | None:
+    """The output's, unless the batch has an error in its shapes, and not only in its values."""
+    spec = read_spec(spec_text)
+    try:
+        describe_batch(spec, *inputs)
+        return output_shape(spec, *inputs[:2], *inputs[3:])
+    except (IndexError, ValueError):
+        return None
+
+
 class _SparseLookup(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weights: Tensor, scales: Tensor | None, rest: tuple[Any, ...]) -> Any:
+    def forward(
+        ctx: Any, weights: Tensor, scales: Tensor | None, rest: tuple[Any, ...], *_stand_in: Tensor
+    ) -> Any:
         """The other tensors are in a tuple, where autograd spends no time on them."""
-        module, output, ids, offsets, by_feature, sizes, lengths, specs, ctx.is_split = rest
-        spec, gradient_spec = specs
-        skips = module._skips_bad_ids
+        module, ctx.replicas, defers, output, ids, offsets, *rest_of_batch = rest
+        by_feature, sizes, lengths, (spec, gradient_spec), ctx.is_split = rest_of_batch
+        skips, ctx.has_failed = module._skips_bad_ids, False
         if output is None:
-            options = sizes, spec, skips, DTYPE_OF_NUMBER[module.output_dtype], None, None, False
-            output = operators.lookup(weights, ids, offsets, scales, *options, lengths)
+            dtype = DTYPE_OF_NUMBER[module.output_dtype]
+            options = sizes, spec, skips, dtype, None, None, False
+            try:
+                output = operators.lookup(weights, ids, offsets, scales, *options, lengths)
+            except (IndexError, ValueError) as error:
+                inputs = ids, offsets, scales, sizes, lengths
+                if not defers or (shape := _shape_if_well_formed(spec, inputs)) is None:
+                    raise
+                ctx.replicas.defer(error)
+                output, ctx.has_failed = weights.new_zeros(shape, dtype=dtype), True
         ctx.module, ctx.weights, ctx.lengths = module, weights, lengths
         ctx.options = sizes, gradient_spec or spec, skips, weights.dtype
         for_scales, for_max = operators.tables_to_keep(weights, scales, spec, trains=True)
@@ -119,44 +141,51 @@ class _SparseLookup(torch.autograd.Function):
 
     @staticmethod
     @_compat.uncompiled
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor | None, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (upstream,), (*saved, for_max), weights = gradients, ctx.saved_tensors, ctx.weights
-        of_scales = None
-        if saved[0] is not None:
+        of_scales, replicas = None, ctx.replicas
+        if saved[0] is not None and ctx.has_failed:
+            of_scales = torch.zeros_like(saved[3])
+        elif saved[0] is not None:
             of_scales = operators.backward(upstream, *saved, *ctx.options, None, ctx.lengths)[1]
+        results = None, of_scales, None, None  # autograd allows a None too many
         if not _wants_tables(ctx):
-            return None, of_scales, None
+            return results
         if (optimizer := newest_optimizer(weights)) is None:
             raise RuntimeError(
                 "with sparse=True, only an optimizer of densetbe.torch.optim gets the gradient; "
                 "build one for this module before the backward, and keep it"
             )
+        if replicas is not None:
+            replicas.note_backward()
+        if ctx.has_failed:
+            return results
         _, ids, offsets, scales, _ = saved
         if torch.is_grad_enabled():  # as with create_graph=True
             upstream, scales = upstream.detach(), None if scales is None else scales.detach()
         batch = MicroBatch._make(
             (upstream, ids, offsets, scales, *ctx.options, ctx.lengths, for_max)
         )
-        if optimizer._in_backward:
+        if optimizer._in_backward and replicas is not None and replicas.ddp() is not None:
+            replicas.keep_for_update(weights, batch, ctx.is_split)
+        elif optimizer._in_backward:
             in_backward.update_at_end(optimizer, weights, batch)
         else:
             _keep(weights, batch, ctx.is_split)
             if torch.is_grad_enabled():
                 _join_graph(weights, gradients[0], saved[3])
-        return None, of_scales, None
+        return results
 
 
 @_compat.uncompiled
 def look_up_sparsely(module: Any, output: Tensor | None, weights: Tensor, *batch: Any) -> Tensor:
     """`output` is the short cut's, if that has run. A compiled graph breaks here."""
-    distributed = torch.distributed
-    if (
-        distributed.is_available()
-        and distributed.is_initialized()
-        and distributed.get_world_size() > 1
-    ):
-        raise RuntimeError("sparse=True trains in one process; with several, use a dense gradient")
+    replicas, defers = replicated.checked_owner(module, weights), False
+    stand_ins: list[Tensor] = []
+    if replicas is not None:
+        defers = replicated.deferring_owner(module) is not None
+        stand_ins = replicas.begin_lookup(weights, defers)
     ids, offsets, scales, *options = batch
-    rest = module, output, ids, offsets, *options
-    result: Tensor = _SparseLookup.apply(weights, scales, rest)
+    rest = module, replicas, defers, output, ids, offsets, *options
+    result: Tensor = _SparseLookup.apply(weights, scales, rest, *stand_ins)
     return result

@@ -144,6 +144,11 @@ LIKE_DENSE = {
     "changes between backwards": {"backward": with_changes_between, "is_fused": False},
     "uneven batches": {"backward": uneven},
     "unused parameters": {"backward": leaving_some_unused, "wrap": UNUSED},
+    "a rank with no lookup": {
+        "backward": lambda wrapped, step, rank: wrapped(*[batch(step, rank)] * rank).backward(),
+        "wrap": lambda model: DDP(model, find_unused_parameters=not model.tables.sparse),
+    },
+    "no pooling": {"tables": {"pooling_mode": "none", "shapes": [(700, 13), (900, 13)]}},
     "static graph": {"backward": only_tables_on_one_rank, "wrap": STATIC},
     "padding and means": {"tables": {"pooling_mode": "mean", "padding_idx": 3}},
     "max pooling": {"tables": MAX, "is_fused": False},

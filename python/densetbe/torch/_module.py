@@ -33,7 +33,7 @@ from ._passes.scripted import BatchSizes
 from ._state import files, loading, packed, state_dicts
 from ._state.embedding_bags import Bags, read_bags
 from ._training import replicated, with_fp32_gradient
-from ._training.sparse import look_up_sparsely, read_sparse_gradients
+from ._training.sparse import look_up_sparsely, read_sparse_gradients, try_shortcut
 
 Self = TypeVar("Self", bound="DenseTableBatchedEmbeddingBagsCodegen")
 
@@ -245,13 +245,8 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                 weights = own["_parameters"].get("weights")
             weights = self.weights if weights is None else weights
             options = own["_spec_text"], self.output_dtype, own["_skips_bad_ids"]
-            try:
-                output = shortcut.forward(
-                    *options, weights, indices, offsets, per_sample_weights, None, None
-                )
-            except (IndexError, ValueError):
-                if replicated.deferring_owner(self) is None:  # or the lookup below defers it
-                    raise
+            run = partial(try_shortcut, self) if records and own["_is_sparse"] else shortcut.forward
+            output = run(*options, weights, indices, offsets, per_sample_weights, None, None)
         else:
             weights = self.weights
         if records and not torch.compiler.is_compiling() and self.training:

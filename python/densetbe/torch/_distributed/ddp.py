@@ -152,7 +152,7 @@ def _keep_out_of_buckets(ddp: Any, name: str, model: nn.Module) -> None:
         raise ValueError("tables with sparse=True cannot be in delay_all_reduce_named_params")
 
     def build_buckets(
-        parameters: list[Tensor], is_sparse: list[bool], names: dict[int, str], static_graph: bool
+        parameters: list[Tensor], is_sparse: list[bool], names: dict[int, str], *rest: Any
     ) -> None:
         del vars(ddp)[method]  # back to the class's own
         sparse = _replicated(ddp, found, parameters)
@@ -168,12 +168,13 @@ def _keep_out_of_buckets(ddp: Any, name: str, model: nn.Module) -> None:
         # DDP needs one parameter, and never waits for it while no other has a gradient. And a rank
         # that uses nothing but the tables joins the others' buckets only if its lookups reach one.
         stand_in = nn.Parameter(parameters[0].new_zeros(1))
-        is_reached = bool(kept and sparse and (static_graph or ddp.find_unused_parameters))
+        may_leave_unused = ddp.find_unused_parameters or rest[0]  # which is static_graph
+        is_reached = bool(kept and sparse and may_leave_unused)
         if is_reached or not kept:
             entries.append((stand_in, False, "densetbe's tables"))
         _Averager(ddp, parameters, wide, sparse, stand_in if is_reached else None)
         in_buckets, flags, labels = map(list, zip(*entries, strict=True))
-        getattr(ddp, method)(in_buckets, flags, dict(enumerate(labels)), static_graph)
+        getattr(ddp, method)(in_buckets, flags, dict(enumerate(labels)), *rest)
 
     vars(ddp)[method] = build_buckets
 

@@ -38,9 +38,9 @@ class Fault(NamedTuple):
         kind = next((each for each in _BAD_INPUT if isinstance(error, each)), RuntimeError)
         return Fault(kind.__name__, f"on rank {torch.distributed.get_rank()}, {error}")
 
-    def as_error(self) -> Exception:
+    def as_error(self, outcome: str = "every rank has dropped this step's gradients") -> Exception:
         kind: type[Exception] = getattr(builtins, self.kind)
-        return kind(f"{self.text}; every rank has dropped this step's gradients")
+        return kind(f"{self.text}; {outcome}")
 
 
 class _Table:
@@ -118,7 +118,7 @@ class Replicas:
 
     def note_backward(self) -> None:
         if self.ddp() is None and self._fault is not None:
-            raise self._fault.as_error()
+            raise self._fault.as_error("the DDP wrapper is gone, so no other rank knows of it")
         self._schedule()
 
     def keep_for_update(self, weights: Tensor, batch: MicroBatch, owns_upstream: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ..._spec import Spec
 from .._passes import shortcut
 from .._passes.devices import runner_for
 from .._state.loading import holds_values
-from .._training import replicated
+from .._training.sparse import try_shortcut
 from .joining import Batch, kinds_of
 from .members import Member
 from .part import Part
@@ -93,11 +94,8 @@ def run(lookup: Lookup, part: Part, batch: Batch, sizes: list[int] | None) -> Te
         weights = own["_parameters"].get("weights")
         weights = part.weights if weights is None else weights
         options = lookup.specs[0], own["output_dtype"], own["_skips_bad_ids"]
-        try:
-            output = shortcut.forward(*options, weights, ids, offsets, scales, sizes, lengths)
-        except (IndexError, ValueError):
-            if replicated.deferring_owner(part) is None:  # or the lookup below defers it
-                raise
+        forward = partial(try_shortcut, part) if records and own["_is_sparse"] else shortcut.forward
+        output = forward(*options, weights, ids, offsets, scales, sizes, lengths)
     if records and not torch.compiler.is_compiling() and part.training:
         part._warn_of_frozen_floats()
     if output is None or (records and (weights.requires_grad or scales is not None)):

@@ -15,7 +15,7 @@ from ..._batch import describe_batch, output_shape
 from ..._locks import fork_safe_lock
 from .. import _compat
 from .._enums import DTYPE_OF_NUMBER
-from .._passes import operators
+from .._passes import operators, shortcut
 from .._passes.devices import read_spec
 from .._passes.kernels import Inputs
 from .._passes.micro_batches import MicroBatch
@@ -175,6 +175,16 @@ class _SparseLookup(torch.autograd.Function):
             if torch.is_grad_enabled():
                 _join_graph(weights, gradients[0], saved[3])
         return results
+
+
+def try_shortcut(module: Any, *arguments: Any) -> Tensor | None:
+    """Under DDP it gives None for bad input, which the lookup then finds again, and defers."""
+    try:
+        return shortcut.forward(*arguments)
+    except (IndexError, ValueError):
+        if replicated.deferring_owner(module) is None:
+            raise
+        return None
 
 
 @_compat.uncompiled

@@ -245,8 +245,14 @@ class DenseTableBatchedEmbeddingBagsCodegen(nn.Module):
                 weights = own["_parameters"].get("weights")
             weights = self.weights if weights is None else weights
             options = own["_spec_text"], self.output_dtype, own["_skips_bad_ids"]
-            run = partial(try_shortcut, self) if records and own["_is_sparse"] else shortcut.forward
-            output = run(*options, weights, indices, offsets, per_sample_weights, None, None)
+            if records and own["_is_sparse"]:
+                output = try_shortcut(
+                    self, *options, weights, indices, offsets, per_sample_weights, None, None
+                )
+            else:
+                output = shortcut.forward(
+                    *options, weights, indices, offsets, per_sample_weights, None, None
+                )
         else:
             weights = self.weights
         if records and not torch.compiler.is_compiling() and self.training:

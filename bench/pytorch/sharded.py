@@ -39,7 +39,9 @@ def draw_batches(shape: list[Table], wanted: int) -> list[list[Bags]]:
     """Every rank has the same popular rows, and ids of its own."""
     torch.manual_seed(0)
     rank, ranks = dist.get_rank(), dist.get_world_size()
-    by_table = [list(itertools.islice(draw(each, "cpu"), rank, wanted * ranks, ranks)) for each in shape]
+    by_table = [
+        list(itertools.islice(draw(each, "cpu"), rank, wanted * ranks, ranks)) for each in shape
+    ]
     return [list(parts) for parts in zip(*by_table, strict=True)]
 
 
@@ -56,7 +58,10 @@ def check(field: dict[Entrant, Sharded], batch: list[Bags], upstream: Tensor) ->
     for ours, peer in zip(OURS, PEERS, strict=True):
         expected, found = outputs[peer].diff(dim=0), outputs[ours].diff(dim=0)
         # In FP16 the two round each weight in different ways.
-        if not (found - expected).norm() < {"FP16": 0.05, "FP32": 1e-4}[ours.dtype] * expected.norm():
+        if (
+            not (found - expected).norm()
+            < {"FP16": 0.05, "FP32": 1e-4}[ours.dtype] * expected.norm()
+        ):
             raise RuntimeError(f"the steps of {ours.title} and {peer.title} disagree")
 
 

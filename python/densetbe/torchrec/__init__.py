@@ -32,6 +32,7 @@ _NEEDED = {
 def sharders(
     fused_params: _Mapping[str, _Any] | None = None,
     *,
+    fuse_data_parallel: bool = False,
     qcomm_codecs_registry: dict[str, _Any] | None = None,
     use_index_dedup: bool = False,
 ) -> list[_Any]:
@@ -42,12 +43,16 @@ def sharders(
     Args:
         fused_params: As for FBGEMM's kernels: the optimizer and its settings, and output_dtype.
             on_bad_index="skip" may be added. Any that densetbe cannot honour is refused.
+        fuse_data_parallel: Gives data-parallel tables the fused update too. By default they have
+            a dense gradient and need an optimizer of yours, as they do with FBGEMM.
         qcomm_codecs_registry, use_index_dedup: As in TorchRec's own sharders.
     """
     _compat.require("densetbe.torchrec.sharders()", _NEEDED)
     from . import _fused_params, _sharders
 
-    given = None if fused_params is None else _fused_params.check_names(fused_params)
+    given = _fused_params.check_names({} if fused_params is None else fused_params)
+    if fuse_data_parallel:  # which TorchRec then hands to each table
+        given[_fused_params.FUSES_REPLICAS] = True
     return [
         _sharders.BagSharder(given, qcomm_codecs_registry),
         _sharders.SequenceSharder(given, qcomm_codecs_registry, use_index_dedup),

@@ -13,14 +13,15 @@ from ..torch._distributed.torchrec_compat import private
 from ..torch._enums import read_float
 from . import _means
 from ._fused_params import Settings
-from ._lookups import BagLookup, SequenceLookup, is_fused
+from ._kernels import is_fused
+from ._lookups import BagLookup, SequenceLookup
 
 _LACKING = ("use_virtual_table", "enable_embedding_update", "stash_weights")
 
 
 def _check(config: Any) -> None:
     """Of a group of tables, which have the same type and settings."""
-    settings = Settings(config.fused_params or {})
+    settings = Settings.of(config)
     for table in config.embedding_tables:
         if table.compute_kernel.value not in ("fused", "dense"):
             raise ValueError(
@@ -39,7 +40,7 @@ def _check(config: Any) -> None:
 def _output_dtype(configs: Iterable[Any]) -> torch.dtype:
     """TorchRec exchanges the outputs of one kind of sharding as one tensor."""
     names = {
-        read_float(Settings(config.fused_params or {})["output_dtype"], "output_dtype"): table.name
+        read_float(Settings.of(config)["output_dtype"], "output_dtype"): table.name
         for config in configs
         for table in config.embedding_tables
     }

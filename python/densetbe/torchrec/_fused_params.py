@@ -28,6 +28,7 @@ _DEFAULTS: dict[str, Any] = {
 
 # TorchRec groups tables by the first. The others need no honouring, as ids may have either type.
 _HARMLESS = ("use_one_tbe_per_table", "embedding_table_index_type", "embedding_table_offset_type")
+FUSES_REPLICAS = "_fuse_data_parallel"
 _OFF_AT_ZERO = ("momentum", "max_norm")
 
 _OPTIMIZERS: dict[str, type[TableOptimizer]] = {
@@ -58,7 +59,9 @@ def check_names(given: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f"fused_params is a {type(given).__name__}, and must be a dict")
     for key, value in given.items():
-        if key not in (*_DEFAULTS, *_HARMLESS) and not (key in _OFF_AT_ZERO and value == 0):
+        if key not in (*_DEFAULTS, *_HARMLESS, FUSES_REPLICAS) and not (
+            key in _OFF_AT_ZERO and value == 0
+        ):
             raise ValueError(
                 f"densetbe cannot honour the fused parameter {key}={value!r}; it takes "
                 f"{', '.join(_DEFAULTS)}"
@@ -74,6 +77,11 @@ def check_names(given: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Settings:
     given: Mapping[str, Any]
+
+    @staticmethod
+    def of(config: Any) -> "Settings":
+        """Those of a GroupedEmbeddingConfig, whose tables all have the same."""
+        return Settings(config.fused_params or {})
 
     def __getitem__(self, key: str) -> Any:
         value = self.given.get(key, _DEFAULTS[key])

@@ -22,7 +22,8 @@ class FusedUpdate:
         return self._optimizer.param_groups[0]
 
     def split_embedding_weights(self) -> list[Tensor]:
-        return self._tables.split_embedding_weights()
+        tables: list[Tensor] = self._tables.split_embedding_weights()
+        return tables
 
     def get_optimizer_state(self) -> list[dict[str, Tensor]]:
         """Views for each table: a matrix with a value per weight, or a vector with one per row."""

@@ -10,7 +10,6 @@ from torch import Tensor
 from torchrec.distributed.batched_embedding_kernel import (
     BaseBatchedEmbedding,
     BaseBatchedEmbeddingBag,
-    EmbeddingFusedOptimizer,
 )
 from torchrec.distributed.composable.table_batched_embedding_slice import TableBatchedEmbeddingSlice
 from torchrec.distributed.embedding_kernel import BaseEmbedding
@@ -20,8 +19,19 @@ from ..torch import DenseTBE, PoolingMode
 from ..torch._distributed.torchrec_compat import private
 from ..torch._distributed.torchrec_models import FusedTables, name_shards
 from ..torch._passes.devices import choose_device
-from ._fused_params import Settings
+from . import _fused_optimizers
+from ._fused_params import FUSES_REPLICAS, Settings
 from ._fused_update import FusedUpdate
+
+
+def _is_replicated(config: Any) -> bool:
+    return config.embedding_tables[0].global_metadata is None
+
+
+def is_fused(config: Any) -> bool:
+    if _is_replicated(config):
+        return FUSES_REPLICAS in Settings.of(config).given
+    return bool(config.compute_kernel.value == "fused")
 
 
 def _integers(values: Tensor) -> Tensor:
@@ -36,7 +46,7 @@ class _Kernel(BaseEmbedding):
 
     def __init__(self, config: Any, group: Any, device: torch.device, *sharding: Any) -> None:
         super().__init__(config, group, device, *sharding)
-        self._settings = Settings(config.fused_params or {})
+        self._settings = Settings.of(config)
         tables = config.embedding_tables
         self._emb_module = self._make_module(
             [(table.local_rows, table.local_cols) for table in tables],
@@ -103,19 +113,16 @@ class _FusedKernel(_Kernel, FusedOptimizerModule):
 
     def _make_slices(self, group: Any) -> Iterator[tuple[str, Tensor]]:
         update = FusedUpdate(self._emb_module, self._settings)
-        make_optimizer = partial(
-            EmbeddingFusedOptimizer,
-            self.config,
-            update,
-            group,
-            embedding_weights_by_table=update.split_embedding_weights(),
-            all_optimizer_states=update.get_optimizer_state(),
-        )
-        self._optimizer = make_optimizer()
-        for name, table in self._slices_of(self._emb_module.weights.detach()):
-            own = make_optimizer(create_for_table=name, param_weight_for_table=table)
-            vars(table)["_in_backward_optimizers"] = [own]
-            yield name, table
+        tables = dict(self._slices_of(self._emb_module.weights.detach()))
+        if _is_replicated(self.config):
+            self._optimizer, by_table = _fused_optimizers.for_replicas(update, tables)
+        else:
+            self._optimizer, by_table = _fused_optimizers.for_shards(
+                update, tables, self.config, group
+            )
+        for name, table in tables.items():
+            vars(table)["_in_backward_optimizers"] = [by_table[name]]
+        return iter(tables.items())
 
     @property
     def fused_optimizer(self) -> Any:

@@ -12,10 +12,6 @@ from torchrec.distributed.embedding_lookup import (
 from . import _kernels
 
 
-def is_fused(config: Any) -> bool:
-    return bool(config.compute_kernel.value == "fused")
-
-
 class _Lookup:
     def register_optim_state_tracker_fn(self, _record: Any) -> None:
         raise NotImplementedError(
@@ -28,7 +24,7 @@ class BagLookup(_Lookup, GroupedPooledEmbeddingsLookup):
     def _create_embedding_kernel(
         self, config: Any, device: torch.device, group: Any, sharding_type: Any, _env: Any
     ) -> Any:
-        kind = _kernels.FusedBags if is_fused(config) else _kernels.DenseBags
+        kind = _kernels.FusedBags if _kernels.is_fused(config) else _kernels.DenseBags
         return kind(config, group, device, sharding_type)
 
     def _forward_with_vbe_merging(self, features_by_group: list[Any], **_: Any) -> Tensor:
@@ -48,5 +44,5 @@ class SequenceLookup(_Lookup, GroupedEmbeddingsLookup):
     def _create_embedding_kernel(
         self, config: Any, group: Any, device: torch.device, _env: Any = None
     ) -> Any:
-        kind = _kernels.FusedSequences if is_fused(config) else _kernels.DenseSequences
+        kind = _kernels.FusedSequences if _kernels.is_fused(config) else _kernels.DenseSequences
         return kind(config, group, device)

@@ -15,7 +15,7 @@ SPLITS_BAGS = ("row_wise", "table_row_wise")
 
 
 def divisor(features: Any, columns: list[tuple[str | None, int]]) -> Tensor:
-    """For the whole output. Each of `columns` is a feature that takes a mean or None, and a width."""
+    """For the whole output. `columns` has each part's width, and its feature if it is a mean."""
     sizes = features.lengths()
     if (weights := features.weights_or_none()) is not None:  # as TorchRec has it
         sizes = torch.ops.fbgemm.segment_sum_csr(1, features.offsets().int(), weights.detach())

@@ -39,6 +39,7 @@ class Case:
     is_variable: bool = False
     widths: tuple[int, ...] = (16, 16, 16)
     data_type: str = "FP32"
+    fuses_replicas: bool = False
     calls: int = 1  # of the collection, in each forward
 
     def sharding_of(self, name):
@@ -46,7 +47,8 @@ class Case:
         return self.sharding if is_one else self.sharding[list(ROWS).index(name)]
 
     def is_fused(self, name):
-        return self.kernel == "fused" and self.sharding_of(name) != "data_parallel"
+        is_replicated = self.sharding_of(name) == "data_parallel"
+        return self.fuses_replicas if is_replicated else self.kernel == "fused"
 
 
 def collection(case):
@@ -109,11 +111,14 @@ def placement(case, name, world):
     if kind == "column_wise":  # with several shards of a table on one rank
         ranks = [(index + shard) % world for shard in range(4)]
         return plans.column_wise(ranks, compute_kernel=case.kernel)
+    if kind == "table_row_wise":
+        return plans.table_row_wise(0)
     return plans.row_wise(compute_kernel=case.kernel)
 
 
 def sharder_for(case, kernels, **options):
     if kernels == "densetbe":
+        options["fuse_data_parallel"] = case.fuses_replicas
         return densetbe.torchrec.sharders(case.fused_params, **options)[not case.is_pooled]
     kind = EmbeddingBagCollectionSharder if case.is_pooled else EmbeddingCollectionSharder
     return kind(fused_params=case.fused_params, **options)

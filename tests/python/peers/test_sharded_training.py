@@ -31,6 +31,7 @@ SHARED = {
     **for_each_sharding("weighted", is_weighted=True),
     **for_each_sharding("dense", SHARDINGS[:3], kernel="dense"),
     "mixed": Case(MIXED, means=("movies",), widths=(8, 32, 4)),
+    "table_row_wise": Case("table_row_wise", kernel="dense", means=("movies",)),
     "defaults": Case(MIXED, {}),
     "sgd": Case(MIXED, settings("EXACT_SGD", learning_rate=0.5)),
     "adagrad": Case(MIXED, settings("EXACT_ADAGRAD")),
@@ -48,6 +49,11 @@ ON_FORMULAS_ONLY = {
     "variable and dense": Case("row_wise", kernel="dense", is_variable=True, means=("movies",)),
     # TorchRec's own sharded collection divides the other two tables' sums as well.
     "a row-wise mean among others": Case(MIXED, means=("users", "days")),
+    "fused replicas": Case("data_parallel", fuses_replicas=True, means=("movies",)),
+    "fused replicas among shards": Case(
+        ("table_wise", *MIXED[1:]), fuses_replicas=True, is_variable=True
+    ),
+    "fused replicas of sequences": Case("data_parallel", fuses_replicas=True, is_pooled=False),
     "l2": Case(MIXED, decayed("L2")),
     "decoupled": Case(MIXED, decayed("DECOUPLE")),
     "adam": Case(MIXED, settings("ADAM", beta1=0.8, beta2=0.9, weight_decay=0.1)),
@@ -58,6 +64,7 @@ GAPS = {"FP16": 2**-11, "BF16": 2**-8}
 NARROW = {
     **for_each_sharding("FP16", data_type="FP16"),
     **for_each_sharding("BF16", data_type="BF16"),
+    "FP16-fused replicas": Case("data_parallel", fuses_replicas=True, data_type="FP16"),
     "FP16-output": Case(
         "table_wise", ADAGRAD | {"output_dtype": SparseType.FP16}, data_type="FP16"
     ),

@@ -19,9 +19,9 @@ def _without_rows(names: list[str]) -> DenseTBE:
 
 def unfused_modules(collection: nn.Module) -> list[DenseTBE]:
     """Every rank runs the same program, so the tables that it lacks are there with no rows."""
-    modules = torchrec_models.modules_in(collection)
+    modules = list(torchrec_models.modules_in(collection))
     held = [each for each in modules if not isinstance(each, FusedTables)]
-    here = {name for each in held for name in torchrec_models.whole_table_names(each)}
+    here = {name for each in modules for name in torchrec_models.whole_table_names(each)}
     elsewhere = [name for name in torchrec_models.unfused_tables(collection) if name not in here]
     return [*held, _without_rows(elsewhere)] if elsewhere and _is_served(collection) else held
 

@@ -6,15 +6,18 @@ python examples/dlrm/train.py [ratings.csv] [--pack] [--fp16] [--sparse]
 python examples/dlrm/train.py [ratings.csv] --epochs 1 --save plain.pt
 python examples/dlrm/train.py [ratings.csv] --pack --resume plain.pt
 torchrun --standalone --nproc-per-node 2 examples/dlrm/train.py [ratings.csv] [--pack] [--fsdp]
+torchrun --standalone --nproc-per-node 2 examples/dlrm/train.py [ratings.csv] --sparse [--fp16]
+torchrun --standalone --nproc-per-node 2 examples/dlrm/train.py [ratings.csv] --sharded [--fp16]
 """
 
 import argparse
 import contextlib
 import copy
+import importlib.util
 import os
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -84,34 +87,59 @@ def exit_on_bad_file(path: Path) -> Iterator[None]:
         sys.exit(f"{path}: {error}")
 
 
+def epochs_left(chosen: argparse.Namespace, resume: Callable[[Path], int]) -> range:
+    with exit_on_bad_file(chosen.resume):
+        done = resume(chosen.resume) if chosen.resume else 0
+        if done > chosen.epochs:
+            raise ValueError(f"it has had {done} epochs, and --epochs asks for {chosen.epochs}")
+    return range(done, chosen.epochs)
+
+
+def run_epoch(
+    model: nn.Module, optimizers: list[Optimizer], samples: list[Sample], epoch: int, device: str
+) -> None:
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    order = random.Random(epoch).sample(samples, len(samples))
+    for start in range(0, len(order) - ranks + 1, BATCH):  # every rank gets a sample
+        batch = order[start : start + BATCH]
+        *inputs, labels = collate(batch[rank::ranks], torch.device(device))
+        loss = nn.functional.binary_cross_entropy_with_logits(model(*inputs), labels[:, None])
+        # The ranks' gradients are averaged, so a rank with fewer samples has to count for less.
+        (loss * (len(labels) * ranks / len(batch))).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
 def train(
     model: Dlrm, wrapped: nn.Module, samples: list[Sample], chosen: argparse.Namespace
 ) -> None:
-    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    device = torch.device(chosen.device)
     optimizers = make_optimizers(model, chosen.fsdp)
-    with exit_on_bad_file(chosen.resume):
-        done = checkpoints.resume(chosen.resume, model, optimizers) if chosen.resume else 0
-        if done > chosen.epochs:
-            raise ValueError(f"it has had {done} epochs, and --epochs asks for {chosen.epochs}")
-    for epoch in range(done, chosen.epochs):
-        order = random.Random(epoch).sample(samples, len(samples))
-        for start in range(0, len(order) - ranks + 1, BATCH):  # every rank gets a sample
-            *inputs, labels = collate(order[start + rank : start + BATCH : ranks], device)
-            loss = nn.functional.binary_cross_entropy_with_logits(wrapped(*inputs), labels[:, None])
-            loss.backward()
-            for optimizer in optimizers:
-                optimizer.step()
-                optimizer.zero_grad()
-    if chosen.save and rank == 0:
+    for epoch in epochs_left(chosen, lambda path: checkpoints.resume(path, model, optimizers)):
+        run_epoch(wrapped, optimizers, samples, epoch, chosen.device)
+    if chosen.save and not (dist.is_initialized() and dist.get_rank()):
         with exit_on_bad_file(chosen.save):
             checkpoints.save(chosen.save, model, optimizers, chosen.epochs)
 
 
+def train_under_torchrec(model: Dlrm, samples: list[Sample], chosen: argparse.Namespace) -> None:
+    import sharded  # here, as nothing else needs TorchRec
+
+    wrapped, optimizer = sharded.shard(model, RATE, BATCH)
+    for epoch in epochs_left(chosen, lambda path: sharded.resume(path, wrapped, optimizer)):
+        run_epoch(wrapped, [optimizer], samples, epoch, chosen.device)
+    if chosen.save:
+        with exit_on_bad_file(chosen.save):
+            sharded.save(chosen.save, wrapped, optimizer, chosen.epochs)
+    sharded.gather(wrapped, model)
+
+
 def train_on_ranks(model: Dlrm, samples: list[Sample], chosen: argparse.Namespace) -> None:
-    """Under torchrun. It leaves the whole trained model on every rank."""
+    """Under torchrun. It leaves the whole trained model on rank 0."""
     dist.init_process_group("nccl" if chosen.device == "cuda" else "gloo")
-    if chosen.fsdp:
+    if chosen.sharded:
+        train_under_torchrec(model, samples, chosen)
+    elif chosen.fsdp:
         sharded = copy.deepcopy(model)
         fully_shard(sharded, mesh=init_device_mesh(chosen.device, (dist.get_world_size(),)))
         train(sharded, sharded, samples, chosen)
@@ -143,22 +171,27 @@ def read_options(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--fp16", action="store_true", help="pack, and train the tables in FP16")
     parser.add_argument("--sparse", action="store_true", help="pack, and update touched rows alone")
     parser.add_argument("--fsdp", action="store_true", help="shard the model, in place of DDP")
-    parser.add_argument("--save", type=Path, metavar="FILE", help="write a checkpoint at the end")
-    parser.add_argument("--resume", type=Path, metavar="FILE", help="start from a checkpoint")
+    parser.add_argument("--sharded", action="store_true", help="shard sparse tables with TorchRec")
+    parser.add_argument("--save", type=Path, metavar="PATH", help="write a checkpoint at the end")
+    parser.add_argument("--resume", type=Path, metavar="PATH", help="start from a checkpoint")
     chosen = parser.parse_args(arguments)
     if chosen.fsdp and chosen.fp16:
         parser.error("--fsdp needs FP32 tables")
     if chosen.fsdp and (chosen.save or chosen.resume):
         parser.error("--fsdp works without --save and --resume, as it shards the optimizers' state")
-    if chosen.sparse and dist.is_torchelastic_launched():
-        parser.error("--sparse trains in one process")
-    if chosen.fsdp and not dist.is_torchelastic_launched():
-        parser.error("--fsdp needs torchrun")
+    if chosen.fsdp and (chosen.sparse or chosen.sharded):
+        parser.error("--fsdp works without --sparse and --sharded, as it needs a dense gradient")
+    if (chosen.fsdp or chosen.sharded) and not dist.is_torchelastic_launched():
+        parser.error(f"{'--fsdp' if chosen.fsdp else '--sharded'} needs torchrun")
+    if chosen.sharded and not all(map(importlib.util.find_spec, ("torchrec", "fbgemm_gpu"))):
+        parser.error("--sharded needs TorchRec and FBGEMM, in the builds for this PyTorch")
     if chosen.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda: PyTorch finds no GPU")
-    if chosen.save and (chosen.save.is_dir() or not chosen.save.parent.is_dir()):
-        parser.error(f"--save {chosen.save}: name a file, in a folder that exists")
-    chosen.pack |= chosen.fp16 or chosen.sparse
+    # A distributed checkpoint is a folder. Saving over one would spoil it if the run then failed.
+    kind, is_taken = ("new folder", Path.exists) if chosen.sharded else ("file", Path.is_dir)
+    if chosen.save and (is_taken(chosen.save) or not chosen.save.parent.is_dir()):
+        parser.error(f"--save {chosen.save}: name a {kind}, in a folder that exists")
+    chosen.pack |= chosen.fp16 or chosen.sparse or chosen.sharded
     chosen.dtype = torch.float16 if chosen.fp16 else torch.float32
     return chosen
 

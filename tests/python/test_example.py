@@ -1,39 +1,18 @@
 """examples/dlrm learns, plain and packed, and reads ratings as people save them."""
 
 import ast
-import contextlib
-import importlib
-import io
 import json
-import os
 import random
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
+from dlrm import EXAMPLE, import_from_example, near, train, train_on_ranks
 
-EXAMPLE = Path(__file__).parents[2] / "examples/dlrm"
-TORCHRUN = [
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr",
-    "127.0.0.1",
-    "--nproc-per-node",
-    "2",
-]
 PLAIN = "userId,movieId,rating,timestamp\n1,20,3.5,100\n2,30,5.0,90\n"
 HEADER, ROWS = PLAIN.split("\n", 1)
-
-
-def import_from_example(name):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(EXAMPLE)
-        patch.setattr(sys, "dont_write_bytecode", True)
-        return importlib.import_module(name)
 
 
 @pytest.fixture
@@ -50,20 +29,6 @@ def read_in_c(build):
         return None if done.returncode else [tuple(json.loads(row)) for row in rows]
 
     return read
-
-
-def sizes_and_aucs(output):
-    return [(int(size), float(auc)) for size, auc in re.findall(r"(\d+) bytes, AUC (.*)", output)]
-
-
-def train(*arguments):
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        import_from_example("train").main(list(map(str, arguments)))
-    return sizes_and_aucs(output.getvalue())
-
-
-def near(rows, tolerance):
-    return [pytest.approx(row, abs=tolerance) for row in rows]
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +52,8 @@ def test_it_learns_and_serves_from_half_the_memory(plain):
 
 def test_the_move_is_three_lines_and_an_import():
     """Only the branches that ask whether the model is packed may use densetbe."""
-    nodes = [n for file in EXAMPLE.glob("*.py") for n in ast.walk(ast.parse(file.read_text()))]
+    files = [file for file in EXAMPLE.glob("*.py") if file.name != "sharded.py"]  # TorchRec's model
+    nodes = [n for file in files for n in ast.walk(ast.parse(file.read_text()))]
     imports = [n for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
     (ours,) = [n for n in imports if "densetbe" in ast.unparse(n)]
     branches = [n for n in nodes if isinstance(n, ast.If) and "pack" in ast.unparse(n.test)]
@@ -123,10 +89,33 @@ def test_a_sparse_run_resumes_from_the_plain_checkpoint(saved, calls):
 
 @pytest.mark.parametrize("flags", [[], ["--fsdp"]], ids=["ddp", "fsdp"])
 def test_two_packed_ranks_match_one_plain(plain, flags):
-    command = [sys.executable, *TORCHRUN, EXAMPLE / "train.py", "--pack", *flags]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    output = subprocess.check_output(command, text=True, env=environment)
-    assert sizes_and_aucs(output) == near(plain, 0.001)
+    assert train_on_ranks(2, "--pack", *flags) == near(plain, 0.001)
+
+
+def test_three_sparse_ranks_train_the_weights_of_one_process(tmp_path):
+    """Three do not divide a batch evenly."""
+    flags = "--sparse", "--epochs", 1, "--save"
+    alone = train(*flags, tmp_path / "alone.pt")
+    assert train_on_ranks(3, *flags, tmp_path / "ranks.pt") == near(alone, 0.0001)
+    found, wanted = (torch.load(tmp_path / name)["model"] for name in ("ranks.pt", "alone.pt"))
+    torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_launched", "message"),
+    [
+        ("--sharded", False, "--sharded needs torchrun"),
+        ("--sharded", True, "--sharded needs TorchRec"),
+        ("--sharded --fsdp", True, "--fsdp works without --sparse and --sharded"),
+        ("--sparse --fsdp", True, "--fsdp works without --sparse and --sharded"),
+    ],
+)
+def test_flags_that_cannot_work_are_named(monkeypatch, capsys, flags, is_launched, message):
+    monkeypatch.setattr(torch.distributed, "is_torchelastic_launched", lambda: is_launched)
+    monkeypatch.setitem(sys.modules, "torchrec", None)
+    with pytest.raises(SystemExit):
+        train(*flags.split())
+    assert message in capsys.readouterr().err
 
 
 def test_a_wrong_checkpoint_is_named(saved, tmp_path):

@@ -14,6 +14,7 @@ from builds import Build
 from correctness import Tests
 from journal import Journal
 from logs import Logs
+from nccl import Nccl
 from options import REHEARSAL_SLOWDOWN, SECONDS, make_parser
 from outcomes import Unfinished
 from processes import Budget
@@ -22,7 +23,7 @@ from schedule import Step, take_steps
 from timings import Timings
 from work import Work
 
-# The most valuable first. Each but the build is a method of Tests or of Timings.
+# The most valuable first. Each but the build is a method of Tests, Nccl or Timings.
 STEPS = [
     "build",
     "quick",
@@ -34,6 +35,8 @@ STEPS = [
     "recommender",
     "sanitizer",
     "python",
+    "sharded",
+    "sparse_ddp",
     "sweep",
     "pytorch",
     "footprint",
@@ -107,10 +110,11 @@ def check(chosen: argparse.Namespace) -> int:
     if journal.is_resumed:
         heading.append("- Resumed: it includes the results of earlier calls. --fresh drops them.")
 
-    tests, timings = Tests(build, chosen.ratings), Timings(build, chosen.cuembed)
+    owners = Tests(build, chosen.ratings), Nccl(build), Timings(build, chosen.cuembed)
     steps = []
     for name in chosen.only:
-        owner, log = (timings, "timings") if hasattr(Timings, name) else (tests, "tests")
+        owner = next(owner for owner in owners if hasattr(owner, name))
+        log = "timings" if hasattr(Timings, name) else "tests"
         run = build.first_programs if name == "build" else getattr(owner, name)
         steps.append(Step(run, Work(name, log, journal, logs, budget, slowdown)))
     report = Report(reports, "\n".join(heading), chosen.only, chosen.emulated)

@@ -81,14 +81,17 @@ class Build:
         folder = "tests" if is_for_tests else FOLDERS.get(name, "bench")
         return self.folder / folder / self.target(name)
 
-    def python(self, work: Work, package: str, *modules: str) -> dict[str, str]:
-        """Stages the package, and returns the environment in which Python finds it."""
+    def python(self, work: Work, package: str, *modules: str, inputs: str = "") -> dict[str, str]:
+        """Stages the package, and returns the environment in which Python finds it.
+
+        The step starts afresh with another Python or PyTorch, or with other `inputs`.
+        """
         for module in modules:
             if not importlib.util.find_spec(module):
                 raise Skipped(f"{sys.executable} has no {module}.")
         if not Path(sysconfig.get_path("include"), "Python.h").exists():
             raise Skipped(f"{sys.executable} has no Python.h, which the package is built with.")
-        work.journal.set_inputs(work.step, describe_python())
+        work.journal.set_inputs(work.step, describe_python() + inputs)
         self.make(work, [f"tbe_{package}"])
         path = filter(None, [str(self.folder / package), os.environ.get("PYTHONPATH")])
         return {"PYTHONPATH": os.pathsep.join(path), "PYTHONDONTWRITEBYTECODE": "1"}

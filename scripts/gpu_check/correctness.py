@@ -45,7 +45,9 @@ def run_cases(work: Work, runner: Path, cases: list[str], patience: float = 120)
     return work.tally(cases)
 
 
-def run_pytest(work: Work, arguments: list[str | Path], environment: dict[str, str]) -> Findings:
+def run_pytest(
+    work: Work, arguments: list[str | Path], environment: dict[str, str], jobs: int = JOBS
+) -> Findings:
     """Shares the tests out among several processes, and so needs no plugin but its own."""
     path = filter(None, [str(Path(__file__).parent / "plugin"), environment.get("PYTHONPATH")])
     environment = environment | {
@@ -66,7 +68,7 @@ def run_pytest(work: Work, arguments: list[str | Path], environment: dict[str, s
 
     left = [name for name in names if not work.result(name)]
     in_parallel(
-        lambda i: work.run_tests(f"part {i}", left[i::JOBS], command_for), range(JOBS), JOBS
+        lambda i: work.run_tests(f"part {i}", left[i::jobs], command_for), range(jobs), jobs
     )
     yield from work.tally(names)
 

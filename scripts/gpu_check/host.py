@@ -82,11 +82,16 @@ def describe_nvcc(budget: Budget) -> str:
     return version.splitlines()[-1] if version else "not found"
 
 
-def describe_python() -> str:
+def describe_package(name: str) -> str:
+    """Its name and version, or nothing if it is not installed."""
     try:
-        return f"{sys.executable}, torch {importlib.metadata.version('torch')}"
+        return f"{name} {importlib.metadata.version(name)}"
     except importlib.metadata.PackageNotFoundError:
-        return sys.executable
+        return ""
+
+
+def describe_python() -> str:
+    return ", ".join(filter(None, [sys.executable, describe_package("torch")]))
 
 
 def digest_of(roots: Iterable[Path]) -> str:

@@ -105,7 +105,7 @@ def placement(case, name, world):
     if kind == "data_parallel":
         return plans.data_parallel()
     if kind == "table_wise":  # which leaves a third rank without tables
-        return plans.table_wise(index % 2, compute_kernel=case.kernel)
+        return plans.table_wise(index % min(world, 2), compute_kernel=case.kernel)
     if kind == "column_wise":  # with several shards of a table on one rank
         ranks = [(index + shard) % world for shard in range(4)]
         return plans.column_wise(ranks, compute_kernel=case.kernel)

@@ -1,4 +1,4 @@
-"""The recommender under TorchRec, for train.py --sharded. No rank trains all of the tables' rows.
+"""The recommender under TorchRec, for train.py --sharded. Each rank trains a part of the tables.
 
 It is ordinary TorchRec code, but for the line marked "The move".
 """
@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch.distributed.checkpoint as dcp
 from fbgemm_gpu.split_embedding_configs import EmbOptimType
 from samples import Ids
 from torch import Tensor, nn
+from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint.api import CheckpointException
 from torchrec import (
     DataType,
     EmbeddingBagCollection,
@@ -115,8 +116,8 @@ def _state(sharded: nn.Module, optimizer: Any, epochs: int) -> dict[str, Any]:
 def save(folder: Path, sharded: nn.Module, optimizer: Any, epochs: int) -> None:
     """Each rank writes its own shards."""
     try:
-        dcp.save(_state(sharded, optimizer, epochs), checkpoint_id=folder)
-    except dcp.CheckpointException as error:
+        state_dict_saver.save(_state(sharded, optimizer, epochs), checkpoint_id=folder)
+    except CheckpointException as error:
         raise OSError(_cause(error)) from None
 
 
@@ -126,8 +127,8 @@ def resume(folder: Path, sharded: nn.Module, optimizer: Any) -> int:
         raise ValueError("this is not a checkpoint that --sharded --save wrote")
     state = _state(sharded, optimizer, 0)
     try:
-        dcp.load(state, checkpoint_id=folder)
-    except dcp.CheckpointException as error:
+        state_dict_loader.load(state, checkpoint_id=folder)
+    except CheckpointException as error:
         advice = "resume from a whole checkpoint, with the ratings that it was trained on"
         raise ValueError(f"{advice}. {_cause(error)}") from None
     sharded.load_state_dict(state["model"])
@@ -138,7 +139,7 @@ def resume(folder: Path, sharded: nn.Module, optimizer: Any) -> int:
     return int(state["epochs"])
 
 
-def _cause(error: Any) -> str:
+def _cause(error: CheckpointException) -> str:
     """Of the first rank that failed, without every rank's traceback."""
     cause, _ = next(iter(error.failures.values()))
     return str(cause)

@@ -17,6 +17,7 @@
 #   make bench-host       the host's share of a CUDA forward from PyTorch, with the device mocked
 #   make bench-training   time and memory of each way to train; bench-optimizers, against torch.optim
 #   make bench-loops      what clipping, loss scaling and accumulation add to a step
+#   make bench-sharded    time and memory of a step under TorchRec, beside FBGEMM's kernels
 #   make bench-ddp-traffic  the bytes that a rank sends in a step under DDP, sparse beside dense
 #   make gpu-check    tests, benchmarks and tunes on a GPU, offline; ARGS=--emulated rehearses it
 #   make install      into PREFIX
@@ -120,6 +121,12 @@ bench-optimizers: all
 bench-loops: all
 	@scripts/setup python
 	@PYTHONPATH=build/release/package build/tools/python/bin/python -B bench/pytorch/loops.py build/release/bench/speed $(ARGS)
+
+# It needs 14 GB of memory.
+.PHONY: bench-sharded
+bench-sharded: all
+	@scripts/setup peers
+	@PYTHONPATH=build/release/package build/tools/peers/bin/python -B bench/pytorch/sharded.py build/release/bench/speed $(ARGS)
 
 # It needs 8 GB of memory.
 .PHONY: bench-ddp-traffic

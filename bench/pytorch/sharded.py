@@ -28,11 +28,14 @@ from peers import ALLOCATORS, count, some_of
 from sharded_model import PLANS, Entrant, Sharded, as_jagged
 from torch import Tensor
 
-OURS, PEERS = (
-    [Entrant(kernels, dtype) for dtype in ("FP16", "FP32")] for kernels in ("densetbe", "FBGEMM")
-)
 BATCHES = 23  # after which the ids come round again, as in race.py
 WEIGHED_STEPS = 8
+
+
+def entrants(output: str) -> list[Entrant]:
+    """Ours first. Only on FP32 tables is FBGEMM's update a vector kernel."""
+    pairs = itertools.product(("densetbe", "FBGEMM"), ("FP16", "FP32"))
+    return [Entrant(kernels, dtype, output) for kernels, dtype in pairs]
 
 
 def draw_batches(shape: list[Table], wanted: int) -> list[list[Bags]]:
@@ -45,31 +48,30 @@ def draw_batches(shape: list[Table], wanted: int) -> list[list[Bags]]:
     return [list(parts) for parts in zip(*by_table, strict=True)]
 
 
-def draw_upstream(shape: list[Table]) -> Tensor:
-    return torch.randn(shape[0].batch, sum(table.width for table in shape)) / shape[0].batch
+def draw_upstream(shape: list[Table], output: str) -> Tensor:
+    upstream = torch.randn(shape[0].batch, sum(table.width for table in shape)) / shape[0].batch
+    return upstream.half() if output == "FP16" else upstream
 
 
 def check(field: dict[Entrant, Sharded], batch: list[Bags], upstream: Tensor) -> None:
     """From the same weights, a step must change the next lookup as FBGEMM's does."""
-    outputs = {
-        entrant: torch.stack([each.step(as_jagged(batch), upstream) for _ in range(2)])
-        for entrant, each in field.items()
-    }
-    for ours, peer in zip(OURS, PEERS, strict=True):
-        expected, found = outputs[peer].diff(dim=0), outputs[ours].diff(dim=0)
+    changes = {}
+    for entrant, each in field.items():
+        before, after = (each.step(as_jagged(batch), upstream).float() for _ in range(2))
+        changes[entrant] = after - before
+    for entrant, found in changes.items():
+        expected = changes[dataclasses.replace(entrant, kernels="FBGEMM")]
         # In FP16 the two round each weight in different ways.
-        if (
-            not (found - expected).norm()
-            < {"FP16": 0.05, "FP32": 1e-4}[ours.dtype] * expected.norm()
-        ):
-            raise RuntimeError(f"the steps of {ours.title} and {peer.title} disagree")
+        tolerance = 0.05 if "FP16" in (entrant.dtype, entrant.output) else 1e-4
+        if not (found - expected).norm() < tolerance * expected.norm():
+            raise RuntimeError(f"the step of {entrant.title} disagrees with FBGEMM's")
 
 
-def race(shape: list[Table], plan: str, rounds: int) -> dict[str, float]:
-    """The median milliseconds of the slowest rank."""
+def race(shape: list[Table], plan: str, output: str, rounds: int) -> list[float]:
+    """For each entrant, the median milliseconds of the slowest rank."""
     fbgemm_kernels.require_vector_kernels()
-    batches, upstream = itertools.cycle(draw_batches(shape, BATCHES)), draw_upstream(shape)
-    field = {entrant: Sharded(entrant, shape, plan) for entrant in (*OURS, *PEERS)}
+    batches, upstream = itertools.cycle(draw_batches(shape, BATCHES)), draw_upstream(shape, output)
+    field = {entrant: Sharded(entrant, shape, plan) for entrant in entrants(output)}
     check(field, next(batches), upstream)
     times: dict[Entrant, list[float]] = {entrant: [] for entrant in field}
     for index in range(rounds):
@@ -81,14 +83,16 @@ def race(shape: list[Table], plan: str, rounds: int) -> dict[str, float]:
             seconds = torch.tensor(time.perf_counter() - start)
             dist.all_reduce(seconds, dist.ReduceOp.MAX)
             times[entrant].append(1e3 * seconds.item())
-    return {entrant.title: statistics.median(each) for entrant, each in times.items()}
+    return list(map(statistics.median, times.values()))
 
 
 def weigh(shape: list[Table], plan: str, entrant: Entrant) -> tuple[float, float]:
     """The MB of this rank's shard, and of its peak from before the model is built."""
-    batches, upstream = draw_batches(shape, WEIGHED_STEPS), draw_upstream(shape)
+    batches, upstream = draw_batches(shape, WEIGHED_STEPS), draw_upstream(shape, entrant.output)
     small = [dataclasses.replace(shape[0], rows=dist.get_world_size(), batch=1)]
-    Sharded(entrant, small, plan).step(as_jagged(draw_batches(small, 1)[0]), draw_upstream(small))
+    Sharded(entrant, small, plan).step(
+        as_jagged(draw_batches(small, 1)[0]), draw_upstream(small, entrant.output)
+    )
     baseline = megabytes("/proc/self/status", "VmRSS")  # with the imports of a first step
     Path("/proc/self/clear_refs").write_text("5")
     sharded = Sharded(entrant, shape, plan)
@@ -124,24 +128,19 @@ def print_head(*titles: str) -> None:
 
 
 def print_times(shape: list[Table], chosen: argparse.Namespace) -> None:
-    titles = [entrant.title for entrant in (*OURS, *PEERS)]
-    print_head("Plan", "Allocator", *(f"{title}, ms" for title in titles), "Speed-up")
-    best = dict.fromkeys(titles, float("inf"))
-
-    def print_times_of(plan: str, allocator: str, times: dict[str, float]) -> None:
-        speedup = min(times[peer.title] for peer in PEERS) / times[OURS[0].title]
-        print_row(plan, allocator, *(f"{times[title]:.1f}" for title in titles), f"{speedup:.2f}")
-
+    titles = [f"{entrant.title}, ms" for entrant in entrants(chosen.output)]
+    print_head("Plan", "Allocator", *titles, "Over FBGEMM FP16", "Over its faster")
     for plan, allocator in itertools.product(chosen.plans, chosen.allocators):
-        times = on_ranks(chosen.ranks, allocator, race, shape, plan, chosen.rounds)[0]
-        best = {title: min(best[title], times[title]) for title in titles}
-        print_times_of(plan, allocator, times)
-    print_times_of("The best of each", "", best)
+        arguments = shape, plan, chosen.output, chosen.rounds
+        ours, _, *peers = times = on_ranks(chosen.ranks, allocator, race, *arguments)[0]
+        speedups = (f"{peer / ours:.2f}" for peer in (peers[0], min(peers)))
+        print_row(plan, allocator, *(f"{each:.1f}" for each in times), *speedups)
 
 
 def print_memory(shape: list[Table], chosen: argparse.Namespace) -> None:
     print_head("Plan", "Kernels", "Shards, MB", "Peaks, MB", "Most above a shard")
-    for plan, entrant in itertools.product(chosen.plans, (OURS[0], PEERS[0])):
+    in_fp16 = [each for each in entrants(chosen.output) if each.dtype == "FP16"]
+    for plan, entrant in itertools.product(chosen.plans, in_fp16):
         by_rank = on_ranks(chosen.ranks, "default", weigh, shape, plan, entrant)
         sizes = [", ".join(f"{size:.0f}" for size in each) for each in zip(*by_rank, strict=True)]
         above = max(peak / shard - 1 for shard, peak in by_rank if shard)
@@ -156,6 +155,7 @@ def main() -> None:
     parser.add_argument("speed", type=Path, help="the C benchmark, which knows the shapes")
     parser.add_argument("--ranks", type=count, default=2)
     parser.add_argument("--rounds", type=count, default=41)
+    parser.add_argument("--output", choices=("FP32", "FP16"), default="FP32", type=str.upper)
     parser.add_argument("--plans", type=some_of(PLANS), default=list(PLANS))
     parser.add_argument("--allocators", type=some_of(ALLOCATORS), default=list(ALLOCATORS))
     parser.add_argument("--measure", type=some_of(MEASURES), default=list(MEASURES))

@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 import torchrec
 from batches import Bags, Table, join
-from fbgemm_gpu.split_embedding_configs import EmbOptimType
+from fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType
 from torch import Tensor
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
@@ -32,6 +32,7 @@ PLANS = {
 class Entrant:
     kernels: str
     dtype: str
+    output: str = "FP32"  # which is also what the ranks exchange
 
     @property
     def title(self) -> str:
@@ -41,7 +42,8 @@ class Entrant:
 def _collection(shape: list[Table], dtype: str) -> Any:
     configs = [
         torchrec.EmbeddingBagConfig(
-            table.rows, table.width, f"t{k}", torchrec.DataType[dtype], [f"f{k}"]
+            *(table.rows, table.width, f"t{k}", torchrec.DataType[dtype], [f"f{k}"]),
+            init_fn=lambda _: None,  # the kernels have drawn their rows already
         )
         for k, table in enumerate(shape)
     ]
@@ -50,11 +52,15 @@ def _collection(shape: list[Table], dtype: str) -> Any:
 
 def _plan(shape: list[Table], kind: str) -> Any:
     """One for all entrants. With FBGEMM's sharder, it would offer no row-wise shards on a CPU."""
+    ranks = dist.get_world_size()
     constraints = {
-        f"t{k}": ParameterConstraints(PLANS[kind], pooling_factors=[float(table.length)])
+        f"t{k}": ParameterConstraints(
+            PLANS[kind],
+            min_partition=max(4, table.width // ranks),
+            pooling_factors=[float(table.length)],
+        )
         for k, table in enumerate(shape)
     }
-    ranks = dist.get_world_size()
     topology = Topology(ranks, "cpu", local_world_size=ranks)
     planner = EmbeddingShardingPlanner(topology, shape[0].batch, constraints=constraints)
     sharders = densetbe.torchrec.sharders(FUSED_PARAMS)
@@ -72,10 +78,11 @@ class Sharded:
     """`shape` has the batch size of one rank."""
 
     def __init__(self, entrant: Entrant, shape: list[Table], plan: str) -> None:
+        fused_params = FUSED_PARAMS | {"output_dtype": SparseType[entrant.output]}
         if entrant.kernels == "densetbe":
-            sharders = densetbe.torchrec.sharders(FUSED_PARAMS)
+            sharders = densetbe.torchrec.sharders(fused_params)
         else:
-            sharders = [EmbeddingBagCollectionSharder(fused_params=FUSED_PARAMS)]
+            sharders = [EmbeddingBagCollectionSharder(fused_params=fused_params)]
         tables, planned = _collection(shape, entrant.dtype), _plan(shape, plan)
         torch.manual_seed(dist.get_rank())
         self.model = DistributedModelParallel(tables, plan=planned, sharders=sharders)

@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 #define TBE_VERSION_MAJOR 0
-#define TBE_VERSION_MINOR 1
+#define TBE_VERSION_MINOR 2
 #define TBE_VERSION_PATCH 0
 
 #if defined(__GNUC__)

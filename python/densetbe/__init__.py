@@ -1,6 +1,7 @@
 """Pooled lookups in many embedding tables at once.
 
-`Tables` works on NumPy arrays. `densetbe.torch` has the PyTorch module.
+`Tables` works on NumPy arrays. `densetbe.torch` has the PyTorch module, and `densetbe.torchrec`
+shards tables among ranks.
 """
 
 from . import _native

@@ -11,6 +11,7 @@ import torch
 
 import densetbe
 import densetbe.torch
+import densetbe.torchrec
 
 PROTOCOLS = ("__call__", "__getitem__", "__iter__", "__len__")
 
@@ -74,7 +75,8 @@ def _operators():
 
 
 def describe():
-    entries = [*_describe("densetbe", densetbe), *_describe("densetbe.torch", densetbe.torch)]
+    packages = densetbe, densetbe.torch, densetbe.torchrec
+    entries = [entry for package in packages for entry in _describe(package.__name__, package)]
     return dict(sorted([*entries, *_instance_attributes(), *_operators()]))
 
 

@@ -249,3 +249,12 @@ def test_pack_races_nn_embedding_too_where_a_bag_has_one_id():
 def test_the_chart_is_drawn_from_the_current_tables(tmp_path):
     run("chart.py", SOURCE / "docs/performance.md", tmp_path / "peers.svg")
     assert (tmp_path / "peers.svg").read_text() == (SOURCE / "docs/peers.svg").read_text()
+
+
+def test_the_sharded_benchmark_gives_each_ratio_from_its_own_times(build):
+    shape = "--tables 2 --rows 500 --dims 8 --lengths 3 --batch 16"
+    flags = "--plans row_wise --allocators default --rounds 3 --measure time"
+    page = run("sharded.py", build / "bench/speed", *shape.split(), *flags.split()).stdout
+    (row,) = (line for line in page.splitlines() if line.startswith("| row_wise"))
+    ours, _, in_fp16, in_fp32, *ratios = map(float, row.strip("|").split("|")[2:])
+    assert ratios == pytest.approx([in_fp16 / ours, min(in_fp16, in_fp32) / ours], rel=0.15)

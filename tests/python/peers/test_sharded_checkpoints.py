@@ -77,7 +77,9 @@ def local_parts(tensor):
 def load(case, kernels, path):
     model = shard(case, kernels)
     state = state_of(model)
-    dcp.load(state, checkpoint_id=path)
+    # The default planner misreads the keys on a rank that lacks a table and has no optimizer state.
+    planner = dcp.DefaultLoadPlanner(flatten_sharded_tensors=False)
+    dcp.load(state, checkpoint_id=path, planner=planner)
     assert not any(model.load_state_dict(state["model"]))
     model.fused_optimizer.load_state_dict(state["optimizer"])
     return model
@@ -178,6 +180,8 @@ def test_the_sharding_may_change_too(two, three, source, target):
 
 
 def test_a_checkpoint_becomes_a_file_for_a_server(two, folder, path):
-    densetbe.torch.convert_checkpoint(folder / "fp16 densetbe", path, "fp32", tables=list(ROWS))
+    keys = [f"model.{key_of(CASES['fp16'], name)}" for name in ROWS]
+    source = folder / "fp16 densetbe"
+    densetbe.torch.convert_checkpoint(source, path, "fp32", tables=keys, table_names=list(ROWS))
     served = densetbe.torch.DenseTBE.load(path, use_cpu=True)
     assert_equal(served.table_dict(), two["saved", "fp16", "densetbe"]["tables"])

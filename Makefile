@@ -122,11 +122,11 @@ bench-loops: all
 	@scripts/setup python
 	@PYTHONPATH=build/release/package build/tools/python/bin/python -B bench/pytorch/loops.py build/release/bench/speed $(ARGS)
 
-# It needs 14 GB of memory.
+# It needs 16 GB of memory.
 .PHONY: bench-sharded
 bench-sharded: all
 	@scripts/setup peers
-	@PYTHONPATH=build/release/package build/tools/peers/bin/python -B bench/pytorch/sharded.py build/release/bench/speed $(ARGS)
+	@PYTHONPATH=build/release/package build/tools/peers/bin/python -B bench/pytorch/sharded_step.py build/release/bench/speed $(ARGS)
 
 # It needs 8 GB of memory.
 .PHONY: bench-ddp-traffic

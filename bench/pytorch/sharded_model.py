@@ -11,6 +11,11 @@ from fbgemm_gpu.split_embedding_configs import EmbOptimType, SparseType
 from torch import Tensor
 from torchrec.distributed import DistributedModelParallel
 from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+from torchrec.distributed.fbgemm_qcomm_codec import (
+    CommType,
+    QCommsConfig,
+    get_qcomm_codecs_registry,
+)
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.optim.optimizers import in_backward_optimizer_filter
 
@@ -32,11 +37,20 @@ PLANS = {
 class Entrant:
     kernels: str
     dtype: str
-    output: str = "FP32"  # which is also what the ranks exchange
+    exchange: str = "FP32"  # what the ranks send each other
 
     @property
     def title(self) -> str:
-        return f"{self.kernels} {self.dtype}"
+        return f"{self.kernels} {self.dtype}" + ", FP16 exchange" * (self.exchange == "FP16")
+
+    def sharders(self) -> list[Any]:
+        """FBGEMM is faster with TorchRec's codec than with an FP16 output, and densetbe is not."""
+        if self.kernels == "densetbe":
+            output = {"output_dtype": SparseType[self.exchange]}
+            return densetbe.torchrec.sharders(FUSED_PARAMS | output)
+        config = QCommsConfig(CommType[self.exchange], CommType[self.exchange])
+        codecs = get_qcomm_codecs_registry(config, device=torch.device("cpu"))
+        return [EmbeddingBagCollectionSharder(FUSED_PARAMS, codecs)]
 
 
 def _collection(shape: list[Table], dtype: str) -> Any:
@@ -78,14 +92,9 @@ class Sharded:
     """`shape` has the batch size of one rank."""
 
     def __init__(self, entrant: Entrant, shape: list[Table], plan: str) -> None:
-        fused_params = FUSED_PARAMS | {"output_dtype": SparseType[entrant.output]}
-        if entrant.kernels == "densetbe":
-            sharders = densetbe.torchrec.sharders(fused_params)
-        else:
-            sharders = [EmbeddingBagCollectionSharder(fused_params=fused_params)]
         tables, planned = _collection(shape, entrant.dtype), _plan(shape, plan)
         torch.manual_seed(dist.get_rank())
-        self.model = DistributedModelParallel(tables, plan=planned, sharders=sharders)
+        self.model = DistributedModelParallel(tables, plan=planned, sharders=entrant.sharders())
         self.optimizers = [self.model.fused_optimizer]
         # Data-parallel tables have a dense gradient, and get the cheapest update there is.
         if replicas := dict(in_backward_optimizer_filter(self.model.named_parameters())):
@@ -96,7 +105,7 @@ class Sharded:
         return sum(each.nbytes for each in self.model.parameters())
 
     def step(self, features: Any, upstream: Tensor) -> Tensor:
-        output: Tensor = self.model(features).values()
+        output: Tensor = self.model(features).values().float()
         output.backward(upstream)
         for optimizer in self.optimizers:
             optimizer.step()

@@ -254,7 +254,8 @@ def test_the_chart_is_drawn_from_the_current_tables(tmp_path):
 def test_the_sharded_benchmark_gives_each_ratio_from_its_own_times(build):
     shape = "--tables 2 --rows 500 --dims 8 --lengths 3 --batch 16"
     flags = "--plans row_wise --allocators default --rounds 3 --measure time"
-    page = run("sharded.py", build / "bench/speed", *shape.split(), *flags.split()).stdout
+    page = run("sharded_step.py", build / "bench/speed", *shape.split(), *flags.split()).stdout
     (row,) = (line for line in page.splitlines() if line.startswith("| row_wise"))
-    ours, _, in_fp16, in_fp32, *ratios = map(float, row.strip("|").split("|")[2:])
-    assert ratios == pytest.approx([in_fp16 / ours, min(in_fp16, in_fp32) / ours], rel=0.15)
+    ours, in_fp16, in_fp32, halved, halved_peer, *ratios = map(float, row.split("|")[3:-1])
+    wanted = in_fp16 / ours, in_fp32 / ours, min(in_fp16, in_fp32, halved_peer) / halved
+    assert ratios == pytest.approx(wanted, rel=0.15)  # as the times are printed to 0.1 ms

@@ -1,4 +1,4 @@
-"""densetbe's sharders among the rest of TorchRec: its planner, its optimizers, and what is refused."""
+"""The sharders among the rest of TorchRec: its planner, its optimizers, and what is refused."""
 
 import warnings
 from dataclasses import replace

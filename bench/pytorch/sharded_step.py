@@ -1,6 +1,7 @@
 """Times a training step under TorchRec, on densetbe's kernels and on FBGEMM's, and weighs it.
 
 The ranks run on this machine, with gloo and one thread each, and share the shape's batch.
+Times are in milliseconds.
 Other flags, such as --shape, choose the tables as they do for `make bench`. The default is dcn.
 """
 
@@ -27,15 +28,24 @@ from memory import megabytes
 from peers import ALLOCATORS, count, some_of
 from sharded_model import PLANS, Entrant, Sharded, as_jagged
 from torch import Tensor
+from torch.multiprocessing.spawn import start_processes
+
+# Only on FP32 tables is FBGEMM's update a vector kernel.
+OURS, PEER, FP32_PEER = (
+    Entrant("densetbe", "FP16"),
+    Entrant("FBGEMM", "FP16"),
+    Entrant("FBGEMM", "FP32"),
+)
+HALVED, HALVED_PEER = (dataclasses.replace(each, exchange="FP16") for each in (OURS, FP32_PEER))
+ENTRANTS = (OURS, PEER, FP32_PEER, HALVED, HALVED_PEER)
+SPEEDUPS = {
+    "Over FBGEMM FP16": (OURS, [PEER]),
+    "Over FBGEMM FP32": (OURS, [FP32_PEER]),
+    "With FP16 exchange, over the fastest": (HALVED, [PEER, FP32_PEER, HALVED_PEER]),
+}
 
 BATCHES = 23  # after which the ids come round again, as in race.py
 WEIGHED_STEPS = 8
-
-
-def entrants(output: str) -> list[Entrant]:
-    """Ours first. Only on FP32 tables is FBGEMM's update a vector kernel."""
-    pairs = itertools.product(("densetbe", "FBGEMM"), ("FP16", "FP32"))
-    return [Entrant(kernels, dtype, output) for kernels, dtype in pairs]
 
 
 def draw_batches(shape: list[Table], wanted: int) -> list[list[Bags]]:
@@ -48,30 +58,26 @@ def draw_batches(shape: list[Table], wanted: int) -> list[list[Bags]]:
     return [list(parts) for parts in zip(*by_table, strict=True)]
 
 
-def draw_upstream(shape: list[Table], output: str) -> Tensor:
-    upstream = torch.randn(shape[0].batch, sum(table.width for table in shape)) / shape[0].batch
-    return upstream.half() if output == "FP16" else upstream
+def draw_upstream(shape: list[Table]) -> Tensor:
+    return torch.randn(shape[0].batch, sum(table.width for table in shape)) / shape[0].batch
 
 
 def check(field: dict[Entrant, Sharded], batch: list[Bags], upstream: Tensor) -> None:
-    """From the same weights, a step must change the next lookup as FBGEMM's does."""
+    """A step must change the next lookup as FBGEMM's does in FP32, but for FP16's rounding."""
     changes = {}
     for entrant, each in field.items():
-        before, after = (each.step(as_jagged(batch), upstream).float() for _ in range(2))
+        before, after = (each.step(as_jagged(batch), upstream) for _ in range(2))
         changes[entrant] = after - before
     for entrant, found in changes.items():
-        expected = changes[dataclasses.replace(entrant, kernels="FBGEMM")]
-        # In FP16 the two round each weight in different ways.
-        tolerance = 0.05 if "FP16" in (entrant.dtype, entrant.output) else 1e-4
-        if not (found - expected).norm() < tolerance * expected.norm():
+        if not (found - changes[FP32_PEER]).norm() < 0.05 * changes[FP32_PEER].norm():
             raise RuntimeError(f"the step of {entrant.title} disagrees with FBGEMM's")
 
 
-def race(shape: list[Table], plan: str, output: str, rounds: int) -> list[float]:
+def race(shape: list[Table], plan: str, rounds: int) -> list[float]:
     """For each entrant, the median milliseconds of the slowest rank."""
     fbgemm_kernels.require_vector_kernels()
-    batches, upstream = itertools.cycle(draw_batches(shape, BATCHES)), draw_upstream(shape, output)
-    field = {entrant: Sharded(entrant, shape, plan) for entrant in entrants(output)}
+    batches, upstream = itertools.cycle(draw_batches(shape, BATCHES)), draw_upstream(shape)
+    field = {entrant: Sharded(entrant, shape, plan) for entrant in ENTRANTS}
     check(field, next(batches), upstream)
     times: dict[Entrant, list[float]] = {entrant: [] for entrant in field}
     for index in range(rounds):
@@ -88,11 +94,9 @@ def race(shape: list[Table], plan: str, output: str, rounds: int) -> list[float]
 
 def weigh(shape: list[Table], plan: str, entrant: Entrant) -> tuple[float, float]:
     """The MB of this rank's shard, and of its peak from before the model is built."""
-    batches, upstream = draw_batches(shape, WEIGHED_STEPS), draw_upstream(shape, entrant.output)
+    batches, upstream = draw_batches(shape, WEIGHED_STEPS), draw_upstream(shape)
     small = [dataclasses.replace(shape[0], rows=dist.get_world_size(), batch=1)]
-    Sharded(entrant, small, plan).step(
-        as_jagged(draw_batches(small, 1)[0]), draw_upstream(small, entrant.output)
-    )
+    Sharded(entrant, small, plan).step(as_jagged(draw_batches(small, 1)[0]), draw_upstream(small))
     baseline = megabytes("/proc/self/status", "VmRSS")  # with the imports of a first step
     Path("/proc/self/clear_refs").write_text("5")
     sharded = Sharded(entrant, shape, plan)
@@ -114,7 +118,7 @@ def _as_rank(rank: int, ranks: int, folder: Path, work: Callable[..., Any], *giv
 def on_ranks(ranks: int, allocator: str, work: Callable[..., Any], *given: Any) -> list[Any]:
     os.environ.update(fbgemm_kernels.ENVIRONMENT | ALLOCATORS[allocator], GLOO_SOCKET_IFNAME="lo")
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(_as_rank, (ranks, Path(folder), work, *given), ranks)
+        start_processes(_as_rank, (ranks, Path(folder), work, *given), ranks)
         return [torch.load(Path(folder, str(rank))) for rank in range(ranks)]
 
 
@@ -128,19 +132,19 @@ def print_head(*titles: str) -> None:
 
 
 def print_times(shape: list[Table], chosen: argparse.Namespace) -> None:
-    titles = [f"{entrant.title}, ms" for entrant in entrants(chosen.output)]
-    print_head("Plan", "Allocator", *titles, "Over FBGEMM FP16", "Over its faster")
+    print_head("Plan", "Allocator", *(entrant.title for entrant in ENTRANTS), *SPEEDUPS)
     for plan, allocator in itertools.product(chosen.plans, chosen.allocators):
-        arguments = shape, plan, chosen.output, chosen.rounds
-        ours, _, *peers = times = on_ranks(chosen.ranks, allocator, race, *arguments)[0]
-        speedups = (f"{peer / ours:.2f}" for peer in (peers[0], min(peers)))
-        print_row(plan, allocator, *(f"{each:.1f}" for each in times), *speedups)
+        medians = on_ranks(chosen.ranks, allocator, race, shape, plan, chosen.rounds)[0]
+        times = dict(zip(ENTRANTS, medians, strict=True))
+        ratios = (
+            min(times[peer] for peer in peers) / times[ours] for ours, peers in SPEEDUPS.values()
+        )
+        print_row(plan, allocator, *(f"{ms:.1f}" for ms in medians), *(f"{x:.2f}" for x in ratios))
 
 
 def print_memory(shape: list[Table], chosen: argparse.Namespace) -> None:
     print_head("Plan", "Kernels", "Shards, MB", "Peaks, MB", "Most above a shard")
-    in_fp16 = [each for each in entrants(chosen.output) if each.dtype == "FP16"]
-    for plan, entrant in itertools.product(chosen.plans, in_fp16):
+    for plan, entrant in itertools.product(chosen.plans, (OURS, PEER)):
         by_rank = on_ranks(chosen.ranks, "default", weigh, shape, plan, entrant)
         sizes = [", ".join(f"{size:.0f}" for size in each) for each in zip(*by_rank, strict=True)]
         above = max(peak / shard - 1 for shard, peak in by_rank if shard)
@@ -155,7 +159,6 @@ def main() -> None:
     parser.add_argument("speed", type=Path, help="the C benchmark, which knows the shapes")
     parser.add_argument("--ranks", type=count, default=2)
     parser.add_argument("--rounds", type=count, default=41)
-    parser.add_argument("--output", choices=("FP32", "FP16"), default="FP32", type=str.upper)
     parser.add_argument("--plans", type=some_of(PLANS), default=list(PLANS))
     parser.add_argument("--allocators", type=some_of(ALLOCATORS), default=list(ALLOCATORS))
     parser.add_argument("--measure", type=some_of(MEASURES), default=list(MEASURES))

@@ -279,6 +279,15 @@ def test_shards_have_to_cover_their_table(sharded, refuses, table, offsets, mess
     refuses(ValueError, f'{table}.weight" .*{message}', sharded)
 
 
+@pytest.mark.parametrize("field", ["relative_path", "offset", "length"])
+def test_a_private_field_that_has_gone_is_named(sharded, refuses, field):
+    metadata = dcp.FileSystemReader(sharded).read_metadata()
+    for item in metadata.storage_data.values():
+        delattr(item, field)
+    (sharded / ".metadata").write_bytes(pickle.dumps(metadata))
+    refuses(RuntimeError, rf"convert_checkpoint needs \w+\.{field}, .*upgrade densetbe", sharded)
+
+
 def test_the_checkpoints_own_files_are_not_replaced(sharded, path):
     for name in ".metadata", "__0_0.distcp":
         with pytest.raises(ValueError, match="part of the checkpoint"):

@@ -133,5 +133,17 @@ def is_managed_by_fsdp(module: torch.nn.Module) -> bool:
     return "_is_fsdp_managed_module" in vars(module)
 
 
+def stored_at(item: Any) -> tuple[str, int]:
+    """The file that holds an item of a distributed checkpoint, and where the item ends in it."""
+    try:
+        return item.relative_path, item.offset + item.length
+    except AttributeError as error:
+        raise MissingNameError(
+            f"convert_checkpoint needs {type(item).__name__}.{error.name}, which this checkpoint "
+            f"lacks under PyTorch {torch.__version__}; upgrade densetbe, or save it with an older "
+            "PyTorch's FileSystemWriter"
+        ) from None
+
+
 def is_flattened_by_fsdp(weights: torch.Tensor) -> bool:
     return hasattr(weights, "_fsdp_flattened")

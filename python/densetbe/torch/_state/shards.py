@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,6 +18,8 @@ from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.metadata import MetadataIndex, TensorStorageMetadata
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadItem
+
+from .. import _compat
 
 _METADATA = ".metadata"
 
@@ -133,13 +135,14 @@ class Checkpoint:
         with _blaming(f"{folder}: its {_METADATA} cannot be read; {causes}"):
             metadata = self._reader.read_metadata()
             self._reader.set_up_storage_reader(metadata, True)
-            self._stored: dict[MetadataIndex, Any] = metadata.storage_data
-            self._files = {_METADATA, *(item.relative_path for item in self._stored.values())}
+            items = dict(metadata.storage_data)
             self.tensors = {
                 key: entry
                 for key, entry in metadata.state_dict_metadata.items()
                 if isinstance(entry, TensorStorageMetadata)
             }
+        self._stored = {place: _compat.stored_at(item) for place, item in items.items()}
+        self._files = {_METADATA, *(name for name, _ in self._stored.values())}
 
     def owns(self, path: str) -> bool:
         target = os.path.realpath(path)
@@ -163,8 +166,8 @@ class Checkpoint:
         return bands
 
     def _check_file(self, shard: _Shard) -> None:
-        item = self._stored[shard.place]
-        file = self.folder / item.relative_path
+        name, end = self._stored[shard.place]
+        file = self.folder / name
         label = f'{file}: it holds rows {_span(shard.rows)} of table "{shard.place.fqn}", and'
         try:
             about = file.stat()
@@ -176,7 +179,7 @@ class Checkpoint:
         version = about.st_size, about.st_mtime_ns
         if self._versions.setdefault(file, version) != version:
             raise ValueError(f"{label} has changed during the conversion")
-        if about.st_size < (end := item.offset + item.length):
+        if about.st_size < end:
             raise ValueError(f"{label} is truncated: it has {about.st_size} bytes of {end} or more")
 
     def read_shard(self, shard: _Shard) -> Tensor:
@@ -185,7 +188,7 @@ class Checkpoint:
         own = torch.empty(size, dtype=self.tensors[key].properties.dtype, device="cpu")
         keeper = own.as_subclass(_Keeper)
         item = ReadItem(LoadItemType.TENSOR, shard.place, origin, shard.place, origin, size)
-        file = self.folder / self._stored[shard.place].relative_path
+        file = self.folder / self._stored[shard.place][0]
         with _blaming(f'{file}: rows {_span(shard.rows)} of table "{key}" cannot be read'):
             self._reader.read_data(LoadPlan([item]), _Planner(keeper)).wait()
         self._check_file(shard)

@@ -19,6 +19,7 @@ from torch import nn
 from torch.distributed._composable import replicate
 from torch.distributed.algorithms import Join
 from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.nn.parallel.distributed import _MixedPrecision
 from torch.nn.utils import clip_grad_norm_
 from torch.utils.checkpoint import checkpoint
 
@@ -323,6 +324,21 @@ def in_backward_waits_for_a_backward_that_syncs(rank):
     assert [by_row(each.weights) for each in model.values()] == [[0, 2, 2, 1], [1, 1, 3, 4]]
 
 
+@on_every_device
+def in_backward_forgets_a_backward_that_fails(rank):
+    def fail(_gradient):
+        raise KeyError
+
+    module = counting("cpu", sparse=True)
+    wrapped, _optimizer = DDP(module), optim.SGD(module, lr=1, in_backward=True)
+    scales = torch.ones(1, requires_grad=True)
+    scales.register_hook(fail)  # which runs after the lookup's backward
+    with pytest.raises(KeyError):
+        wrapped(*ints("cpu", [3], [0, 1]), scales).sum().backward()
+    look_up(wrapped, rank).backward()
+    assert by_row(module.weights) == [0, 1, 2, 4]
+
+
 # ---- Faults
 
 
@@ -440,7 +456,47 @@ def a_gradient_that_is_not_finite(rank):
 
 
 @on_the_cpu
+def a_loop_goes_on_after_a_nan_in_one_loss(rank):
+    """With the tables' step first, the other layer never applies its NaN."""
+    for in_backward in (False, True):
+        model, failed = Model(), []
+        wrapped, dense = DDP(model), torch.optim.SGD(model.top.parameters(), lr=0.1)
+        optimizer = optim.Adagrad(model, in_backward=in_backward)
+        for step in range(3):
+            wrapped.zero_grad()
+            try:
+                (wrapped(batch(step, rank)) * (torch.nan if step == rank == 1 else 1)).backward()
+                optimizer.step()
+                dense.step()
+            except FloatingPointError:
+                failed.append(step)
+        assert failed == [1] and all(each.isfinite().all() for each in model.parameters())
+        assert_ranks_agree(state_of(model, optimizer))
+
+
+@on_every_device
+def ranks_that_differ_are_refused(rank):
+    model = Model()
+    wrapped, _optimizer = DDP(model), optim.SGD(model, in_backward=rank == 1)
+    before = state_of(model)
+    with pytest.raises(RuntimeError, match=r"on rank 0.*'in_backward': True.* on rank 1"):
+        one_backward(wrapped, 0, rank)
+    assert_same_bits(state_of(model), before)
+    model = Model()
+    wrapped, _optimizer = DDP(model), optim.SGD(model)
+    model.tables.requires_grad_(rank != 2)  # which leaves that rank no table to train
+    with pytest.raises(RuntimeError, match=r"on rank 0.*'requires_grad': False.* on rank 2"):
+        one_backward(wrapped, 0, rank)
+    model.tables.requires_grad_(False)
+    one_backward(wrapped, 1, rank)
+    assert model.tables.weights.grad is None
+    assert_ranks_agree([model.top.weight.grad])
+
+
+@on_the_cpu
 def refusals(rank):
+    with pytest.raises(ValueError, match="mixed_precision does not work"):
+        DDP(Model(), mixed_precision=_MixedPrecision(*[torch.bfloat16] * 3))
     model = Model(**FP16)
     wrapped, _optimizer = DDP(model), optim.SGD(model, seed=rank // 2)
     with pytest.raises(RuntimeError, match=r"'seed': 0.* on rank 0.*'seed': 1.* on rank 2"):

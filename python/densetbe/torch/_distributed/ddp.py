@@ -43,7 +43,7 @@ class _Averager:
         ddp = self._ddp()
         # The second flag tells whether the forward ran outside no_sync().
         syncs = ddp and (ddp.require_backward_grad_sync or ddp.require_forward_param_sync)
-        if ddp and syncs and (self._wide or self.replicas.trains()):
+        if ddp and syncs and (self._wide or self.replicas.exchanges()):
             _Ending.of_this_backward().due[self] = ddp
 
     def average(self, ddp: DistributedDataParallel) -> Fault | None:
@@ -57,7 +57,7 @@ class _Averager:
                 weights.grad = torch.zeros_like(weights, dtype=torch.float32)
             weights.grad.div_(ddp.process_group.size())
             torch.distributed.all_reduce(weights.grad, group=ddp.process_group)
-        return self.replicas.average(ddp.process_group) if self.replicas.trains() else None
+        return self.replicas.average(ddp.process_group) if self.replicas.exchanges() else None
 
     def drop_gradients(self) -> None:
         """The other layers' too, as theirs came in part from the output of a failed lookup."""

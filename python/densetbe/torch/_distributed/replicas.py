@@ -77,6 +77,10 @@ class _Table:
             self.weights.grad = SparseGradient.of(history)
         return history
 
+    @_compat.uncompiled
+    def add_backward(self, batch: MicroBatch) -> None:
+        (self.waiting or self.start_history()).add_backward(batch, owns_upstream=True)
+
 
 class Replicas:
     def __init__(
@@ -86,6 +90,7 @@ class Replicas:
         self._tables = {id(module.weights): _Table(module) for module in modules}
         self._fault: Fault | None = None
         replicated.claim(self, ddp, modules)
+        self._has_trained = self.trains()
 
     def _own_tables(self) -> list[_Table]:
         """A newer wrapper takes tables over, so it does not matter when this one is collected."""
@@ -93,6 +98,10 @@ class Replicas:
 
     def trains(self) -> bool:
         return any(table.weights.requires_grad for table in self._own_tables())
+
+    def exchanges(self) -> bool:
+        """Also once the tables are frozen, as the other ranks may still train theirs, and wait."""
+        return self.trains() or (self._has_trained and bool(self._own_tables()))
 
     # ---- What a lookup calls
 
@@ -122,13 +131,14 @@ class Replicas:
         self._schedule()
 
     def keep_for_update(self, weights: Tensor, batch: MicroBatch, owns_upstream: bool) -> None:
-        table = self._tables[id(weights)]
-        (table.waiting or table.start_history()).add_backward(batch, owns_upstream)
+        """Only once the backward has succeeded, as zero_grad() cannot clear what waits."""
+        copy = batch.copy_to(weights.device, owns_upstream)
+        _compat.ddp.queue_callback(partial(self._tables[id(weights)].add_backward, copy))
 
     # ---- The end of a backward
 
     def average(self, group: Any) -> Fault | None:
-        tables = self._own_tables()
+        tables, self._has_trained = self._own_tables(), True
         device = tables[0].weights.device
         messages = gather(self._message(tables, whole=False), group, device)
         if (fault := _first_fault(messages) or _disagreement(messages, group)) is not None:

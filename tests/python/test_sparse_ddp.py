@@ -5,6 +5,7 @@ import copy
 import gc
 import pickle
 import random
+import weakref
 from functools import partial
 
 import pytest
@@ -311,6 +312,18 @@ def local_without_a_wrapper(rank):
     assert gradient_of(copied) == local
     del newer
     assert gradient(module) == local
+
+
+@on_the_cpu
+def a_replicated_module_is_freed(rank):
+    module = replicate(counting("cpu", sparse=True))
+    optimizer, weights = optim.SGD(module), weakref.ref(module.weights)
+    look_up(module, rank).backward()
+    assert gradient_of(module) == [1, 1, 1, 0]
+    del module, optimizer
+    for _ in range(3):  # the wrapper, and then the cycles that its finalizers let go
+        gc.collect()
+    assert weights() is None
 
 
 @on_every_device

@@ -16,16 +16,19 @@ _owners: dict[int, "Replicas"] = {}
 
 
 def claim(replicas: "Replicas", ddp: Any, modules: list[Any]) -> None:
-    """Until the wrapper is gone. They are kept alive till then, so that no id is used again."""
-    claimed = [each for module in modules for each in (module, module.weights)]
-    _owners.update(dict.fromkeys(map(id, claimed), replicas))
-    weakref.finalize(ddp, _release, replicas, claimed)
+    """Until the wrapper is gone. `replicas` holds the weights, so their ids are not used again."""
+    keys = [id(each) for module in modules for each in (module, module.weights)]
+    _owners.update(dict.fromkeys(keys, replicas))
+    weakref.finalize(ddp, _release, replicas, keys)
+    # Under replicate() a module holds its wrapper, so holding the module would keep both for ever.
+    for module in modules:
+        weakref.finalize(module, _owners.pop, id(module), None)
 
 
-def _release(replicas: "Replicas", claimed: list[Any]) -> None:
-    for each in claimed:
-        if owner(each) is replicas:
-            del _owners[id(each)]
+def _release(replicas: "Replicas", keys: list[int]) -> None:
+    for key in keys:
+        if _owners.get(key) is replicas:
+            _owners.pop(key, None)
 
 
 def owner(weights: Tensor) -> "Replicas | None":

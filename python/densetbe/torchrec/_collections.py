@@ -94,9 +94,10 @@ class ShardedBags(OnOurKernels, ShardedEmbeddingBagCollection):
             config for config in module.embedding_bag_configs() if config.pooling.name == "MEAN"
         ]
         private(self, "_has_mean_pooling_callback")
-        self._has_mean_pooling_callback = False  # _means takes its place
 
     def input_dist(self, ctx: Any, features: Any) -> Any:
+        # _means takes its place. Managed collisions never call this, and so they keep TorchRec's.
+        self._has_mean_pooling_callback = False
         feature_of = {}  # by the output's name, which has the table's if tables share the feature
         for table in self._tables_with_means:
             if self.module_sharding_plan[table.name].sharding_type in _means.SPLITS_BAGS:
@@ -109,10 +110,13 @@ class ShardedBags(OnOurKernels, ShardedEmbeddingBagCollection):
         return super().input_dist(ctx, features)
 
     def output_dist(self, ctx: Any, output: Any) -> Any:
-        return _means.after(super().output_dist(ctx, output), ctx.divisor)
+        return self._with_means(super().output_dist(ctx, output), ctx)
 
     def compute_and_output_dist(self, ctx: Any, input: Any) -> Any:
-        return _means.after(super().compute_and_output_dist(ctx, input), ctx.divisor)
+        return self._with_means(super().compute_and_output_dist(ctx, input), ctx)
+
+    def _with_means(self, output: Any, ctx: Any) -> Any:
+        return output if self._has_mean_pooling_callback else _means.after(output, ctx.divisor)
 
     def _shardings(self) -> Iterable[tuple[str, Any]]:
         kinds, shardings = private(self, "_sharding_types"), private(self, "_embedding_shardings")

@@ -101,18 +101,37 @@ class _Kernel(BaseEmbedding):
         return iter(())
 
 
+class _EvictingTables(FusedTables):
+    optimizer_state: list[dict[str, Tensor]]  # views, for each table
+
+    def reset_embedding_weight_momentum(
+        self,
+        pruned_indices: Tensor,
+        pruned_indices_offsets: Tensor,
+        logical_table_ids: Tensor,
+        buffer_ids: Tensor,
+    ) -> None:
+        """FBGEMM's method, which managed collisions call for the rows that they give to new ids."""
+        tables, starts = self.split_embedding_weights(), pruned_indices_offsets.tolist()
+        for table, part in zip(logical_table_ids.tolist(), buffer_ids.tolist(), strict=True):
+            rows = pruned_indices[starts[part] : starts[part + 1]]
+            for values in tables[table], *self.optimizer_state[table].values():
+                values.data[rows] = 0  # so that an earlier forward can still have its backward
+
+
 class _FusedKernel(_Kernel, FusedOptimizerModule):
     """Tables that each backward updates."""
 
     def _make_module(self, *arguments: Any, device: torch.device, **options: Any) -> DenseTBE:
         # FBGEMM's draws no random numbers either, so one seed starts both from the same weights.
-        tables = FusedTables(*arguments, **options, sparse=True, device="meta")
+        tables = _EvictingTables(*arguments, **options, sparse=True, device="meta")
         tables._allocate(tables.weights.dtype, choose_device(device, use_cpu=False))
         tables.has_default_optimizer = "optimizer" not in self._settings.given
         return tables
 
     def _make_slices(self, group: Any) -> Iterator[tuple[str, Tensor]]:
         update = FusedUpdate(self._emb_module, self._settings)
+        vars(self._emb_module)["optimizer_state"] = update.get_optimizer_state()
         tables = dict(self._slices_of(self._emb_module.weights.detach()))
         if _is_replicated(self.config):
             self._optimizer, by_table = _fused_optimizers.for_replicas(update, tables)

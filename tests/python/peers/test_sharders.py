@@ -1,4 +1,4 @@
-"""densetbe's sharders among the rest of TorchRec: its planner, its optimizers, and what is refused."""
+"""densetbe's sharders among the rest of TorchRec: its planner, its optimizers, what is refused."""
 
 import warnings
 from dataclasses import replace
@@ -29,10 +29,12 @@ from sharded_models import (
     sharder_for,
     tables_of,
     train,
+    whole,
 )
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.optim import _apply_optimizer_in_backward
 from torchrec.distributed import DistributedModelParallel
+from torchrec.distributed import sharding_plan as plans
 from torchrec.distributed.embedding_lookup import GroupedPooledEmbeddingsLookup
 from torchrec.distributed.fbgemm_qcomm_codec import (
     CommType,
@@ -40,12 +42,19 @@ from torchrec.distributed.fbgemm_qcomm_codec import (
     get_qcomm_codecs_registry,
 )
 from torchrec.distributed.fp_embeddingbag import FeatureProcessedEmbeddingBagCollectionSharder
+from torchrec.distributed.mc_embeddingbag import ManagedCollisionEmbeddingBagCollectionSharder
 from torchrec.distributed.model_tracker.types import DeltaTrackerConfig, TrackingMode
 from torchrec.distributed.planner import EmbeddingShardingPlanner, ParameterConstraints, Topology
 from torchrec.distributed.train_pipeline import TrainPipelineSparseDist
-from torchrec.distributed.types import ShardingEnv2D
+from torchrec.distributed.types import ShardingEnv2D, ShardingPlan
 from torchrec.modules.feature_processor_ import PositionWeightedModuleCollection
 from torchrec.modules.fp_embedding_modules import FeatureProcessedEmbeddingBagCollection
+from torchrec.modules.mc_embedding_modules import ManagedCollisionEmbeddingBagCollection
+from torchrec.modules.mc_modules import (
+    LFU_EvictionPolicy,
+    ManagedCollisionCollection,
+    MCHManagedCollisionModule,
+)
 from torchrec.optim.keyed import CombinedOptimizer, KeyedOptimizerWrapper
 from torchrec.optim.optimizers import in_backward_optimizer_filter
 from torchrec.streamable import Pipelineable
@@ -243,6 +252,61 @@ def with_a_shared_feature():
     return {key: value[:, 0].tolist() for key, value in model(batch).to_dict().items()}
 
 
+def with_managed_collisions(optimizer="EXACT_SGD", pooling="SUM"):
+    """Every row starts as ones, and every second training forward evicts some of table b's."""
+    options = {"init_fn": lambda rows: rows.fill_(1), "pooling": torchrec.PoolingType[pooling]}
+    tables = [torchrec.EmbeddingBagConfig(16, 4, n, feature_names=[n], **options) for n in "ab"]
+    maps = {
+        name: MCHManagedCollisionModule(16, CPU, LFU_EvictionPolicy(), interval, 4000)
+        for name, interval in (("a", 100), ("b", 2))
+    }
+    sparse = ManagedCollisionEmbeddingBagCollection(
+        torchrec.EmbeddingBagCollection(tables, device=torch.device("meta")),
+        ManagedCollisionCollection(maps, tables),
+    )
+    bags, _ = sharders({"optimizer": EmbOptimType[optimizer]})
+    sharder = ManagedCollisionEmbeddingBagCollectionSharder(bags)
+    by_table = {name: plans.row_wise(compute_kernel="fused") for name in "ab"}
+    plan = plans.construct_module_sharding_plan(sparse, by_table, sharder, WORLD, WORLD, "cpu")
+    model = DistributedModelParallel(sparse, None, CPU, ShardingPlan({"": plan}), [sharder])
+    ids, lengths = torch.tensor([5, 77, 3000] * 2), torch.tensor([3, 0] * 2)
+    return model, lambda: model(torchrec.KeyedJaggedTensor(["a", "b"], ids, None, lengths))[0]
+
+
+def mean_with_managed_collisions():
+    _, look_up = with_managed_collisions(pooling="MEAN")
+    return look_up()["a"].detach()
+
+
+def evicted(optimizer):
+    """For the tables and their state, which are all sevens, the first value of each row after."""
+    model, look_up = with_managed_collisions(optimizer)
+    tensors = {key: value for key, value in model.state_dict().items() if key.endswith(".weight")}
+    for state in model.fused_optimizer.state_dict()["state"].values():
+        tensors |= state
+    for each in tensors.values():
+        each.local_tensor().fill_(7)
+    for _ in range(2):
+        look_up().values()
+    return {
+        key.removeprefix("_embedding_module.embedding_bags."): whole(each).view(16, -1)[:, 0]
+        for key, each in tensors.items()
+    }
+
+
+def resharded():
+    """Half way, every table moves to the other rank."""
+    case = Case("table_wise")
+    model = load_first_tables(case, shard(case))
+    train(case, model, range(2))
+    by_table = {n: plans.table_wise(1 - k % 2, compute_kernel="fused") for k, n in enumerate(ROWS)}
+    plan = plans.construct_module_sharding_plan(
+        collection(case), by_table, sharders()[0], WORLD, WORLD, "cpu"
+    )
+    model.reshard({"sparse": (0, plan)})
+    return train(case, model, range(2, STEPS))
+
+
 def refusal(make):
     try:
         make()
@@ -303,6 +367,14 @@ def with_bad_ids(**options):
     ].detach()
 
 
+def with_a_bad_id_for_replicas():
+    """The second rank alone has it."""
+    model = load_first_tables(REPLICAS, shard(REPLICAS))
+    batch = batch_for(REPLICAS, 0, dist.get_rank())
+    batch.values()[0] = 1000 * dist.get_rank()
+    return refusal(model(batch).backward), tables_of(REPLICAS, model)
+
+
 def warnings_of(fused_params):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -324,12 +396,21 @@ ON_BOTH = (
     *(with_changed_settings, position_weighted, with_fp16_exchange),
 )
 REPLICAS = Case("data_parallel", fuses_replicas=True)
+STATE_KEYS = {
+    "EXACT_SGD": [],
+    "EXACT_ROWWISE_ADAGRAD": ["momentum1"],
+    "PARTIAL_ROWWISE_ADAM": ["momentum1", "exp_avg_sq"],
+}
 
 
 def run_everything(_rank):
     results = {(run.__name__, k): run(k) for run in ON_BOTH for k in ("densetbe", "fbgemm")}
     for run in planned_row_wise, pipelined, with_a_shared_feature, refusals, on_meta:
         results[run.__name__] = run()
+    for run in mean_with_managed_collisions, resharded, with_a_bad_id_for_replicas:
+        results[run.__name__] = run()
+    for optimizer in STATE_KEYS:
+        results["evicted", optimizer] = evicted(optimizer)
     return results | {
         "default plan": planned("densetbe", None),
         "scheduled replicas": scheduled("densetbe", REPLICAS),
@@ -342,7 +423,9 @@ def run_everything(_rank):
 
 @pytest.fixture(scope="module")
 def by_rank(tmp_path_factory):
-    return on_two_ranks(run_everything, tmp_path_factory.mktemp("ranks"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONHASHSEED", "0")  # TorchRec's reshard() tags its messages by hash()
+        return on_two_ranks(run_everything, tmp_path_factory.mktemp("ranks"))
 
 
 @pytest.fixture(params=range(WORLD), ids="rank {}".format)
@@ -404,6 +487,24 @@ def test_tables_that_share_a_feature_keep_their_own_pooling(results):
     assert results["with_a_shared_feature"] == {"f@a": [6, 0], "f@b": [18, 0]}
 
 
+def test_a_mean_with_managed_collisions_is_divided(results):
+    assert_close(results["mean_with_managed_collisions"], torch.tensor([[1.0] * 4, [0.0] * 4]))
+
+
+@pytest.mark.parametrize("optimizer", STATE_KEYS)
+def test_an_evicted_row_starts_afresh(results, optimizer):
+    found = results["evicted", optimizer]
+    is_evicted = found["b.weight"] == 1
+    assert is_evicted.sum() == 3  # one for each id
+    for key in "weight", *STATE_KEYS[optimizer]:
+        assert (found[f"a.{key}"] == 7).all()
+        assert torch.equal(found[f"b.{key}"], torch.where(is_evicted, float(key == "weight"), 7))
+
+
+def test_resharding_moves_the_tables_and_their_state(results):
+    assert_close(results["resharded"], expected(Case("table_wise"), WORLD))
+
+
 def test_a_model_may_be_sharded_on_the_meta_device(results):
     assert results["on_meta"] == {"meta"}
 
@@ -428,6 +529,12 @@ def test_a_bad_id_names_its_shard(by_rank):
     for results, shard_name in zip(by_rank, ("users[0:12]", "users[12:23]"), strict=True):
         assert results["bad id"].startswith("IndexError: bad id")
         assert f'table "{shard_name}"' in results["bad id"]
+
+
+def test_every_rank_raises_a_bad_id_of_fused_replicas(results):
+    message, tables = results["with_a_bad_id_for_replicas"]
+    assert message.startswith("IndexError: on rank 1, bad id 1000")
+    torch.testing.assert_close(tables, first_tables(REPLICAS), rtol=0, atol=0)
 
 
 def test_a_bad_id_may_be_skipped(results):

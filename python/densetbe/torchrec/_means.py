@@ -16,10 +16,11 @@ SPLITS_BAGS = ("row_wise", "table_row_wise")
 
 def divisor(features: Any, columns: list[tuple[str | None, int]]) -> Tensor:
     """For the whole output. `columns` has each part's width, and its feature if it is a mean."""
-    sizes = features.lengths()
+    sizes, eps = features.lengths(), 0.0
     if (weights := features.weights_or_none()) is not None:  # as TorchRec has it
         sizes = torch.ops.fbgemm.segment_sum_csr(1, features.offsets().int(), weights.detach())
-    sizes = torch.where(sizes == 0, 1, sizes).float()
+        eps = 1e-6  # which TorchRec adds, and which shows where the weights are small
+    sizes = torch.where(sizes == 0, 1, sizes.float() + eps)
     by_key = dict(zip(features.keys(), sizes.split(features.stride_per_key()), strict=True))
     if features.variable_stride_per_key():
         keys, repeats = features.inverse_indices()

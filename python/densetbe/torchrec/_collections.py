@@ -74,9 +74,10 @@ class OnOurKernels:
                 "the sharding grid_shard is not supported; plan with densetbe's sharders"
             )
         # Every rank checks all ranks' tables. If one alone refused, the others would wait for it.
-        for by_rank in by_kind.values():
-            for config in (config for configs in by_rank for config in configs):
-                _check(config)
+        groups = [each for by_rank in by_kind.values() for configs in by_rank for each in configs]
+        for config in groups:
+            _check(config)
+        self._has_two_moments = any(is_fused(each) and Settings.of(each).is_adam for each in groups)
         for kind, by_rank in by_kind.items():
             dtype = _output_dtype(config for configs in by_rank for config in configs)
             place = {"pg": env.process_group, "device": device, "env": env}
@@ -114,6 +115,14 @@ class ShardedBags(OnOurKernels, ShardedEmbeddingBagCollection):
 
     def compute_and_output_dist(self, ctx: Any, input: Any) -> Any:
         return self._with_means(super().compute_and_output_dist(ctx, input), ctx)
+
+    def update_shards(self, *arguments: Any, **options: Any) -> None:
+        if self._has_two_moments:
+            raise NotImplementedError(
+                "TorchRec's reshard() would lose the second moment of a fused Adam; save a "
+                "checkpoint, and load it into a model with the new plan"
+            )
+        super().update_shards(*arguments, **options)
 
     def _with_means(self, output: Any, ctx: Any) -> Any:
         return output if self._has_mean_pooling_callback else _means.after(output, ctx.divisor)

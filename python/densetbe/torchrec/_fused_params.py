@@ -38,7 +38,6 @@ _OPTIMIZERS: dict[str, type[TableOptimizer]] = {
     "ADAM": optim.AdamW,
     "PARTIAL_ROWWISE_ADAM": optim.RowWiseAdam,
 }
-_ADAMS = ("ADAM", "PARTIAL_ROWWISE_ADAM")
 
 _CHOICES = {
     "optimizer": tuple(_OPTIMIZERS),
@@ -96,11 +95,15 @@ class Settings:
         return float(self["max_gradient"]) if self["gradient_clipping"] else None
 
     @property
+    def is_adam(self) -> bool:
+        return self["optimizer"] in ("ADAM", "PARTIAL_ROWWISE_ADAM")
+
+    @property
     def takes_weight_decay(self) -> bool:
         """FBGEMM's other updates ignore it."""
         if self["optimizer"] == "EXACT_ROWWISE_ADAGRAD":
             return bool(self["weight_decay_mode"] != "NONE")
-        return self["optimizer"] in _ADAMS
+        return self.is_adam
 
     def make_optimizer(self, module: DenseTBE) -> TableOptimizer:
         name = self["optimizer"]
@@ -109,7 +112,7 @@ class Settings:
             options["eps"] = self["eps"]
         if self.takes_weight_decay:
             options["weight_decay"] = self["weight_decay"]
-        if name in _ADAMS:
+        if self.is_adam:
             options["betas"] = self["beta1"], self["beta2"]
         else:
             options["decoupled_weight_decay"] = self["weight_decay_mode"] == "DECOUPLE"

@@ -294,9 +294,9 @@ def evicted(optimizer):
     }
 
 
-def resharded():
+def resharded(fused_params=ADAGRAD):
     """Half way, every table moves to the other rank."""
-    case = Case("table_wise")
+    case = Case("table_wise", fused_params)
     model = load_first_tables(case, shard(case))
     train(case, model, range(2))
     by_table = {n: plans.table_wise(1 - k % 2, compute_kernel="fused") for k, n in enumerate(ROWS)}
@@ -352,6 +352,7 @@ def refusals():
         ),
         "2-D": in_two_dimensions,
         "tracker": tracked,
+        "reshard": lambda: resharded({"optimizer": EmbOptimType.ADAM}),
         "setting": lambda: shard(case).fused_optimizer.update_hyper_parameters({"lower_bound": 1}),
     }
     return {name: refusal(make) for name, make in makers.items()}
@@ -518,6 +519,7 @@ def test_a_model_may_be_sharded_on_the_meta_device(results):
         ("int8", 'table "users": data_type int8 is not supported'),
         ("2-D", "2-D parallelism"),
         ("tracker", "delta tracker"),
+        ("reshard", "second moment"),
         ("setting", "lower_bound"),
     ],
 )

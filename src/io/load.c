@@ -157,7 +157,8 @@ static tbe_status read_tables(const tbe_file *file, const tbe_layout *layout, tb
     tbe_call call;
     TBE_TRY(tbe_read_context(layout, context, &call));
     TBE_TRY(tbe_buffer_alloc(layout, tbe_weights_bytes(layout), weights));
-    const tbe_stream stream = {.source = {layout, *weights, context, file, call.threads}};
+    const tbe_stream stream = {
+        .source = {layout, *weights, context, file, .threads = call.threads}};
     return tbe_stream_tables(&stream, &(tbe_progress){.options = &stream.options});
 }
 

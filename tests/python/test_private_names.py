@@ -34,7 +34,10 @@ def train(module):
 
 
 def test_only_one_file_names_them():
-    private = re.compile(r"\btorch(\.\w+)*\._[a-zA-Z]|\bTensor\._[a-z]|from torch\S* import _")
+    # `from ..torch` is the package's own folder.
+    private = re.compile(
+        r"(?<!from \.\.)\btorch(\.\w+)*\._[a-zA-Z]|\bTensor\._[a-z]|from torch\S* import _"
+    )
     sources = Path(_compat.__file__).parents[1].rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text())] == ["_compat.py"]
 

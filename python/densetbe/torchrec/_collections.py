@@ -1,6 +1,7 @@
 """TorchRec's sharded collections, with densetbe's lookups. The exchanges stay TorchRec's own."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -91,20 +92,13 @@ class OnOurKernels:
 class ShardedBags(OnOurKernels, ShardedEmbeddingBagCollection):
     def __init__(self, module: Any, plan: dict[str, Any], *arguments: Any) -> None:
         super().__init__(module, plan, *arguments)
-        self._tables_with_means = [
-            config for config in module.embedding_bag_configs() if config.pooling.name == "MEAN"
-        ]
+        self._feature_of_mean = _means.features_by_output(module.embedding_bag_configs(), plan)
         private(self, "_has_mean_pooling_callback")
 
     def input_dist(self, ctx: Any, features: Any) -> Any:
         # _means takes its place. Managed collisions never call this, and so they keep TorchRec's.
         self._has_mean_pooling_callback = False
-        feature_of = {}  # by the output's name, which has the table's if tables share the feature
-        for table in self._tables_with_means:
-            if self.module_sharding_plan[table.name].sharding_type in _means.SPLITS_BAGS:
-                for key in table.feature_names:
-                    feature_of[key] = feature_of[f"{key}@{table.name}"] = key
-        if feature_of:
+        if feature_of := self._feature_of_mean:
             outputs = private(self, "_embedding_names"), private(self, "_embedding_dims")
             columns = [(feature_of.get(name), width) for name, width in zip(*outputs, strict=True)]
             ctx.divisor = _means.divisor(maybe_td_to_kjt(features), columns)
@@ -125,7 +119,9 @@ class ShardedBags(OnOurKernels, ShardedEmbeddingBagCollection):
         super().update_shards(*arguments, **options)
 
     def _with_means(self, output: Any, ctx: Any) -> Any:
-        return output if self._has_mean_pooling_callback else _means.after(output, ctx.divisor)
+        if ctx.divisor is not None and not self._has_mean_pooling_callback:
+            output.callbacks.append(partial(_means.divide, by=ctx.divisor))
+        return output
 
     def _shardings(self) -> Iterable[tuple[str, Any]]:
         kinds, shardings = private(self, "_sharding_types"), private(self, "_embedding_shardings")

@@ -4,14 +4,24 @@ TorchRec does that too, but it also divides the features that are sharded in oth
 the wrong bags of a variable batch whose features it has reordered.
 """
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torchrec.sparse.jagged_tensor import KeyedTensor
 
-SPLITS_BAGS = ("row_wise", "table_row_wise")
+_SPLITS_BAGS = ("row_wise", "table_row_wise")
+
+
+def features_by_output(tables: list[Any], plan: dict[str, Any]) -> dict[str, str]:
+    """Those that take such a mean. An output's name has the table's if tables share the feature."""
+    return {
+        name: key
+        for table in tables
+        if table.pooling.name == "MEAN" and plan[table.name].sharding_type in _SPLITS_BAGS
+        for key in table.feature_names
+        for name in (key, f"{key}@{table.name}")
+    }
 
 
 def divisor(features: Any, columns: list[tuple[str | None, int]]) -> Tensor:
@@ -32,12 +42,6 @@ def divisor(features: Any, columns: list[tuple[str | None, int]]) -> Tensor:
     return torch.cat(parts, dim=1)
 
 
-def _divide(sums: Any, by: Tensor) -> Any:
+def divide(sums: Any, by: Tensor) -> Any:
     means = (sums.values() / by).to(sums.values().dtype)
     return KeyedTensor(sums.keys(), sums.length_per_key(), means)
-
-
-def after(awaitable: Any, by: Tensor | None) -> Any:
-    if by is not None:
-        awaitable.callbacks.append(partial(_divide, by=by))
-    return awaitable

@@ -72,11 +72,14 @@ def _share_out(per_table: PerTable, holders: list[list[Found]]) -> list[dict[str
                 f"per_table: several tables are named {name!r}; choose one with its module's "
                 f"path, as in {_brief.repr(list(tables[name].values()))}"
             )
-        for (group, key), (setting, value) in product(tables[name], settings.items()):
-            if shares[group].setdefault(key, {}).setdefault(setting, value) != value:
-                raise ValueError(
-                    f"per_table gives the table {key!r} another {setting} under the name {name!r}"
-                )
+        for group, key in tables[name]:
+            own = shares[group].setdefault(key, {})
+            for setting, value in settings.items():
+                if own.setdefault(setting, value) != value:
+                    raise ValueError(
+                        f"per_table gives the table {key!r} another {setting} under the name "
+                        f"{name!r}"
+                    )
     return shares
 
 
